@@ -1,0 +1,240 @@
+"""Attribute values.
+
+Most are plain Python: `bool`, `int` (i64), `str`, `tuple` (an array) and `Type`. Numbers of other
+types are `Integer` and `Float`, which behave as `int` and `float`. The rest derive from `Attribute`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property, lru_cache
+from typing import Any, ClassVar, Self
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from workbench.ir.errors import WorkbenchError
+from workbench.ir.numbers import round_to, spell_float
+from workbench.ir.strings import from_bytes, quote, quote_unless_bare
+from workbench.ir.types import F32, F64, I1, I32, I64, Type
+
+
+class Attribute:
+    """An immutable value that knows its spelling. Two are equal if they are spelled alike."""
+
+    text: str
+
+    def nested(self) -> Iterable[object]:
+        """The attribute values inside this one."""
+        return ()
+
+    def rename_symbols(self, names: Mapping[str, str]) -> Attribute:
+        return self
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Attribute) and self.text == other.text
+
+    def __hash__(self) -> int:
+        return hash(self.text)
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+class Opaque(Attribute):
+    """An attribute that passes through as text, such as `#stablehlo<precision HIGH>`."""
+
+    def __init__(self, body: str, type_: Type | None = None) -> None:
+        self.body = body
+        self.type = type_
+        self.text = f"{body} : {type_}" if type_ else body
+
+
+UNIT = Opaque("unit")
+"""The value of an attribute that is only present or absent."""
+
+
+class Symbol(Attribute):
+    """A reference to a function: `@name`, or `@module::@name` with a `path`."""
+
+    def __init__(self, name: str, *path: str) -> None:
+        self.name = name
+        self.path = path
+        self.text = "::".join(f"@{quote_unless_bare(part)}" for part in (name, *path))
+
+    def rename_symbols(self, names: Mapping[str, str]) -> Symbol:
+        return Symbol(names.get(self.name, self.name), *self.path)
+
+
+class Integer(int):
+    type: Type
+
+    def __new__(cls, value: int, type_: Type = I32) -> Self:
+        made = super().__new__(cls, value)
+        made.type = type_
+        return made
+
+
+class Float(float):
+    type: Type
+
+    def __new__(cls, value: float, type_: Type = F32) -> Self:
+        made = super().__new__(cls, round_to(value, np.dtype(type_.dtype)))
+        made.type = type_
+        return made
+
+
+class DenseArray(tuple[Any, ...]):
+    """`array<i64: 1, 2>`."""
+
+    element: Type
+
+    def __new__(cls, values: Iterable[Any], element: Type = I64) -> Self:
+        made = super().__new__(cls, np.array(list(values), element.dtype).tolist())
+        made.element = element
+        return made
+
+
+class Dictionary(Attribute, Mapping[str, Any]):
+    """Attributes by name, in sorted order. Interned: equal dictionaries are the same object."""
+
+    _interned: ClassVar[WeakValueDictionary[object, Dictionary]] = WeakValueDictionary()
+
+    _values: dict[str, Any]
+    spellings: tuple[tuple[str, str], ...]
+    properties: frozenset[str]
+    """Names that were read from `<{...}>` although their op is not known to have them."""
+
+    def __new__(cls, values: Mapping[str, object] | None = None, properties: frozenset[str] = frozenset()) -> Self:
+        if isinstance(values, cls) and not properties:
+            return values
+        converted = {name: as_attribute(value) for name, value in sorted((values or {}).items())}
+        spellings = tuple([(name, spell_attribute(value)) for name, value in converted.items()])
+        properties = properties.intersection(converted)
+        found = cls._interned.get((spellings, properties))
+        if not isinstance(found, cls):
+            found = cls._interned[spellings, properties] = object.__new__(cls)
+            found._values, found.spellings, found.properties = converted, spellings, properties
+        return found
+
+    def updated(self, values: Mapping[str, object]) -> Dictionary:
+        return _merged(self, Dictionary(values))
+
+    def without(self, *names: str) -> Dictionary:
+        return self if self._values.keys().isdisjoint(names) else _without(self, names)
+
+    def only(self, names: Iterable[str]) -> Dictionary:
+        return self.without(*sorted(self._values.keys() - names))
+
+    @cached_property
+    def text(self) -> str:  # type: ignore[override]
+        entries = (quote_unless_bare(name) + ("" if text == "unit" else f" = {text}") for name, text in self.spellings)
+        return f"{{{', '.join(entries)}}}"
+
+    @cached_property
+    def symbols(self) -> tuple[str, ...]:
+        """The name of every function referred to, at any depth."""
+        return tuple(dict.fromkeys(_symbols_in(self._values.values())))
+
+    def nested(self) -> Iterable[object]:
+        return self._values.values()
+
+    def rename_symbols(self, names: Mapping[str, str]) -> Dictionary:
+        if names.keys().isdisjoint(self.symbols):
+            return self
+        return Dictionary({name: _renamed(value, names) for name, value in self.items()}, self.properties)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self._values.get(name, default)
+
+    def __getitem__(self, name: str) -> Any:
+        return self._values[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._values
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, dict) and self._values == other)
+
+    __hash__ = object.__hash__
+
+
+# A pass makes the same edit to thousands of ops that share a few dictionaries.
+@lru_cache(maxsize=1024)
+def _merged(base: Dictionary, changes: Dictionary) -> Dictionary:
+    return Dictionary(base._values | changes._values, base.properties | changes.properties)
+
+
+@lru_cache(maxsize=1024)
+def _without(base: Dictionary, names: tuple[str, ...]) -> Dictionary:
+    return Dictionary({name: value for name, value in base._values.items() if name not in names}, base.properties)
+
+
+def _symbols_in(values: Iterable[object]) -> Iterator[str]:
+    for value in values:
+        if isinstance(value, Symbol):
+            yield value.name
+        elif isinstance(value, Attribute):
+            yield from _symbols_in(value.nested())
+        elif type(value) is tuple:
+            yield from _symbols_in(value)
+
+
+def _renamed(value: object, names: Mapping[str, str]) -> object:
+    if type(value) is tuple:
+        return tuple(_renamed(item, names) for item in value)
+    return value.rename_symbols(names) if isinstance(value, Attribute) else value
+
+
+def as_attribute(value: object) -> Any:
+    """The immutable attribute for a Python value. A plain `float` is an f32, as in TensorFlow."""
+    match value:
+        case str() | int() | Attribute() | Type() | Float() | DenseArray():
+            return value
+        case float():
+            return Float(value)
+        case bytes():
+            return from_bytes(value)
+        case list() | tuple() | range():
+            return tuple(map(as_attribute, value))
+        case Mapping():
+            return Dictionary(value)
+        case np.generic():
+            return as_attribute(value.item())
+    raise WorkbenchError(f"a {type(value).__name__} cannot be an attribute; wrap an array in Dense(...)")
+
+
+def spell_attribute(value: object, *, in_array: bool = False) -> str:
+    match value:
+        case str():
+            return quote(value)
+        case Attribute() | Type():
+            return value.text
+        case bool():
+            return "true" if value else "false"
+        case int() | float():
+            type_ = value.type if isinstance(value, Integer | Float) else I64
+            number = spell_scalar(value, type_)
+            is_implied = in_array and (type_ is I64 or (type_ is F64 and "x" not in number))
+            return number if is_implied else f"{number} : {type_}"
+        case DenseArray():
+            items = ", ".join(spell_scalar(item, value.element) for item in value)
+            return f"array<{value.element}{': ' if items else ''}{items}>"
+        case tuple():
+            return f"[{', '.join([spell_attribute(item, in_array=True) for item in value])}]"
+    return spell_attribute(as_attribute(value), in_array=in_array)
+
+
+def spell_scalar(value: float, type_: Type) -> str:
+    if type_ is I1:
+        return "true" if value else "false"
+    return spell_float(value, np.dtype(type_.dtype)) if isinstance(value, float) else str(int(value))
+
+
+EMPTY = Dictionary()

@@ -1,0 +1,120 @@
+"""Constant tensors: `dense<...> : tensor<...>`."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from workbench.ir.attributes import Attribute, spell_scalar
+from workbench.ir.errors import WorkbenchError
+from workbench.ir.limits import MAX_CONSTANT_BYTES
+from workbench.ir.numbers import spell_float
+from workbench.ir.strings import from_bytes, quote, to_bytes
+from workbench.ir.types import I1, STRING, TensorType, Type, element_type, is_float
+
+LONGEST_LIST = 100
+"""A constant with more elements is spelled in hex."""
+
+
+class Dense(Attribute):
+    """A constant tensor. A splat is stored as one element, and hex is decoded when first asked for."""
+
+    type: Type
+    is_splat: bool
+    _hex: slice
+
+    def __init__(self, values: ArrayLike, type_: Type | None = None) -> None:
+        """`type_` may be a tensor type, which a scalar then fills, or just an element type."""
+        array = _as_array(values, type_)
+        if not isinstance(type_, TensorType) or not type_.is_static:
+            type_ = TensorType(array.shape, type_.element if type_ else element_type(array.dtype))
+        self.type = type_
+        self.is_splat = array.size > 0 and type_.size != 0 and _is_uniform(array)
+        if self.is_splat:
+            self._stored = np.array(array.flat[0], array.dtype)
+        elif array.nbytes > MAX_CONSTANT_BYTES:
+            raise WorkbenchError(f"a {type_} constant is over the limit of {MAX_CONSTANT_BYTES} bytes")
+        else:
+            self._stored = np.array(np.broadcast_to(array, self.shape) if array.ndim == 0 else array)
+            self._stored = self._stored.reshape(self.shape)
+        self.text = f"dense<{self._spell_elements()}> : {type_}"
+
+    @classmethod
+    def from_hex(cls, digits: str, type_: TensorType) -> Dense:
+        """The constant whose little-endian bytes are `digits`. Raises ValueError on a wrong length."""
+        count, width = type_.size or 0, 2 * np.dtype(type_.dtype).itemsize
+        if type_.element is I1 and len(digits) != width * count:
+            return cls(_unpack_bits(digits, count), type_)
+        if len(digits) not in (width, width * count):
+            raise ValueError(f"{len(digits)} hex digits cannot fill a {type_}")
+        if count <= LONGEST_LIST or digits.startswith(digits[width:]):
+            return cls(np.frombuffer(bytes.fromhex(digits), type_.dtype), type_)
+        made = cls.__new__(cls)
+        made.type, made.is_splat = type_, False
+        made.text = f'dense<"0x{digits.upper()}"> : {type_}'
+        made._hex = slice(len('dense<"0x'), len('dense<"0x') + len(digits))
+        return made
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.type.static_shape or ()
+
+    @property
+    def array(self) -> NDArray[Any]:
+        """The elements, read-only. A splat is a broadcast view that takes no memory."""
+        return np.broadcast_to(self._stored, self.shape)
+
+    @cached_property
+    def _stored(self) -> NDArray[Any]:
+        return np.frombuffer(bytes.fromhex(self.text[self._hex]), self.type.dtype).reshape(self.shape)
+
+    def _spell_elements(self) -> str:
+        stored, element = self._stored, self.type.element
+        if stored.size == 0:
+            return ""
+        if stored.size > LONGEST_LIST and element is not STRING:
+            return f'"0x{stored.tobytes().hex().upper()}"'
+        items = [_spell_element(item, element) for item in stored.flat]
+        for size in reversed(stored.shape):
+            items = [f"[{', '.join(items[start : start + size])}]" for start in range(0, len(items), size)]
+        return items[0]
+
+
+def _as_array(values: ArrayLike, type_: Type | None) -> NDArray[Any]:
+    array = np.asarray(values, type_.dtype if type_ else None)
+    if array.dtype.kind not in "SUO":
+        return array
+    strings = np.asarray(values, object)
+    encoded = [to_bytes(item) if isinstance(item, str) else bytes(item) for item in strings.flat]
+    return np.array(encoded, object).reshape(strings.shape)
+
+
+def _is_uniform(array: NDArray[Any]) -> bool:
+    if array.size == 1 or not any(array.strides):
+        return True
+    if array.dtype == object:
+        return len(set(array.flat)) == 1
+    # Bytes, not values: 0.0 differs from -0.0, and a NaN equals itself.
+    data = array.tobytes()
+    return data.startswith(memoryview(data)[array.itemsize :])
+
+
+def _unpack_bits(digits: str, count: int) -> ArrayLike:
+    """Older MLIR packed eight booleans into a byte."""
+    if digits.upper() in ("00", "01", "FF"):
+        return digits != "00"
+    if len(digits) != 2 * -(-count // 8):
+        raise ValueError(f"{len(digits)} hex digits cannot fill {count} booleans")
+    return np.unpackbits(np.frombuffer(bytes.fromhex(digits), np.uint8), count=count, bitorder="little")
+
+
+def _spell_element(item: Any, element: Type) -> str:
+    if element is STRING:
+        return quote(from_bytes(item))
+    if isinstance(item, np.complexfloating):
+        part = item.real.dtype
+        return f"({spell_float(float(item.real), part)},{spell_float(float(item.imag), part)})"
+    return spell_scalar(float(item) if is_float(element) else int(item), element)

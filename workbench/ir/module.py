@@ -1,0 +1,202 @@
+"""Modules and functions: the ops that hold a program together."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Literal
+
+from workbench.ir.attributes import EMPTY, Dictionary
+from workbench.ir.core import Block, Op, Region, Value, omit, types_of
+from workbench.ir.errors import WorkbenchError
+from workbench.ir.journal import current_journal
+from workbench.ir.locations import UNKNOWN, Location
+from workbench.ir.types import FunctionType, Type
+
+_Side = Literal["arg_attrs", "res_attrs"]
+
+
+class Function(Op, name="func.func"):
+    __slots__ = ()
+
+    @staticmethod
+    def from_body(
+        symbol: str, body: Block, *, origin: Op | Sequence[Op] = (), visibility: str | None = "private"
+    ) -> Function:
+        """A function in no module. `body` ends in `func.return`, and gives the signature."""
+        signature = FunctionType(types_of(body.arguments), body.terminator.operand_types)
+        attributes: dict[str, object] = {"sym_name": symbol, "function_type": signature}
+        if visibility:
+            attributes["sym_visibility"] = visibility
+        function = Op.create(Function.NAME, attributes=attributes, regions=[body], origin=origin)
+        assert isinstance(function, Function)
+        return function
+
+    @property
+    def symbol(self) -> str:
+        """The name that callers use, without the `@`."""
+        symbol: str = self.get("sym_name")
+        return symbol
+
+    @property
+    def signature(self) -> FunctionType:
+        signature: FunctionType = self.get("function_type")
+        return signature
+
+    @property
+    def is_public(self) -> bool:
+        return self.get("sym_visibility") in (None, "public")
+
+    @property
+    def is_declaration(self) -> bool:
+        return not self.regions[0].blocks
+
+    @property
+    def arguments(self) -> tuple[Value, ...]:
+        return self.body.arguments
+
+    @property
+    def returned(self) -> tuple[Value, ...]:
+        """The values that the function returns."""
+        return self.regions[0].blocks[-1].terminator.operands
+
+    def update_signature(self) -> None:
+        """Follow the body, after its arguments or returned values were retyped or added to at the end."""
+        self["function_type"] = FunctionType(types_of(self.arguments), types_of(self.returned))
+        for side in ("arg_attrs", "res_attrs"):
+            self._set_side(side, self._side(side))
+
+    def add_argument(self, type_: Type, attributes: Mapping[str, object] = EMPTY) -> Value:
+        dictionaries = [*self._side("arg_attrs"), Dictionary(attributes)]
+        argument = self.body.add_argument(type_, self.location)
+        self["function_type"] = FunctionType(types_of(self.arguments), self.signature.results)
+        self._set_side("arg_attrs", dictionaries)
+        return argument
+
+    def erase_arguments(self, indices: Collection[int]) -> None:
+        kept = omit(self._side("arg_attrs"), indices)
+        self.body.erase_arguments(indices)
+        self["function_type"] = FunctionType(types_of(self.arguments), self.signature.results)
+        self._set_side("arg_attrs", kept)
+
+    def erase_returned(self, indices: Collection[int]) -> None:
+        kept = omit(self._side("res_attrs"), indices)
+        self.body.terminator.operands = omit(self.returned, indices)
+        self["function_type"] = FunctionType(self.signature.inputs, types_of(self.returned))
+        self._set_side("res_attrs", kept)
+
+    @property
+    def argument_attributes(self) -> tuple[Dictionary, ...]:
+        """One dictionary for each argument. To change many, assign them all at once."""
+        return self._side("arg_attrs")
+
+    @argument_attributes.setter
+    def argument_attributes(self, dictionaries: Iterable[Mapping[str, object]]) -> None:
+        self._set_side("arg_attrs", dictionaries)
+
+    @property
+    def result_attributes(self) -> tuple[Dictionary, ...]:
+        return self._side("res_attrs")
+
+    @result_attributes.setter
+    def result_attributes(self, dictionaries: Iterable[Mapping[str, object]]) -> None:
+        self._set_side("res_attrs", dictionaries)
+
+    def annotate_arguments(self, name: str, values: Mapping[int, object]) -> None:
+        """Set the attribute `name` of the arguments at the keys of `values`."""
+        self._annotate("arg_attrs", name, values)
+
+    def annotate_results(self, name: str, values: Mapping[int, object]) -> None:
+        self._annotate("res_attrs", name, values)
+
+    def _annotate(self, side: _Side, name: str, values: Mapping[int, object]) -> None:
+        dictionaries = list(self._side(side))
+        for index, value in values.items():
+            dictionaries[index] = dictionaries[index].updated({name: value})
+        self._set_side(side, dictionaries)
+
+    def _side(self, side: _Side) -> tuple[Dictionary, ...]:
+        count = len(self.signature.inputs if side == "arg_attrs" else self.signature.results)
+        stored: tuple[Dictionary, ...] = self.get(side, ())
+        return stored[:count] + (EMPTY,) * (count - len(stored))
+
+    def _set_side(self, side: _Side, dictionaries: Iterable[Mapping[str, object]]) -> None:
+        if any(listed := list(dictionaries)):
+            self[side] = listed
+        else:
+            self.discard(side)
+
+
+class Module(Op, name="builtin.module"):
+    """A program. `str(module)` is its MLIR text."""
+
+    __slots__ = ()
+
+    @staticmethod
+    def empty(attributes: Mapping[str, object] = EMPTY, location: Location = UNKNOWN) -> Module:
+        return Module(Module.NAME, (), (), Dictionary(attributes), (Region([Block()]),), location)
+
+    @staticmethod
+    def around(op: Op) -> Module:
+        """The innermost module that holds `op`."""
+        if (module := op.enclosing(Module)) is None:
+            raise op.error("is in no module")
+        return module
+
+    @property
+    def functions(self) -> list[Function]:
+        """The functions that have a body."""
+        return [op for op in self.body.ops if isinstance(op, Function) and not op.is_declaration]
+
+    def lookup(self, symbol: str) -> Function | None:
+        found = self.body.symbols.get(symbol)
+        return found if isinstance(found, Function) else None
+
+    def add(self, function: Function, *, after: Op | None = None) -> Function:
+        """Insert `function`, at the end by default. A name that is taken gets a numeric suffix."""
+        taken, stem = self.body.symbols, function.symbol
+        if stem in taken:
+            function["sym_name"] = f"{stem}_{_free_suffix(stem, taken)}"
+        return self.body.insert(function, before=after.next if after else None)
+
+    def entry(self, symbol: str | None = None) -> Function:
+        """The function `symbol`; else the one with `tf.entry_function`, `main`, or the only public one."""
+        functions = self.functions
+        if symbol is not None:
+            choices = [[function for function in functions if function.symbol == symbol]]
+        else:
+            choices = [
+                [function for function in functions if "tf.entry_function" in function],
+                [function for function in functions if function.symbol == "main"],
+                [function for function in functions if function.is_public],
+            ]
+        for candidates in choices:
+            if len(candidates) == 1:
+                return candidates[0]
+        problem = f"has no function @{symbol}" if symbol else "has no single entry function"
+        known = ", ".join(f"@{function.symbol}" for function in functions[:20])
+        advice = f"name one of {known} as the entry" if known else "it defines none"
+        raise WorkbenchError(f"the module {problem}; {advice}", self.location)
+
+    def embed(self) -> str:
+        """The text to put in another op's attribute. Lineage follows the ops in there."""
+        text = self.text(locations=True).rstrip("\n")
+        if journal := current_journal():
+            journal.embedded[text] = self.snapshot()
+        return text
+
+    def __str__(self) -> str:
+        return self.text()
+
+    def _repr_mimebundle_(self, **options: object) -> dict[str, str]:
+        return {"text/plain": self.text().rstrip("\n")}
+
+
+def _free_suffix(stem: str, taken: Collection[str]) -> int:
+    """A free suffix that follows a taken one. Bisection keeps a thousand `_func_N` from costing N each."""
+    low, high = -1, 0
+    while f"{stem}_{high}" in taken:
+        low, high = high, 2 * high + 1
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (middle, high) if f"{stem}_{middle}" in taken else (low, middle)
+    return high

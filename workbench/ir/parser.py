@@ -1,0 +1,306 @@
+"""Reading ops, regions and modules. Dialects add their custom syntax through the registry."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from workbench.ir.attributes import EMPTY, Dictionary
+from workbench.ir.collector import collector_paused
+from workbench.ir.core import Block, Op, Region, Value
+from workbench.ir.errors import UnknownSyntaxError, WorkbenchError
+from workbench.ir.limits import MAX_RESULTS, MAX_TEXT_BYTES
+from workbench.ir.location_parser import LocationParser
+from workbench.ir.locations import FileLocation, Location
+from workbench.ir.module import Module
+from workbench.ir.registry import OLD_NAMES, SPECS
+from workbench.ir.scanner import BLANK
+from workbench.ir.types import FunctionType, Type
+from workbench.ir.verifier import verify
+
+_VALUE = r"%[\w$.-]++"
+_USE = rf"{_VALUE}(?:#[0-9]++)?"
+_RESULT = rf"{_VALUE}(?:\s*:\s*[0-9]{{1,9}})?"
+
+VALUE_NAME = re.compile(_VALUE)
+_VALUE_USE = re.compile(_USE)
+_PLAIN_OPERANDS = re.compile(rf"\(((?:{_USE}(?:, {_USE})*+)?)\)")
+_OP_START = re.compile(rf'{BLANK}(?:({_RESULT}(?:\s*,\s*{_RESULT})*+)\s*={BLANK})?([A-Za-z_][\w$.]*+|(?="))')
+_GENERIC_NAME = re.compile(rf'{BLANK}"([\w$.]++)"')
+_LABEL = re.compile(r"\^[\w$.-]+")
+_ALIAS_DEFINITION = re.compile(r"([#!][\w$.]+)\s*=")
+_TRAILER = re.compile(r"\{-#.*?#-\}", re.DOTALL)
+_LONGEST_REMEMBERED_LINE = 4096
+
+
+def parse_module(text: str, file: str = "-", *, first_line: int = 1, verified: bool = True) -> Module:
+    """The module that `text` spells. Ops outside any `module` get one."""
+    if len(text) > MAX_TEXT_BYTES:
+        raise WorkbenchError(f"the text is over the limit of {MAX_TEXT_BYTES} bytes", FileLocation(file, 1, 1))
+    with collector_paused():
+        parser = Parser(text, file, first_line)
+        module = parser.module()
+        try:
+            if verified:
+                verify(module)
+        except WorkbenchError as error:
+            # The fault is in this text, wherever the op says that it came from.
+            error.location = parser.written_at.get(error.op_id or 0, error.location)
+            raise
+    return module
+
+
+class Argument(NamedTuple):
+    """A block argument that custom syntax declares ahead of its region."""
+
+    name: str
+    type: Type
+    location: Location
+
+
+class _OpEnding(NamedTuple):
+    """What follows the operands and regions of an op in generic form."""
+
+    attributes: Dictionary
+    signature: FunctionType
+
+
+class Parser(LocationParser):
+    def __init__(self, text: str, file: str, first_line: int = 1) -> None:
+        super().__init__(text, file, first_line)
+        self.written_at: dict[int, Location] = {}
+        """Where in the text the ops with a `loc(...)` of their own are."""
+        self._values: dict[str, Value] = {}
+        self._not_yet_defined: dict[str, tuple[Value, Location]] = {}
+        self._labels: dict[str, Block] = {}
+        self._endings: dict[tuple[str, str], _OpEnding] = {}
+
+    def module(self) -> Module:
+        module = Module.empty(location=FileLocation(self.file, 0, 0))
+        while not self.at_end():
+            if definition := self.accept_pattern(_ALIAS_DEFINITION):
+                self._alias_definition(definition[1])
+            elif not self.accept_pattern(_TRAILER) and not self._op_into(module.body):
+                raise self.expected("an op")
+        self._require_all_defined()
+        only = module.body.first
+        return only.detach() if isinstance(only, Module) and only is module.body.last else module
+
+    def _alias_definition(self, alias: str) -> None:
+        if alias in self.aliases:
+            raise self.error(f"the alias {alias} is defined twice")
+        if alias.startswith("!"):
+            self.accept_keyword("type")
+            self.aliases[alias] = self.type()
+        elif self.optional_location() is None:
+            self.aliases[alias] = self.attribute()
+
+    # Ops
+
+    def _op_into(self, block: Block) -> bool:
+        start = _OP_START.match(self.text, self.position)
+        if start is None:
+            return False
+        results, keyword = start.groups()
+        self.position = start.end()
+        if keyword:
+            name, location = OLD_NAMES.get(keyword, keyword), self.location(start.start(2))
+            if (parse := SPECS[name].parse) is None:
+                raise UnknownSyntaxError(name, location)
+            op = parse(self, name, location)
+            if (given := self.optional_location()) is not None:
+                self.written_at[op.id], op._location = location, given
+        else:
+            op = self.generic_op()
+        if results:
+            self._define_results(results, op, start.start(1))
+        block._link(op, None)
+        return True
+
+    def generic_op(self) -> Op:
+        """`"name"(operands) [successors] <{properties}> (regions) {attributes} : signature loc(...)`."""
+        if plain := _GENERIC_NAME.match(self.text, self.position):
+            name, location, self.position = plain[1], self.location(plain.start(1) - 1), plain.end()
+        else:
+            location, name = self.location(), self.string()
+        name = OLD_NAMES.get(name, name)
+        operands = self.parenthesized_uses()
+
+        # Big modules repeat a few hundred endings, so each is read once and then found by its text.
+        start = self.position
+        line_end = self.text.find("\n", start, start + _LONGEST_REMEMBERED_LINE)
+        rest = self.text[start:line_end].partition(" loc(")[0] if line_end > 0 else ""
+        if ending := self._endings.get((name, rest)):
+            self.position += len(rest)
+            op = self.op(name, self.values(operands, ending.signature.inputs, location), *_parts(ending), location)
+        else:
+            op, ending = self._unfamiliar_op(name, operands, location)
+            if self.position == start + len(rest) and not (op.regions or op.successors):
+                self._endings[name, rest] = ending
+        if (given := self.optional_location()) is not None:
+            self.written_at[op.id], op._location = location, given
+        return op
+
+    def _unfamiliar_op(self, name: str, operands: list[str], location: Location) -> tuple[Op, _OpEnding]:
+        spec = SPECS[name]
+        successors = self.enclosed("[]", self.successor) if self.peek("[") else []
+        properties = EMPTY
+        if self.accept("<"):
+            properties = self.dictionary()
+            self.expect(">")
+        regions = self.enclosed("()", lambda: self.region(is_isolated=spec.is_isolated)) if self.peek("(") else []
+        given = {OLD_NAMES.get(f"{name} {key}", key): value for key, value in self.optional_dictionary().items()}
+        attributes = Dictionary({**spec.defaults, **given, **properties}, frozenset(properties) - spec.inherent)
+        self.expect(":")
+        ending = _OpEnding(attributes, self.function_type())
+        op = self.op(name, self.values(operands, ending.signature.inputs, location), *_parts(ending), location, regions)
+        op.successors = tuple(successors)
+        return op, ending
+
+    @staticmethod
+    def op(
+        name: str,
+        operands: Sequence[Value],
+        types: Sequence[Type],
+        attributes: Mapping[str, object],
+        location: Location,
+        regions: Sequence[Region] = (),
+    ) -> Op:
+        dictionary = attributes if type(attributes) is Dictionary else Dictionary(attributes)
+        return Op.classes.get(name, Op)(name, operands, types, dictionary, tuple(regions), location)
+
+    # Values
+
+    def use(self) -> str:
+        return self.expect_pattern(_VALUE_USE, "a value such as %0")[0]
+
+    def uses(self) -> list[str]:
+        """The names in `%a, %b#1`, if there are any at the cursor."""
+        return self.separated(self.use) if self.peek("%") else []
+
+    def parenthesized_uses(self) -> list[str]:
+        if plain := _PLAIN_OPERANDS.match(self.text, self.position):
+            self.position = plain.end()
+            return plain[1].split(", ") if plain[1] else []
+        return self.enclosed("()", self.use)
+
+    def typed_values(self, location: Location) -> list[Value]:
+        """`%a, %b : type, type`, or nothing."""
+        if not (names := self.uses()):
+            return []
+        self.expect(":")
+        return self.values(names, self.separated(self.type), location)
+
+    def values(self, names: Sequence[str], types: Sequence[Type], location: Location) -> list[Value]:
+        """The values of `names`, which the op at `location` says have `types`."""
+        if len(names) != len(types):
+            raise WorkbenchError(f"there are {len(names)} operands, but {len(types)} types for them", location)
+        values = []
+        for name, type_ in zip(names, types, strict=False):
+            value = self._values.get(name) or self._unfamiliar_value(name, type_, location)
+            if value._record.type is not type_:
+                raise WorkbenchError(f"{name} is used as a {type_}, but it is a {value.type}", location)
+            values.append(value)
+        return values
+
+    def _unfamiliar_value(self, name: str, type_: Type, location: Location) -> Value:
+        name = name.removesuffix("#0")
+        if name in self._values:
+            return self._values[name]
+        return self._not_yet_defined.setdefault(name, (Block([type_]).arguments[0], location))[0]
+
+    def _define_results(self, names: str, op: Op, position: int) -> None:
+        if ":" in names or "\n" in names:
+            spelled = [name for group in names.split(",") for name in self._group_names(group, position)]
+        else:
+            spelled = names.replace(" ", "").split(",")
+        if len(spelled) != len(op._results):
+            raise self.error(f"{op.name} has {len(op.results)} results, but {len(spelled)} are named", position)
+        for name, result in zip(spelled, op._results, strict=False):
+            self._define(name, result, position)
+
+    def _group_names(self, group: str, position: int) -> list[str]:
+        name, _, count = "".join(group.split()).partition(":")
+        if not 0 < int(count or 1) <= MAX_RESULTS:
+            raise self.error(f"a group has between 1 and {MAX_RESULTS} results", position)
+        return [name, *(f"{name}#{index}" for index in range(1, int(count or 1)))]
+
+    def _define(self, name: str, value: Value, position: int) -> None:
+        if self._values.setdefault(name, value) is not value:
+            raise self.error(f"{name} is defined twice", position)
+        if name in self._not_yet_defined:
+            stand_in, location = self._not_yet_defined.pop(name)
+            if stand_in.type is not value.type:
+                raise WorkbenchError(f"{name} is used as a {stand_in.type}, but it is a {value.type}", location)
+            stand_in.replace_uses(value)
+
+    def _require_all_defined(self) -> None:
+        for name, (_, location) in self._not_yet_defined.items():
+            raise WorkbenchError(f"{name} is not defined", location)
+
+    # Regions
+
+    def argument(self) -> Argument:
+        """`%name: type`."""
+        location = self.location()
+        name = self.expect_pattern(VALUE_NAME, "an argument such as %arg0")[0]
+        self.expect(":")
+        return Argument(name, self.type(), location)
+
+    def located(self, argument: Argument) -> Argument:
+        """`argument`, with the `loc(...)` at the cursor if there is one."""
+        return argument._replace(location=self.optional_location() or argument.location)
+
+    def region(self, arguments: Sequence[Argument] | None = None, *, is_isolated: bool = False) -> Region:
+        """`{ ... }`. With `arguments`, even none, it has an entry block that takes them."""
+        outer = self._values, self._not_yet_defined, self._labels
+        if is_isolated:
+            self._values, self._not_yet_defined = {}, {}
+        self._labels, visible_outside = {}, len(self._values)
+        self.expect("{")
+        with self.nested():
+            region = self._blocks(arguments)
+        for label, block in self._labels.items():
+            if block.region is None:
+                raise self.error(f"the block {label} is not defined in this region", self.position - 1)
+        if is_isolated:
+            self._require_all_defined()
+        while len(self._values) > visible_outside:
+            self._values.popitem()
+        self._values, self._not_yet_defined, self._labels = outer
+        return region
+
+    def _blocks(self, arguments: Sequence[Argument] | None) -> Region:
+        region = Region()
+        if arguments or not (self.peek("^") or (arguments is None and self.peek("}"))):
+            self._fill(region.append(Block()), arguments or ())
+        while label := self.accept_pattern(_LABEL):
+            block = self._labels.setdefault(label[0], Block())
+            if block.region is not None:
+                raise self.error(f"the block {label[0]} is defined twice", label.start())
+            declared = self.enclosed("()", lambda: self.located(self.argument())) if self.peek("(") else []
+            self.expect(":")
+            self._fill(region.append(block), declared)
+        if not self.accept("}"):
+            raise self.expected("an op or '}'")
+        return region
+
+    def _fill(self, block: Block, arguments: Sequence[Argument]) -> None:
+        for name, type_, location in arguments:
+            self._define(name, block.add_argument(type_, location), self.position)
+        while self._op_into(block):
+            pass
+
+    def successor(self) -> Block:
+        return self._labels.setdefault(self.expect_pattern(_LABEL, "a block such as ^bb1")[0], Block())
+
+
+def _parts(ending: _OpEnding) -> tuple[tuple[Type, ...], Dictionary]:
+    return ending.signature.results, ending.attributes
+
+
+def parse_type(text: str) -> Type:
+    parser = Parser(text, "-")
+    type_ = parser.type()
+    if not parser.at_end():
+        raise parser.expected("the end of the type")
+    return type_

@@ -1,0 +1,72 @@
+"""What dialects tell the parser, the printer and the verifier about their ops, types and attributes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from workbench.ir.attributes import EMPTY, Dictionary
+from workbench.ir.types import Type
+
+if TYPE_CHECKING:
+    from workbench.ir.attribute_parser import AttributeParser
+    from workbench.ir.core import Op
+    from workbench.ir.locations import Location
+    from workbench.ir.parser import Parser
+    from workbench.ir.printer import Printer
+    from workbench.ir.records import OpRecord
+
+ResultGroups = Sequence[tuple[str, int]]
+"""How results print: a name and a count for each group, as in `%outputs:2, %control`."""
+
+
+@dataclass(frozen=True)
+class OpSpec:
+    inherent: frozenset[str] = frozenset()
+    """Attributes that print as properties, in `<{...}>`."""
+    defaults: Dictionary = EMPTY
+    """Attributes that an op gets when its text leaves them out."""
+    parse: Callable[[Parser, str, Location], Op] | None = None
+    """Reads the custom syntax that follows the op's name."""
+    print: Callable[[Printer, OpRecord], None] | None = None
+    """Writes the custom syntax that follows the op's name."""
+    verify: Callable[[Op], None] | None = None
+    result_groups: Callable[[OpRecord], ResultGroups] | None = None
+    parents: tuple[str, ...] = ()
+    """If any, the ops that this one may be directly inside."""
+    regions: int | None = None
+    """How many regions it has, if that is fixed."""
+    terminator: str | None = None
+    """If set, each region is one block that ends in this op."""
+    is_terminator: bool = False
+    is_isolated: bool = False
+    """Its regions use no value from outside."""
+    refers_to_symbols: bool = False
+    """Its verifier looks at other functions, so it runs even when the op is unchanged."""
+
+
+UNREGISTERED = OpSpec()
+
+
+class _Specs(dict[str, OpSpec]):
+    def __missing__(self, name: str) -> OpSpec:
+        describe = DIALECTS.get(name.partition(".")[0])
+        self[name] = spec = (describe and describe(name)) or UNREGISTERED
+        return spec
+
+
+SPECS = _Specs()
+"""The spec of any op name."""
+
+DIALECTS: dict[str, Callable[[str], OpSpec | None]] = {}
+"""For a dialect with many ops, a function that makes each one's spec when it is first met."""
+
+TYPE_PARSERS: dict[str, Callable[[AttributeParser, str], Type | None]] = {}
+"""For a dialect, reads the rest of `!dialect.name`; None leaves the type as text."""
+
+ATTRIBUTE_PARSERS: dict[str, Callable[[AttributeParser], Any]] = {}
+"""For `dialect.name`, reads the rest of `#dialect.name`."""
+
+OLD_NAMES: dict[str, str] = {}
+"""Today's names for ops, attributes on ops, and (with their `!` or `#`) dialects of types and attributes."""

@@ -1,0 +1,55 @@
+"""Who calls whom."""
+
+from collections.abc import Iterable, Mapping
+
+from workbench.ir.attributes import Symbol
+from workbench.ir.core import Op
+from workbench.ir.module import Function, Module
+
+
+def resolve(op: Op, symbol: Symbol | str) -> Function:
+    """The function that `op` means by `symbol`, or an error at `op`."""
+    name = symbol if isinstance(symbol, str) else symbol.name
+    if (function := Module.around(op).lookup(name)) is None:
+        raise op.error(f"refers to @{name}, which the module does not define")
+    return function
+
+
+def callee(op: Op, attribute: str) -> Function:
+    """The function that the attribute names: `callee(op, "then_branch")`."""
+    return resolve(op, op.require(attribute, Symbol))
+
+
+def referenced_functions(op: Op) -> list[Function]:
+    """The defined functions that the attributes of `op` itself name."""
+    if not op.attributes.symbols:
+        return []
+    return [function for function in map(Module.around(op).lookup, op.attributes.symbols) if function]
+
+
+def reachable_functions(roots: Iterable[Op]) -> list[Function]:
+    """The functions that `roots`, or ops nested in them, refer to, directly or not; nearest first."""
+    found: dict[Function, None] = {}
+    queue = list(roots)
+    for holder in queue:
+        for op in (holder, *holder.walk()):
+            for function in referenced_functions(op):
+                if function not in found:
+                    found[function] = None
+                    queue.append(function)
+    return list(found)
+
+
+def symbol_users(module: Module) -> dict[str, list[Op]]:
+    """For each symbol that is referred to, the ops that do so."""
+    users: dict[str, list[Op]] = {}
+    for op in module.walk():
+        for symbol in op.attributes.symbols:
+            users.setdefault(symbol, []).append(op)
+    return users
+
+
+def rename_references(scope: Op, names: Mapping[str, str]) -> None:
+    """Point references in `scope`, and in the ops nested in it, from old names to new ones."""
+    for op in (scope, *scope.walk()):
+        op.attributes = op.attributes.rename_symbols(names)

@@ -1,0 +1,98 @@
+"""Checking that IR is well formed. Ops that are unchanged since they last passed are not checked again."""
+
+from workbench.ir.collector import collector_paused
+from workbench.ir.core import Block, Op, Region, Value
+from workbench.ir.errors import WorkbenchError
+from workbench.ir.registry import SPECS, UNREGISTERED, OpSpec
+
+
+def verify(root: Op) -> None:
+    """Raise an error at the first op that breaks a rule."""
+    with collector_paused():
+        if root._verified is not root.snapshot():
+            _verify_op(root, set())
+
+
+def _verify_op(op: Op, visible: set[Value]) -> None:
+    spec = SPECS[op._name]
+    is_changed = op._verified is not op._record
+    if is_changed and spec is not UNREGISTERED:
+        _verify_structure(op, spec)
+    if spec.is_isolated and not is_changed and not _has_changed_signatures(op):
+        return
+    for region in op._regions:
+        _verify_region(region, set() if spec.is_isolated else visible)
+    if spec.verify and (is_changed or spec.refers_to_symbols):
+        spec.verify(op)
+    op._verified = op._record
+
+
+def _has_changed_signatures(op: Op) -> bool:
+    """An untouched function stays valid unless what it calls may have changed."""
+    parent = op.parent
+    return parent is not None and parent._verified is not parent._record
+
+
+def _verify_structure(op: Op, spec: OpSpec) -> None:
+    if spec.parents and (op.parent is None or op.parent.name not in spec.parents):
+        raise op.error(f"must be directly inside {' or '.join(spec.parents)}")
+    if spec.is_terminator and op._next is not None:
+        raise op.error("must be the last op of its block")
+    if spec.regions is not None and len(op._regions) != spec.regions:
+        raise op.error(f"must have {spec.regions} regions, not {len(op._regions)}")
+    if spec.terminator:
+        for region in op._regions:
+            if len(region.blocks) != 1:
+                raise op.error(f"must have one block in each region, not {len(region.blocks)}")
+            if (last := region.blocks[0].terminator)._name != spec.terminator:
+                raise last.error(f"cannot end a region of {op.name}, which must end in {spec.terminator}")
+
+
+def _verify_region(region: Region, visible: set[Value]) -> None:
+    if len(region.blocks) == 1:
+        visible.difference_update(_verify_block(region.blocks[0], visible))
+        return
+    for block, dominators in _dominators(region).items():
+        inherited = {value for other in dominators - {block} for value in _defined_in(other)}
+        _verify_block(block, visible | inherited)
+
+
+def _verify_block(block: Block, visible: set[Value]) -> list[Value]:
+    """Check the ops in order, and return the values that this adds to `visible`."""
+    defined = list(block._arguments)
+    visible.update(defined)
+    op = block._first
+    while op is not None:
+        if not visible.issuperset(op._operands):
+            raise _invisible_operand(op, visible)
+        if op._regions or op._verified is not op._record or SPECS[op._name].refers_to_symbols:
+            _verify_op(op, visible)
+        visible.update(op._results)
+        defined += op._results
+        op = op._next
+    return defined
+
+
+def _invisible_operand(op: Op, visible: set[Value]) -> WorkbenchError:
+    index, operand = next(item for item in enumerate(op.operands) if item[1] not in visible)
+    if operand.op and not operand.op.is_attached:
+        return op.error(f"has as operand #{index} a result of {operand.op.name}, which is in no block")
+    error = op.error(f"uses operand #{index} where its definition does not reach")
+    return error.note("it is defined here", operand.op) if operand.op else error
+
+
+def _defined_in(block: Block) -> list[Value]:
+    return [*block.arguments, *(result for op in block.ops for result in op.results)]
+
+
+def _dominators(region: Region) -> dict[Block, set[Block]]:
+    """For each block, those that every path from the entry to it goes through."""
+    dominators = {block: {block} if block is region.block else set(region.blocks) for block in region.blocks}
+    pending = list(region.blocks[:1])
+    while pending:
+        block = pending.pop()
+        for successor in block.last.successors if block.last else ():
+            if not dominators.get(successor, set()) <= (reaching := dominators[block] | {successor}):
+                dominators[successor] &= reaching
+                pending.append(successor)
+    return dominators
