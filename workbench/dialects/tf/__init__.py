@@ -1,0 +1,47 @@
+"""The `tf` dialect, with the `tf_type` types and attributes."""
+
+from workbench.dialects.tf import specs as _specs  # noqa: F401  (registers the ops)
+from workbench.dialects.tf.attributes import FunctionAttribute, ShapeAttribute
+from workbench.dialects.tf.constants import cast, constant, constant_value, is_constant
+from workbench.dialects.tf.facts import OpFacts, attribute, facts, operand_groups
+from workbench.dialects.tf.types import (
+    RESOURCE,
+    VARIANT,
+    HandleType,
+    are_cast_compatible,
+    held_type,
+    is_resource,
+    is_string,
+    is_variant,
+    most_general,
+    most_refined,
+    resource_of,
+    variant_of,
+    without_ref,
+)
+
+__all__ = [
+    "RESOURCE",
+    "VARIANT",
+    "FunctionAttribute",
+    "HandleType",
+    "OpFacts",
+    "ShapeAttribute",
+    "are_cast_compatible",
+    "attribute",
+    "cast",
+    "constant",
+    "constant_value",
+    "facts",
+    "held_type",
+    "is_constant",
+    "is_resource",
+    "is_string",
+    "is_variant",
+    "most_general",
+    "most_refined",
+    "operand_groups",
+    "resource_of",
+    "variant_of",
+    "without_ref",
+]

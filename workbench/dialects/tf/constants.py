@@ -1,0 +1,30 @@
+"""Making and recognizing constants and casts."""
+
+from typing import Any
+
+from numpy.typing import ArrayLike, NDArray
+
+from workbench.ir import Builder, Dense, Type, Value
+
+CONSTANT_OPS = ("tf.Const", "arith.constant")
+
+
+def is_constant(value: Value) -> bool:
+    return value.producer(*CONSTANT_OPS) is not None
+
+
+def constant_value(value: Value) -> NDArray[Any] | None:
+    """The elements of `value`, read-only, if a constant op defines it."""
+    op = value.producer(*CONSTANT_OPS)
+    return op["value"].array if op and isinstance(op.get("value"), Dense) else None
+
+
+def constant(builder: Builder, values: ArrayLike, type_: Type | None = None) -> Value:
+    """A new `tf.Const`. `type_` is an element type, or a tensor type for a scalar to fill."""
+    dense = Dense(values, type_)
+    return builder.value("tf.Const", [], dense.type, {"value": dense})
+
+
+def cast(builder: Builder, value: Value, type_: Type) -> Value:
+    """`value` as a `type_`, through a new `tf.Cast` if it is not one already."""
+    return value if value.type is type_ else builder.value("tf.Cast", [value], type_, {"Truncate": False})

@@ -1,0 +1,76 @@
+"""What TensorFlow declares about each op. scripts/generate_op_facts.py writes the data file."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from workbench.ir import EMPTY, Dictionary, Op, OpRecord, Value
+from workbench.ir.attribute_parser import AttributeParser
+
+
+@dataclass(frozen=True)
+class OpFacts:
+    operands: tuple[str, ...] = ()
+    """Names; one that ends in `*` stands for any number of operands."""
+    results: tuple[str, ...] = ()
+    inherent: tuple[str, ...] = ()
+    derived: tuple[str, ...] = ()
+    """Attributes of the graph op that MLIR computes from types, such as `T` and `N`."""
+    traits: tuple[str, ...] = ()
+    """`registered` (MLIR defines it), `pure`, `stateful` (its OpDef says so), `commutative` and more."""
+    defaults: Dictionary = EMPTY
+
+
+@cache
+def _lines() -> dict[str, str]:
+    lines = Path(__file__).with_suffix(".jsonl").read_text().splitlines()
+    return {line.split('"', 2)[1]: line for line in lines}
+
+
+@cache
+def facts(name: str) -> OpFacts | None:
+    """The facts for an op name such as `tf.MatMul`; None if TensorFlow has no such op."""
+    if name not in _lines():
+        return None
+    fields = json.loads(_lines()[name])[1]
+    defaults = AttributeParser(fields.pop("defaults", ""), name).optional_dictionary()
+    return OpFacts(**{field: tuple(items) for field, items in fields.items()}, defaults=defaults)
+
+
+def attribute(op: Op, name: str) -> Any:
+    """The attribute `name`, or the default that TensorFlow gives it; an error at `op` if there is neither."""
+    known = facts(op.name)
+    return known.defaults[name] if name not in op and known and name in known.defaults else op[name]
+
+
+def group_sizes(names: Sequence[str], count: int, segments: Sequence[int] | None) -> list[int] | None:
+    """How many of `count` values each of `names` stands for; None if they cannot be shared out."""
+    lists = sum(name.endswith("*") for name in names)
+    spare = count - (len(names) - lists)
+    if isinstance(segments, tuple) and all(isinstance(size, int) and size >= 0 for size in segments):
+        return list(segments) if len(segments) == len(names) and sum(segments) == count else None
+    if spare < 0 or (spare % lists if lists else spare):
+        return None
+    return [spare // lists if name.endswith("*") else 1 for name in names]
+
+
+def operand_groups(op: Op) -> dict[str, tuple[Value, ...]]:
+    """The operands by the names that TensorFlow gives them."""
+    known, operands = facts(op.name), op.operands
+    sizes = group_sizes(known.operands, len(operands), op.get("operandSegmentSizes")) if known else None
+    if known is None or sizes is None:
+        raise op.error("does not have the operands of any TensorFlow op of that name")
+    groups, start = {}, 0
+    for name, size in zip(known.operands, sizes, strict=True):
+        groups[name.rstrip("*")] = operands[start : start + size]
+        start += size
+    return groups
+
+
+def result_groups(op: OpRecord) -> list[tuple[str, int]]:
+    names = (facts(op.name) or OpFacts()).results
+    sizes = group_sizes(names, len(op.results), op.attributes.get("resultSegmentSizes"))
+    return [(name.rstrip("*"), size) for name, size in zip(names, sizes, strict=True)] if sizes else []

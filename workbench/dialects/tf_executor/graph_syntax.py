@@ -1,0 +1,69 @@
+"""Custom syntax of graphs and islands."""
+
+import re
+from collections.abc import Sequence
+
+from workbench.dialects.syntax import terminated_block
+from workbench.dialects.tf_executor.ops import CONTROL, FETCH, YIELD, Island
+from workbench.ir import EMPTY, Block, Location, Op, OpRecord, Region, Value
+from workbench.ir.parser import Parser
+from workbench.ir.printer import Printer
+from workbench.ir.scanner import BLANK
+
+_WRAPS = re.compile(rf"{BLANK}wraps\b")
+_OPEN = re.compile(rf"{BLANK}(?=\()")
+
+
+def parse_graph(parser: Parser, name: str, location: Location) -> Op:
+    body = parser.region()
+    fetched = terminated_block(body, FETCH, name, location).terminator.operand_types
+    types = [type_ for type_ in fetched if type_ is not CONTROL]
+    return parser.op(name, (), types, parser.optional_dictionary(), location, [body])
+
+
+def print_graph(printer: Printer, op: OpRecord) -> None:
+    printer.write(" ")
+    printer.region(op.regions[0])
+    printer.write(printer.attributes(op.attributes))
+
+
+def parse_island(parser: Parser, name: str, location: Location) -> Op:
+    names = parser.parenthesized_uses() if _OPEN.match(parser.text, parser.position) else ()
+    controls = parser.values(names, [CONTROL] * len(names), location) if names else ()
+    if wraps := _WRAPS.match(parser.text, parser.position):
+        parser.position = wraps.end()
+        return _wrapping(parser.generic_op(), controls)
+    body = parser.region()
+    yielded = terminated_block(body, YIELD, name, location).terminator.operand_types
+    return parser.op(name, controls, [*yielded, CONTROL], parser.optional_dictionary(), location, [body])
+
+
+def _wrapping(op: Op, controls: Sequence[Value]) -> Island:
+    body, location = Block(), op.location
+    body.append(op)
+    body.append(Op(YIELD, op.results, (), EMPTY, (), location))
+    return Island(Island.NAME, controls, (*op.result_types, CONTROL), EMPTY, (Region([body]),), location)
+
+
+def print_island(printer: Printer, op: OpRecord) -> None:
+    controls = f"({printer.values(op.operands)})" if op.operands else ""
+    if wrapped := wrapped_record(op):
+        printer.write(f"{controls} wraps ")
+        printer.generic_op(wrapped)
+    else:
+        printer.write(controls)
+        print_graph(printer, op)
+
+
+def wrapped_record(island: OpRecord) -> OpRecord | None:
+    """The op that the island prints after `wraps`, if that short form would lose nothing."""
+    ops = island.body.ops
+    if len(ops) != 2 or island.attributes is not EMPTY or ops[1].attributes is not EMPTY:
+        return None
+    op, terminator = ops
+    is_lossless = op.results == terminator.operands and op.location == island.location == terminator.location
+    return op if is_lossless else None
+
+
+def print_terminator(printer: Printer, op: OpRecord) -> None:
+    printer.write(printer.typed_values(op.operands) + printer.attributes(op.attributes))

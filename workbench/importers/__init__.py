@@ -1,0 +1,1 @@
+"""Every way that people hold a program."""
