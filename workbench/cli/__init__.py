@@ -1,0 +1,40 @@
+"""The `workbench` command. Each subcommand is the module of its name, imported only when it is called."""
+
+import argparse
+import importlib
+import signal
+import sys
+from collections.abc import Sequence
+
+from workbench.ir import WorkbenchError
+
+COMMANDS = {
+    "lab": "open JupyterLab on a copy of the notebooks",
+    "opt": "run passes on a module and print it, as tf-opt does",
+    "trace": "list the stages of a compilation, print one, or save them all as a web page",
+    "run": "compile a program and run it",
+    "check": "run every stage, and name the first pass that changes the result",
+    "hlo": "print or save the HLO of each device program",
+    "reduce": "shrink a module to the smallest that still shows a failure",
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Return 0 on success and 1 after a diagnostic; a wrong call exits with 2."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    parser = argparse.ArgumentParser(prog="workbench", description="TensorFlow's TPU compiler, one pass at a time.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    command = importlib.import_module(f"{__name__}.{parser.parse_args(arguments[:1]).command}")
+    try:
+        status: int = command.main(list(arguments[1:]))
+    except WorkbenchError as error:
+        print(error, file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        sys.stderr.close()  # Python would otherwise complain when it flushes at exit.
+        return 128 + signal.SIGPIPE
+    return status

@@ -1,0 +1,155 @@
+"""`workbench opt`: takes the flags that tf-opt takes."""
+
+import argparse
+import dataclasses
+import re
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterator
+
+from workbench.cli.expectations import unmet_expectations
+from workbench.files import decode, read_bytes, write_whole
+from workbench.importers.text import parse
+from workbench.ir import Diagnostic, Journal, Module, WorkbenchError, collector_paused, to_bytes
+from workbench.passes import Step, all_passes, expand, find_pass, run_pass
+from workbench.passes.options import option_fields, spell_option
+from workbench.passes.pipeline import steps_named
+from workbench.passes.pipelines import PIPELINES
+from workbench.passes.registry import unknown_name
+
+SWITCHES = {
+    "split-input-file": "treat each part between `// -----` lines as a module of its own",
+    "verify-diagnostics": "succeed if exactly the `expected-error {{...}}` comments come true",
+    "allow-unregistered-dialect": "accepted for compatibility; unknown ops always pass through",
+    "mlir-print-ir-after-all": "print the module to standard error after each pass",
+    "mlir-print-ir-after-change": "the same, only after passes that changed it",
+    "mlir-print-op-generic": "print every op in generic form",
+    "mlir-print-debuginfo": "print locations",
+    "mlir-timing": "report the time of each pass on standard error",
+    "tpu_compile_metadata_debug": "write compile metadata as text, not binary",
+}
+_SPLIT = re.compile(r"^// -----[ \t\r]*$", re.MULTILINE)
+
+
+def main(arguments: list[str]) -> int:
+    options, steps = _read_arguments(arguments)
+    name = "<stdin>" if options.file == "-" else options.file
+    text = decode(sys.stdin.buffer.read() if options.file == "-" else read_bytes(options.file))
+    outputs, has_failed = [], False
+    nanoseconds: Counter[str] = Counter()
+    for first_line, part in _parts(text) if options.split_input_file else [(1, text)]:
+        diagnostics: list[Diagnostic] = []
+        try:
+            with collector_paused():
+                module = parse(part, name, first_line=first_line)
+                _run(module, steps, options, diagnostics, nanoseconds)
+                outputs.append(_printed(module, options))
+        except WorkbenchError as error:
+            diagnostics += error.diagnostics
+            outputs.append("")
+        if options.verify_diagnostics:
+            diagnostics = unmet_expectations(part, name, first_line, diagnostics)
+        has_failed |= any(diagnostic.severity == "error" for diagnostic in diagnostics)
+        sys.stderr.writelines(f"{diagnostic}\n" for diagnostic in diagnostics)
+    if options.mlir_timing:
+        _report_timing(nanoseconds)
+    output = "\n// -----\n".join(outputs) + "\n" * any(outputs)
+    if options.o == "-":
+        sys.stdout.buffer.write(to_bytes(output))
+    elif not has_failed:
+        write_whole(options.o, output)
+    return int(has_failed)
+
+
+def _parts(text: str) -> Iterator[tuple[int, str]]:
+    line = 1
+    for part in _SPLIT.split(text):
+        yield line, part
+        line += part.count("\n")
+
+
+def _run(
+    module: Module,
+    steps: list[Step],
+    options: argparse.Namespace,
+    diagnostics: list[Diagnostic],
+    nanoseconds: Counter[str],
+) -> None:
+    for pass_, _ in steps:
+        before, start = module.snapshot(), time.perf_counter_ns()
+        run_pass(pass_, module, Journal(diagnostics=diagnostics))
+        nanoseconds[pass_.name] += time.perf_counter_ns() - start
+        if module.snapshot() != before if options.mlir_print_ir_after_change else options.mlir_print_ir_after_all:
+            header = f"// -----// IR Dump After {type(pass_).__name__} ({pass_.name}) //----- //"
+            print(header, _printed(module, options), sep="\n", file=sys.stderr)
+
+
+def _printed(module: Module, options: argparse.Namespace) -> str:
+    return module.text(locations=options.mlir_print_debuginfo, generic=options.mlir_print_op_generic)
+
+
+def _report_timing(nanoseconds: Counter[str]) -> None:
+    total = nanoseconds.total()
+    for name, spent in [*nanoseconds.items(), ("Total", total)]:
+        print(f"{spent / 1e9:10.4f} s ({spent / (total or 1):6.1%})  {name}", file=sys.stderr)
+
+
+def _read_arguments(arguments: list[str]) -> tuple[argparse.Namespace, list[Step]]:
+    parser = argparse.ArgumentParser(
+        prog="workbench opt",
+        usage="%(prog)s [-PASS[=OPTIONS]]... [flags] [FILE]",
+        description="Run passes on a module and print it. Every flag takes one dash or two.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    parser.add_argument("file", nargs="?", default="-", metavar="FILE", help="by default, standard input")
+    parser.add_argument("-o", default="-", metavar="OUT", help="by default, standard output")
+    parser.add_argument("--pass-pipeline", metavar="TEXT", help="such as 'builtin.module(inline,func.func(cse))'")
+    for switch, meaning in SWITCHES.items():
+        parser.add_argument(f"--{switch}", action="store_true", help=meaning)
+
+    # Passes are taken out first: their order matters, and listing them all would import them all.
+    steps: list[Step] = []
+    rest: list[str] = []
+    words = iter(arguments)
+    try:
+        for word in words:
+            flag, has_value, value = word.lstrip("-").partition("=")
+            if not word.startswith("-") or word == "-":
+                rest.append(word)
+            elif flag in ("h", "help"):
+                parser.epilog = _pass_listing()
+                rest.append("--help")
+            elif flag == "o":
+                rest += ["-o", value if has_value else next(words, "")]
+            elif flag in ("p", "pass-pipeline"):
+                steps += expand(value if has_value else next(words, ""))
+            elif flag in SWITCHES:
+                rest += [] if value in ("false", "0") else [f"--{flag}"]
+            else:
+                steps += _steps(flag, value)
+    except WorkbenchError as error:
+        parser.error(error.message)
+    options = parser.parse_args(rest)
+    return options, [_with_text_metadata(step) for step in steps] if options.tpu_compile_metadata_debug else steps
+
+
+def _steps(flag: str, options: str) -> list[Step]:
+    if flag not in PIPELINES and find_pass(flag) is None:
+        raise unknown_name("pass or flag", flag, [*all_passes(), *PIPELINES, *SWITCHES, "pass-pipeline"])
+    return steps_named(flag, options)
+
+
+def _with_text_metadata(step: Step) -> Step:
+    if "tpu-compile-metadata-debug" not in option_fields(type(step.pass_)):
+        return step
+    return step._replace(pass_=dataclasses.replace(step.pass_, tpu_compile_metadata_debug=True))  # type: ignore[type-var]
+
+
+def _pass_listing() -> str:
+    lines = ["passes:"]
+    for name, pass_class in all_passes().items():
+        options = " ".join(f"{name}={spell_option(f.default)}" for name, f in option_fields(pass_class).items())
+        lines += [f"  -{name}" + (f"='{options}'" if options else ""), f"      {pass_class.summary()}"]
+    return "\n".join([*lines, "", "pipelines:", *(f"  -{name}" for name in PIPELINES)])

@@ -1,0 +1,69 @@
+"""What a pass is, and how one is run."""
+
+import inspect
+import re
+import textwrap
+from abc import ABC, abstractmethod
+from typing import ClassVar, NamedTuple
+
+from workbench.ir import Function, Journal, Module, collector_paused, verify
+
+
+class Example(NamedTuple):
+    before: str
+    after: str
+
+
+class Pass(ABC):
+    """A frozen dataclass whose fields are its options.
+
+    Its docstring is a summary line, more if needed, then indented `Before:` and `After:` blocks of IR,
+    which are run as a test and shown to users.
+    """
+
+    name: ClassVar[str]
+
+    @abstractmethod
+    def apply(self, module: Module) -> None:
+        """Change `module` in place, or raise a `WorkbenchError`."""
+
+    @classmethod
+    def description(cls) -> str:
+        return inspect.cleandoc(cls.__doc__ or "").partition("\nBefore:")[0].strip()
+
+    @classmethod
+    def summary(cls) -> str:
+        return " ".join(cls.description().partition("\n\n")[0].split())
+
+    @classmethod
+    def example(cls) -> Example | None:
+        found = re.search(r"^Before:\n(.*)^After:\n(.*)", inspect.cleandoc(cls.__doc__ or ""), re.M | re.S)
+        return Example(*(textwrap.dedent(block).strip() + "\n" for block in found.groups())) if found else None
+
+
+class ModulePass(Pass):
+    @abstractmethod
+    def run(self, module: Module) -> None: ...
+
+    def apply(self, module: Module) -> None:
+        self.run(module)
+
+
+class FunctionPass(Pass):
+    """Runs on each function that has a body."""
+
+    @abstractmethod
+    def run(self, function: Function) -> None: ...
+
+    def apply(self, module: Module) -> None:
+        for function in module.functions:
+            self.run(function)
+
+
+def run_pass(pass_: Pass, module: Module, journal: Journal | None = None) -> Journal:
+    """Apply `pass_`, verify what it leaves, and return the journal of what it did."""
+    journal = journal or Journal()
+    with collector_paused(), journal.recording():
+        pass_.apply(module)
+        verify(module)
+    return journal

@@ -1,0 +1,1 @@
+"""Passes that decide which ops are compiled together."""

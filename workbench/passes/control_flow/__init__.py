@@ -1,0 +1,1 @@
+"""Passes over conditionals, loops and tensor lists."""

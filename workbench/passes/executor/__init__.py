@@ -1,0 +1,1 @@
+"""Passes over executor graphs, and into and out of them."""

@@ -1,0 +1,1 @@
+"""Passes that turn replicas, launches and parallel regions into a plain graph."""

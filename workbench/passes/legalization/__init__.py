@@ -1,0 +1,1 @@
+"""Passes that take a device program from tf ops to StableHLO."""

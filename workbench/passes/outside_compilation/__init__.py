@@ -1,0 +1,1 @@
+"""Passes that move ops from a cluster to the host."""

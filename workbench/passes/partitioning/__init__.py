@@ -1,0 +1,1 @@
+"""Passes that split tensors among the cores of a replica."""

@@ -1,0 +1,1 @@
+"""Passes that give a module what the bridge expects to find."""

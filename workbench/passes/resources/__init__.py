@@ -1,0 +1,1 @@
+"""Passes that take variables out of device code."""

@@ -1,0 +1,94 @@
+"""Rewrite patterns, and the driver that applies them until none matches."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from workbench.ir import Journal, Op, current_journal
+from workbench.ir.journal import Edit
+
+Rule = Callable[[Op], object]
+
+_REWRITES_PER_OP = 100
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """A function that may rewrite one op. It has applied if it edited the IR; what it returns is ignored."""
+
+    op_names: tuple[str, ...]
+    rule: Rule
+
+    @property
+    def name(self) -> str:
+        return self.rule.__name__
+
+
+def pattern(*op_names: str) -> Callable[[Rule], Pattern]:
+    """Make a function a pattern for the ops of these names; without names, for every op."""
+    return lambda rule: Pattern(op_names, rule)
+
+
+def apply_patterns(scope: Op, patterns: Iterable[Pattern]) -> None:
+    """Rewrite the ops in `scope`, first to last, coming back to the neighbours of whatever changes."""
+    journal = current_journal() or Journal()
+    with journal.recording():
+        _Driver(scope, list(patterns), journal).run()
+
+
+class _Driver:
+    def __init__(self, scope: Op, patterns: list[Pattern], journal: Journal) -> None:
+        self.scope = scope
+        self.patterns = patterns
+        self.journal = journal
+        self.patterns_by_name: dict[str, list[Pattern]] = {}
+        self.queue = deque(scope.walk(post_order=True))
+        self.queued = set(self.queue)
+        self.rewrites_left = _REWRITES_PER_OP * (len(self.queue) + 10)
+        self.touched: list[Op] = []
+        self.outer_on_edit = journal.on_edit
+
+    def run(self) -> None:
+        self.journal.on_edit = self.on_edit
+        try:
+            while self.queue:
+                op = self.queue.popleft()
+                self.queued.remove(op)
+                if op.is_attached:
+                    self.rewrite(op)
+        finally:
+            self.journal.on_edit = self.outer_on_edit
+
+    def rewrite(self, op: Op) -> None:
+        if op.name not in self.patterns_by_name:
+            self.patterns_by_name[op.name] = [p for p in self.patterns if not p.op_names or op.name in p.op_names]
+        operands = op.operands
+        for candidate in self.patterns_by_name[op.name]:
+            candidate.rule(op)
+            if self.touched:
+                self.rewrites_left -= 1
+                if self.rewrites_left < 0:
+                    raise op.error(f"is rewritten without end; the last pattern was {candidate.name}")
+                if self.journal.on_rewrite:
+                    self.journal.on_rewrite(candidate.name, op)
+                self.enqueue([*self.touched, op, *op.users, *(value.op for value in operands if value.op)])
+                self.touched.clear()
+                return
+
+    def on_edit(self, edit: Edit, op: Op) -> None:
+        self.touched.append(op)
+        if edit == "inserted" and op.regions:
+            self.touched += op.walk()
+        elif edit == "erased":
+            inputs = (*op.operands, *(op.captured_values() if op.regions else ()))
+            self.touched += [value.op for value in inputs if value.op]
+        if self.outer_on_edit:
+            self.outer_on_edit(edit, op)
+
+    def enqueue(self, ops: Iterable[Op]) -> None:
+        for op in ops:
+            if op not in self.queued and self.scope.contains(op):
+                self.queued.add(op)
+                self.queue.append(op)

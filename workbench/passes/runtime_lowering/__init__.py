@@ -1,0 +1,1 @@
+"""Passes that turn clusters into compile and execute ops."""
