@@ -1,0 +1,75 @@
+"""The message classes. Their pool is private, so that TensorFlow can define the same names in this process."""
+
+from __future__ import annotations
+
+from importlib.resources import files
+from typing import TYPE_CHECKING, Any
+
+from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory
+from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper
+
+_pool = descriptor_pool.DescriptorPool()
+for _file in descriptor_pb2.FileDescriptorSet.FromString((files(__package__) / "descriptors.binpb").read_bytes()).file:
+    _pool.Add(_file)
+
+
+def _message(name: str) -> Any:
+    return message_factory.GetMessageClass(_pool.FindMessageTypeByName(name))
+
+
+def _enum(name: str) -> Any:
+    return EnumTypeWrapper(_pool.FindEnumTypeByName(name))
+
+
+DataType = _enum("tensorflow.DataType")
+PrimitiveType = _enum("xla.PrimitiveType")
+StepMarkerLocation = _enum("xla.DebugOptions.StepMarkerLocation")
+
+if TYPE_CHECKING:
+    # Each class is a type of its own to a checker; the fields are checked by protobuf when they are used.
+
+    class _OpenClass(type):
+        def __getattr__(cls, name: str) -> Any: ...
+
+    class _Open(message.Message, metaclass=_OpenClass):
+        def __init__(self, **fields: Any) -> None: ...
+        def __getattr__(self, name: str) -> Any: ...
+        def __setattr__(self, name: str, value: Any) -> None: ...
+
+    class DeviceAssignmentProto(_Open): ...
+
+    class HloComputationProto(_Open): ...
+
+    class HloInstructionProto(_Open): ...
+
+    class HloModuleProto(_Open): ...
+
+    class HloProto(_Open): ...
+
+    class LiteralProto(_Open): ...
+
+    class OpSharding(_Open): ...
+
+    class PaddingMap(_Open): ...
+
+    class ShapeProto(_Open): ...
+
+    class TensorShapeProto(_Open): ...
+
+    class TopologyProto(_Open): ...
+
+    class TPUCompileMetadataProto(_Open): ...
+
+else:
+    DeviceAssignmentProto = _message("xla.DeviceAssignmentProto")
+    HloComputationProto = _message("xla.HloComputationProto")
+    HloInstructionProto = _message("xla.HloInstructionProto")
+    HloModuleProto = _message("xla.HloModuleProto")
+    HloProto = _message("xla.HloProto")
+    LiteralProto = _message("xla.LiteralProto")
+    OpSharding = _message("xla.OpSharding")
+    PaddingMap = _message("tensorflow.tpu.PaddingMap")
+    ShapeProto = _message("xla.ShapeProto")
+    TensorShapeProto = _message("tensorflow.TensorShapeProto")
+    TopologyProto = _message("tensorflow.tpu.TopologyProto")
+    TPUCompileMetadataProto = _message("tensorflow.tpu.TPUCompileMetadataProto")
