@@ -1,0 +1,147 @@
+"""Which ops have effects, and which of those must keep their order."""
+
+from collections.abc import Iterator, Mapping
+
+from workbench.analysis.effect_order import EffectOrder
+from workbench.analysis.op_effects import (
+    UNKNOWN_STATE,
+    Access,
+    Effect,
+    State,
+    is_effect_free,
+    must_execute,
+    own_effects,
+)
+from workbench.analysis.resource_aliases import Resource, ResourceAliases
+from workbench.dialects.calls import CALLERS, CALLS, called_functions
+from workbench.dialects.tf import is_resource
+from workbench.dialects.tf_device import Cluster, Launch, ParallelExecute, Replicate
+from workbench.dialects.tf_executor import FETCH, Graph, Island
+from workbench.dialects.tf_executor.parallel_ids import parallel_branches
+from workbench.ir import Block, Function, Op, Value
+
+__all__ = ["UNKNOWN_STATE", "Access", "SideEffects", "is_erasable", "is_pure", "must_execute", "own_effects"]
+
+_DEVICE_REGIONS = (Cluster.NAME, Launch.NAME, ParallelExecute.NAME, Replicate.NAME)
+_TRANSPARENT = frozenset({*_DEVICE_REGIONS, Graph.NAME, Island.NAME, "tf.IfRegion", "tf.CaseRegion", "tf.WhileRegion"})
+"""Ops that do nothing but run their regions."""
+
+
+def is_pure(op: Op) -> bool:
+    """Whether `op` only computes its results from its operands, regions and callees included."""
+    if not op.regions and op.name not in CALLERS:
+        return not own_effects(op)
+    return next(_effects_within(op), None) is None
+
+
+def is_erasable(op: Op) -> bool:
+    """Whether `op` may go once its results are unused: it at most reads and allocates. Terminators are not asked.
+
+    As in TensorFlow, control flow and stateful calls stay, whatever is in them.
+    """
+    if not op.regions and op.name not in CALLERS:
+        return "is_stateless" not in op and not any(Access.WRITE in effect.access for effect in own_effects(op))
+    if not (is_effect_free(op.name) or op.name in _DEVICE_REGIONS):
+        return False
+    return not any(Access.WRITE in effect.access for effect in _effects_within(op))
+
+
+def _effects_within(root: Op) -> Iterator[Effect]:
+    """The effects of `root` and of all that it runs. Handles are those of the function that an op is in."""
+    pending, entered = [root], set[Function]()
+    for op in pending:
+        if op.get("is_stateless") is True or op.name == FETCH:
+            continue
+        if op.name in CALLERS and (functions := called_functions(op)) is not None:
+            bodies = [function.regions[0] for function in functions if function not in entered]
+            entered.update(functions)
+        else:
+            bodies = list(op.regions)
+            if op.name not in _TRANSPARENT:
+                yield from own_effects(op)
+        pending += [nested for region in bodies for block in region.blocks for nested in block.ops]
+
+
+class SideEffects:
+    """The control dependencies between the ops of each block.
+
+    A block is analysed when it is first asked about, and the answers are kept: ask before editing it.
+    """
+
+    def __init__(self, scope: Op) -> None:
+        self.aliases = ResourceAliases(scope)
+        self._accesses: dict[Op, dict[Resource, Access]] = {}
+        self._predecessors: dict[Op, list[Op]] = {}
+        self._successors: dict[Op, list[Op]] = {}
+        self._sinks: dict[Block, list[Op]] = {}
+
+    def accesses(self, op: Op) -> Mapping[Resource, Access]:
+        """What `op`, with its regions and callees, may do to each resource that it is ordered by."""
+        if not op.regions and op.name not in CALLERS and is_effect_free(op.name):
+            return {}
+        if op not in self._accesses:
+            found: dict[Resource, Access] = {}
+            for resource, access in self._find_accesses(op):
+                if not isinstance(resource, State) or resource.instance is not None:
+                    found[resource] = found.get(resource, access) | access
+            self._accesses[op] = found
+        return self._accesses[op]
+
+    def predecessors(self, op: Op) -> list[Op]:
+        """The ops of its block that `op` directly has to wait for, in program order."""
+        self._analyse(op.block)
+        return self._predecessors.get(op, [])
+
+    def successors(self, op: Op) -> list[Op]:
+        """The ops of its block that directly have to wait for `op`, in program order."""
+        self._analyse(op.block)
+        return self._successors.get(op, [])
+
+    def sinks(self, block: Block) -> list[Op]:
+        """The ops with effects that no other op of `block` has to wait for, in program order."""
+        self._analyse(block)
+        return self._sinks[block]
+
+    def _analyse(self, block: Block) -> None:
+        if block in self._sinks:
+            return
+        order, position = EffectOrder(), dict[Op, int]()
+        for op in block.ops:
+            if isinstance(block.parent, Graph):
+                order.enter(parallel_branches(op.body.first or op) if isinstance(op, Island) else {})
+            if accesses := self.accesses(op):
+                position[op] = len(position)
+                predecessors = order.add(op, accesses, is_last=op.name == FETCH)
+                self._predecessors[op] = sorted(predecessors, key=position.__getitem__)
+                for predecessor in self._predecessors[op]:
+                    self._successors.setdefault(predecessor, []).append(op)
+        self._sinks[block] = [op for op in position if op not in self._successors]
+
+    def _find_accesses(self, op: Op) -> Iterator[tuple[Resource, Access]]:
+        if op.get("is_stateless") is True:
+            return
+        if op.name in CALLERS and called_functions(op) is not None:
+            yield from self._call_accesses(op)
+            return
+        for region in op.regions:
+            for block in region.blocks:
+                for nested in block.ops_without_terminator:
+                    yield from self.accesses(nested).items()
+        if op.name not in _TRANSPARENT:
+            for target, access in own_effects(op):
+                for resource in self.aliases.resources(target) if isinstance(target, Value) else [target]:
+                    yield resource, access
+
+    def _call_accesses(self, op: Op) -> list[tuple[Resource, Access]]:
+        """A callee may update any handle that it is given, and whatever it reaches by itself."""
+        effects = list(_effects_within(op))
+        if not effects and op.name in CALLS:
+            return []
+        handles = [value for value in (*op.operands, *op.results) if is_resource(value.type)]
+        found = [(resource, Access.UPDATE) for handle in handles for resource in self.aliases.resources(handle)]
+        for target, access in effects:
+            if isinstance(target, Value):
+                found += [(item, access) for item in self.aliases.resources(target) if isinstance(item, State)]
+            elif target.instance is not None:
+                found.append((target, access))
+        return found or [(UNKNOWN_STATE, Access.UPDATE)]
