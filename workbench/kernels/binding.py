@@ -1,0 +1,195 @@
+"""From an op's operands and attributes to the arguments of its kernel or shape rule."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from workbench.dialects.tf import ShapeAttribute, facts, without_ref
+from workbench.dialects.tf.facts import group_sizes
+from workbench.ir import Dense, Dictionary, Op, Symbol, Type
+from workbench.ir.attributes import spell_attribute
+from workbench.kernels.arrays import DType
+from workbench.kernels.registry import VALUE, Constraint, Kernel, kernel_of
+
+UPDATE = "workbench.update"
+"""A variable op as a pure function: it takes the values of its `variables`, and also returns their new ones."""
+
+SUPPLIED = ("xp", "op", "context")
+"""Parameters whose arguments differ from call to call."""
+
+
+@dataclass(frozen=True, eq=False)
+class Binding:
+    """How to call the kernel of every op with the same name, attributes, operand count and result types."""
+
+    kernel: Kernel
+    groups: Mapping[str, int | slice]
+    """For each operand parameter, which operands it gets."""
+    attributes: Mapping[str, Any]
+    results: tuple[Type, ...]
+    """The kernel's own, without the new values of `variables`."""
+    variables: tuple[int, ...]
+
+    def arguments(self, operands: Sequence[Any]) -> list[Any]:
+        operands = list(operands)
+        arguments = [operands[group] for group in self.groups.values()]
+        return [*arguments[:-1], *arguments[-1]] if self._has_star_parameter else arguments
+
+    def indices(self, parameter: str) -> range:
+        group = self.groups[parameter]
+        return range(group.start, group.stop) if isinstance(group, slice) else range(group, group + 1)
+
+    def needs_of(self, op: Op) -> Mapping[int, Constraint]:
+        if self.kernel.waives is None:
+            return self.needs
+        waived = {index for name in self.kernel.waives(op) for index in self.indices(name)}
+        return {index: constraint for index, constraint in self.needs.items() if index not in waived}
+
+    def _keywords_for(self, function: Callable[..., Any]) -> dict[str, Any]:
+        """The arguments that `function` takes by name, except the `SUPPLIED` ones."""
+        keywords = {}
+        derived = {"results": self.results} | ({"dtype": self.dtypes[0]} if self.results else {})
+        for position, parameter in enumerate(_parameters(function)):
+            if position < len(self.groups) and parameter.kind is not parameter.KEYWORD_ONLY:
+                continue
+            if parameter.name in derived:
+                keywords[parameter.name] = derived[parameter.name]
+            elif parameter.name in self.attributes:
+                keywords[parameter.name] = _plain(self.attributes[parameter.name])
+            elif parameter.name not in SUPPLIED and parameter.default is parameter.empty and not _is_starred(parameter):
+                raise ValueError(f"the attribute '{parameter.name}' is missing")
+        return keywords
+
+    @cached_property
+    def keywords(self) -> Mapping[str, Any]:
+        return self._keywords_for(self.kernel.function)
+
+    @cached_property
+    def rule_keywords(self) -> Mapping[str, Any]:
+        return self._keywords_for(self.kernel.shape) if self.kernel.shape else {}
+
+    @cached_property
+    def supplied(self) -> tuple[str, ...]:
+        return tuple(name for name in SUPPLIED if name in self.kernel.parameters)
+
+    @cached_property
+    def functions(self) -> Mapping[str, Symbol]:
+        taken = {name: self.attributes.get(name) for name in self.kernel.parameters}
+        return {name: value for name, value in taken.items() if isinstance(value, Symbol)}
+
+    @cached_property
+    def depends_on_op(self) -> bool:
+        """Whether results depend on more than operands and attributes, so that nothing may be cached."""
+        return bool(self.functions) or "op" in self.supplied or "context" in self.supplied
+
+    @cached_property
+    def needs(self) -> Mapping[int, Constraint]:
+        needed = self.kernel.needs.items()
+        return {index: constraint for name, constraint in needed if name in self.groups for index in self.indices(name)}
+
+    @cached_property
+    def constants(self) -> tuple[int, ...]:
+        """The operands whose values must be known."""
+        return tuple(index for index, constraint in self.needs.items() if constraint is VALUE)
+
+    @cached_property
+    def dtypes(self) -> tuple[DType | None, ...]:
+        return tuple(without_ref(type_).dtype for type_ in self.results)
+
+    @cached_property
+    def identity(self) -> tuple[object, ...]:
+        """Equal for bindings that compute the same, whatever their other attributes and declared shapes."""
+        used = [spell_attribute(self.attributes[name]) for name in self.keywords if name in self.attributes]
+        results = self.results if "results" in self.keywords else self.dtypes
+        return (self.kernel, results, self.variables, repr(self.groups), *self.keywords, *used)
+
+    @cached_property
+    def _has_star_parameter(self) -> bool:
+        return any(_is_starred(self.kernel.parameters[name]) for name in self.groups)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Binding) and self.identity == other.identity
+
+    def __hash__(self) -> int:
+        return hash(self.identity)
+
+
+_bindings: WeakKeyDictionary[Dictionary, dict[object, Binding]] = WeakKeyDictionary()
+
+
+def bind(op: Op) -> Binding:
+    """The binding of `op`, or an error at `op` if it has no kernel or the wrong number of operands."""
+    kernel, variables, results = kernel_of(op), (), op.result_types
+    if op.name == UPDATE:
+        kernel = kernel_of(Op.create(op.require("op", str), location=op.location))
+        variables = tuple(op.require("variables", tuple))
+        results = results[: len(results) - len(variables)]
+    alike = _bindings.setdefault(op.attributes, {})
+    key = (kernel, len(op.operands), results, variables)
+    if key not in alike:
+        known = facts(kernel.name)
+        attributes = {**(known.defaults if known else {}), **op.attributes}
+        alike[key] = Binding(kernel, _share_operands(op, kernel), attributes, results, variables)
+    return alike[key]
+
+
+def _share_operands(op: Op, kernel: Kernel) -> dict[str, int | slice]:
+    count, known = len(op.operands), facts(kernel.name)
+    positional = [
+        parameter
+        for parameter in kernel.parameters.values()
+        if parameter.kind not in (parameter.KEYWORD_ONLY, parameter.VAR_KEYWORD)
+    ]
+    if known and not any(map(_is_starred, positional)):
+        pattern = list(known.operands)
+    else:
+        pattern = [parameter.name + "*" * _is_variadic(parameter) for parameter in positional]
+        pattern = pattern if any(map(_is_variadic, positional)) else pattern[:count]
+    sizes = group_sizes(pattern, count, op.get("operandSegmentSizes") if known else None)
+    if sizes is None or len(positional) < len(pattern):
+        names = ", ".join(pattern if sizes is None else [parameter.name for parameter in positional])
+        raise op.error(f"has {count} operands, but its kernel takes ({names})")
+    groups: dict[str, int | slice] = {}
+    start = 0
+    for parameter, name, size in zip(positional, pattern, sizes, strict=False):
+        groups[parameter.name] = slice(start, start + size) if name.endswith("*") else start
+        start += size
+    return groups
+
+
+@cache
+def _parameters(function: Callable[..., Any]) -> tuple[inspect.Parameter, ...]:
+    return tuple(inspect.signature(function).parameters.values())
+
+
+def _is_starred(parameter: inspect.Parameter) -> bool:
+    return parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+
+
+def _is_variadic(parameter: inspect.Parameter) -> bool:
+    annotation = parameter.annotation
+    spelled = annotation if isinstance(annotation, str) else getattr(annotation, "__name__", "")
+    return _is_starred(parameter) or spelled.startswith(("list", "Sequence"))
+
+
+def _plain(value: object) -> Any:
+    # NumPy and JAX let a Python number take the type of the array beside it, but not one of a subclass.
+    match value:
+        case bool():
+            return value
+        case int():
+            return int(value)
+        case float():
+            return float(value)
+        case tuple():
+            return tuple(map(_plain, value))
+        case Dense():
+            return value.array
+        case ShapeAttribute():
+            return value.shape
+    return value

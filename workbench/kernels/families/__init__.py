@@ -1,0 +1,1 @@
+"""The built-in kernels, one file per family. Every file here is loaded at the first look-up."""

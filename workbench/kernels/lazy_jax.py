@@ -1,0 +1,40 @@
+"""JAX, imported at first use: that takes a second, and shape rules and most host kernels do without it."""
+
+import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+
+class _LazyModule:
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __getattr__(self, attribute: str) -> Any:
+        if attribute.startswith("__"):  # `inspect` and doctest probe every global.
+            raise AttributeError(attribute)
+        found = getattr(importlib.import_module(self._name), attribute)
+        setattr(self, attribute, found)
+        return found
+
+
+jax: Any = _LazyModule("jax")
+jnp: Any = _LazyModule("jax.numpy")
+lax: Any = _LazyModule("jax.lax")
+special: Any = _LazyModule("jax.scipy.special")
+
+
+@contextmanager
+def kernel_settings() -> Iterator[None]:
+    """The JAX settings that kernels are written for, whatever the user's own are."""
+    with jax.enable_x64(True), jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+        yield
+
+
+@contextmanager
+def on_host_device() -> Iterator[None]:
+    from workbench.xla import devices
+
+    host = devices.host_device()
+    with kernel_settings(), jax.default_device(host), jax.debug_nans(False), jax.debug_infs(False):
+        yield
