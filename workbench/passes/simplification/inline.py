@@ -1,0 +1,122 @@
+from dataclasses import dataclass
+
+from workbench.dialects.tf import are_cast_compatible, cast, facts
+from workbench.dialects.tf.calls import CALLEE_ATTRIBUTES, called_function
+from workbench.ir import UNKNOWN, Builder, Function, Module, Op, erase_all
+from workbench.ir.locations import CallSiteLocation
+from workbench.passes import ModulePass, expand, register_pass
+from workbench.passes.simplification.call_graph import CallGraph
+from workbench.passes.simplification.placement import inherit_placement
+from workbench.passes.simplification.symbol_dce import dead_symbols
+
+
+@register_pass("inline")
+@dataclass(frozen=True)
+class Inline(ModulePass):
+    """Replace calls by the bodies of their functions, then run `default-pipeline`.
+
+    A call stays if its function is recursive, is marked `tf._noinline`, holds an executor graph, or has
+    other users and an op that must not be duplicated. Private functions that are left unused are erased.
+    `max-iterations` changes nothing: callees are handled before their callers, so one round is enough.
+
+    Before:
+        func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {
+          %0 = "tf.PartitionedCall"(%x) {f = @root} : (tensor<2xf32>) -> tensor<2xf32>
+          return %0 : tensor<2xf32>
+        }
+        func.func private @root(%x: tensor<2xf32>) -> tensor<2xf32> {
+          %0 = "tf.Sqrt"(%x) : (tensor<2xf32>) -> tensor<2xf32>
+          return %0 : tensor<2xf32>
+        }
+
+    After:
+        func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {
+          %0 = "tf.Sqrt"(%x) : (tensor<2xf32>) -> tensor<2xf32>
+          return %0 : tensor<2xf32>
+        }
+    """
+
+    default_pipeline: str = "canonicalize"
+    max_iterations: int = 4
+
+    def run(self, module: Module) -> None:
+        steps = expand(self.default_pipeline)
+        _erase_dead_functions(module)
+        if any(module.walk(*CALLEE_ATTRIBUTES)):
+            _Inliner(module).run()
+            _erase_dead_functions(module)
+        for step in steps:
+            step.pass_.apply(module)
+
+
+def _erase_dead_functions(module: Module) -> None:
+    dead = [op for op in dead_symbols(module) if isinstance(op, Function) and not op.is_declaration]
+    erase_all(dead, "it is private, and no call to it is left")
+
+
+class _Inliner:
+    def __init__(self, module: Module) -> None:
+        self.graph = CallGraph(module)
+        self.use_counts = {function.symbol: len(users) for function, users in self.graph.users.items()}
+
+    def run(self) -> None:
+        for function in self.graph.callees_first:
+            for call in function.walk(*CALLEE_ATTRIBUTES):
+                called = called_function(call)
+                is_last_use = not called.is_public and self.use_counts.get(called.symbol) == 1
+                if obstacle := self.obstacle(call, called, is_last_use):
+                    call.explain(f"it is not inlined: @{called.symbol} {obstacle}")
+                else:
+                    self.inline(call, called, is_last_use and "tf.entry_function" not in called)
+
+    def obstacle(self, call: Op, function: Function, is_last_use: bool) -> str | None:
+        if len(function.regions[0].blocks) != 1:
+            return "has no body" if function.is_declaration else "has several blocks"
+        if function in self.graph.recursive:
+            return "is recursive"
+        if function.get("tf._noinline") and "tf._XlaMustCompile" not in function:
+            return "is marked tf._noinline"
+        if "no_inline" in call or "no_inline" in function:
+            return "is marked no_inline"
+        ours, theirs = call.operand_types + call.result_types, function.signature.inputs + function.signature.results
+        if len(ours) != len(theirs) or not all(map(are_cast_compatible, ours, theirs)):
+            return f"has the type {function.signature}, which does not fit the call"
+        for op in function.walk():
+            if op.dialect == "tf_executor":
+                return "holds an executor graph"
+            if not is_last_use and not _can_duplicate(op):
+                return f"has other users, and its {op.name} must not be duplicated"
+        return None
+
+    def inline(self, call: Op, function: Function, can_move: bool) -> None:
+        builder = Builder.before(call)
+        inputs = [cast(builder, *pair) for pair in zip(call.operands, function.signature.inputs, strict=True)]
+        body = function.body if can_move else function.regions[0].clone().block
+        for argument, value in zip(body.arguments, inputs, strict=True):
+            argument.replace_uses(value)
+        ops = body.ops_without_terminator
+        for op in body.walk():
+            if call.location is not UNKNOWN:
+                op.location = CallSiteLocation(op.location, call.location)
+            for symbol in () if can_move else op.attributes.symbols:
+                self.use_counts[symbol] = self.use_counts.get(symbol, 0) + 1
+        inherit_placement(ops, call)
+        call.block.extend(ops, before=call)
+        returned = body.terminator.operands
+        outputs = [cast(builder, *pair) for pair in zip(returned, call.result_types, strict=True)]
+        call.replace_with(outputs, f"the body of @{function.symbol} takes its place")
+        self.use_counts[function.symbol] -= 1
+        if can_move:
+            function.erase("its body has moved to its only caller")
+        else:
+            body.terminator.erase()
+
+
+def _can_duplicate(op: Op) -> bool:
+    if op.dialect != "tf":
+        return True
+    known = facts(op.name)
+    traits = known.traits if known else ()
+    if "cannot_duplicate" in traits:
+        return False
+    return "pure" in traits or bool(op.get("is_stateless", "registered" in traits))
