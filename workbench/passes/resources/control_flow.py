@@ -1,0 +1,77 @@
+"""The functions that control flow runs, and making them safe to edit."""
+
+from collections import Counter
+from collections.abc import Collection
+
+from workbench.ir import Function, Module, Op, Symbol, Value, callee, omit, resolve
+
+CALLS = ("tf.PartitionedCall", "tf.StatefulPartitionedCall")
+FUNCTIONAL = ("tf.If", "tf.Case", "tf.While")
+BRANCH_REGIONS = ("tf.IfRegion", "tf.CaseRegion")
+
+_FUNCTION_ATTRIBUTES = {
+    "tf.If": ("then_branch", "else_branch"),
+    "tf.While": ("cond", "body"),
+    **dict.fromkeys(CALLS, ("f",)),
+}
+
+
+def functions_of(op: Op) -> list[Function]:
+    """An `If` or a `Case`'s branches, a `While`'s condition and body, or the function of a call."""
+    if op.name == "tf.Case":
+        functions = [resolve(op, symbol) for symbol in op["branches"]]
+    else:
+        functions = [callee(op, name) for name in _FUNCTION_ATTRIBUTES[op.name]]
+    for function in functions:
+        if not function.is_declaration and len(function.regions[0].blocks) > 1:
+            raise function.error("must have a single block for its variables to be lifted")
+    return functions
+
+
+def inputs_of(op: Op) -> tuple[Value, ...]:
+    """The operands that `op` passes to its functions."""
+    return op.operands[1:] if op.name in ("tf.If", "tf.Case") else op.operands
+
+
+def set_inputs(op: Op, inputs: list[Value]) -> None:
+    op.operands = [*op.operands[: len(op.operands) - len(inputs_of(op))], *inputs]
+
+
+def erase_results(op: Op, indices: Collection[int]) -> None:
+    """Erase results of control flow, and what its attributes say about each."""
+    for name in ("output_shapes", "_output_shapes"):
+        if isinstance(shapes := op.get(name), tuple) and len(shapes) == len(op.results):
+            op[name] = omit(shapes, indices)
+    op.erase_results(indices)
+
+
+class Copier:
+    """Copies a function before it is edited for one op, if other ops use it too."""
+
+    def __init__(self, module: Module) -> None:
+        self.module = module
+        self.references: Counter[str] = Counter()
+        self.count(module)
+
+    def count(self, scope: Op) -> None:
+        self.references.update(symbol for op in scope.walk() for symbol in op.attributes.symbols)
+
+    def copy(self, function: Function, suffix: str) -> Function:
+        copy = function.clone()
+        copy.update({"sym_name": function.symbol + suffix, "sym_visibility": "private"})
+        self.count(copy)
+        return self.module.add(copy)
+
+    def own_functions(self, op: Op) -> list[Function]:
+        """The functions of `op`, after making sure that nothing else uses them."""
+        shared, owned = functions_of(op), []
+        for function in shared:
+            if self.references[function.symbol] > 1 or function in owned:
+                function = self.copy(function, "_lifted")
+                self.references[function.symbol] = 1
+            owned.append(function)
+        self.references.subtract({function.symbol for function in shared if function not in owned})
+        symbols = [Symbol(function.symbol) for function in owned]
+        is_case = op.name == "tf.Case"
+        op.update({"branches": symbols} if is_case else dict(zip(_FUNCTION_ATTRIBUTES[op.name], symbols, strict=True)))
+        return owned

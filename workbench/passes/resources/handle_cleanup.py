@@ -1,0 +1,160 @@
+"""Makes each handle the only name of its variable, so that the variable's uses are the handle's.
+
+Identities go, and control flow stops passing handles through.
+"""
+
+from workbench.dialects.tf import is_resource
+from workbench.dialects.tf_device import Cluster
+from workbench.ir import Block, Function, Module, Op, Value, erase_all, omit, referenced_functions
+from workbench.passes.resources.control_flow import (
+    BRANCH_REGIONS,
+    FUNCTIONAL,
+    Copier,
+    erase_results,
+    functions_of,
+    inputs_of,
+    set_inputs,
+)
+from workbench.passes.resources.variables import ASSIGN, needs_exact_type
+
+_ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
+"""The `shared_name` of a variable that nothing can look up."""
+
+
+def is_local_variable(op: Op) -> bool:
+    return op.name == "tf.MlirLocalVarOp" or (op.name == "tf.VarHandleOp" and op.get("shared_name") == _ANONYMOUS)
+
+
+def erase_unread_variables(scope: Op) -> None:
+    for op in scope.walk("tf.MlirLocalVarOp", "tf.VarHandleOp"):
+        if is_local_variable(op) and all(user.name in (ASSIGN, "tf.DestroyResourceOp") for user in op.users):
+            erase_all([*op.users, op], "nothing reads this local variable")
+
+
+class HandleCleanup:
+    def __init__(self, module: Module, copier: Copier) -> None:
+        self.copier = copier
+        self.cleaned: set[Function] = set()
+        self.fixed_signatures = {function for op in module.walk("func.call") for function in referenced_functions(op)}
+
+    def clean(self, function: Function) -> None:
+        """Clean `function`, and before it those that it runs."""
+        if function in self.cleaned or function.is_declaration:
+            return
+        self.cleaned.add(function)
+        for op in function.walk("tf.Identity", "tf.IdentityN", "tf.Cast"):
+            if op.name != "tf.Cast" or is_resource(op.result.type):
+                self.bypass(op, function)
+        erase_unread_variables(function)
+        for op in function.walk(post_order=True):
+            if op.attributes.symbols:
+                for called in referenced_functions(op):
+                    self.clean(called)
+            if op.name in FUNCTIONAL:
+                self.clean_functional(op)
+            elif op.name in (*BRANCH_REGIONS, Cluster.NAME):
+                _forward_captured_handles(op)
+            elif op.name == "tf.WhileRegion":
+                _forward_loop_handles(op)
+        if function.regions[0].blocks[-1].terminator.name == "func.return":
+            function.update_signature()
+
+    def bypass(self, op: Op, function: Function) -> None:
+        if len(op.operands) != len(op.results):
+            raise op.error("needs as many results as operands")
+        for result, operand in zip(op.results, op.operands, strict=True):
+            may_retype = is_resource(result.type) and function not in self.fixed_signatures
+            for user, index in result.uses:
+                is_free = not needs_exact_type(user) or (may_retype and user.name == "func.return")
+                if is_free or operand.type is result.type:
+                    user.set_operand(index, operand)
+        if not op.is_used:
+            for operand in op.operands:
+                if operand.op:
+                    op.record_replacement(operand.op)
+            op.erase("it only passes its operands on")
+
+    def clean_functional(self, op: Op) -> None:
+        functions = functions_of(op)
+        if any(function.is_declaration for function in functions):
+            return
+        is_loop, inputs = op.name == "tf.While", inputs_of(op)
+        if is_loop:
+            _refuse_assignments(op, functions[0].body)
+        handles = _handle_results(op)
+        for handle in handles:
+            sources = {_returned_argument(op, function, handle.index) for function in functions[is_loop:]}
+            if len(sources) > 1:
+                raise op.error(f"returns different variables from its branches as result {handle.index}")
+            if is_loop and sources != {handle.index}:
+                raise op.error(f"swaps variables between iterations: result {handle.index} is another argument")
+            handle.replace_uses(inputs[sources.pop()])
+        if handles:
+            functions = self.copier.own_functions(op)
+            self.cleaned.update(functions)
+            if not is_loop:
+                _erase_unused_branch_values(op, functions)
+
+
+def _handle_results(op: Op) -> list[Value]:
+    return [result for result in op.results if is_resource(result.type)]
+
+
+def _returned_argument(op: Op, function: Function, index: int) -> int:
+    returned = function.returned[index]
+    if returned.owner is not function.body:
+        raise op.error(f"gets a variable from @{function.symbol} as result {index} that it did not pass in")
+    return returned.index
+
+
+def _refuse_assignments(loop: Op, condition: Block) -> None:
+    for write in condition.walk(ASSIGN):
+        raise loop.error("assigns a variable in its condition; only the body may").note("assigned here", write)
+
+
+def _erase_unused_branch_values(op: Op, branches: list[Function]) -> None:
+    unused = [result.index for result in op.results if not result.is_used]
+    for branch in branches:
+        branch.erase_returned(unused)
+    erase_results(op, unused)
+    inputs = inputs_of(op)
+    unused = [index for index in range(len(inputs)) if not any(b.arguments[index].is_used for b in branches)]
+    for branch in branches:
+        branch.erase_arguments(unused)
+    set_inputs(op, omit(inputs, unused))
+
+
+def _forward_captured_handles(op: Op) -> None:
+    terminators = [region.block.terminator for region in op.regions]
+    handles = _handle_results(op)
+    for handle in handles:
+        first, *others = (terminator.operands[handle.index] for terminator in terminators)
+        if any(other is not first for other in others):
+            raise op.error(f"yields different variables from its branches as result {handle.index}")
+        if not first.is_defined_inside(op):
+            handle.replace_uses(first)
+    if handles:
+        unused = [result.index for result in op.results if not result.is_used]
+        for terminator in terminators:
+            terminator.operands = omit(terminator.operands, unused)
+        erase_results(op, unused)
+
+
+def _forward_loop_handles(loop: Op) -> None:
+    condition, body = (region.block for region in loop.regions)
+    _refuse_assignments(loop, condition)
+    indices = [handle.index for handle in _handle_results(loop)]
+    yielded = body.terminator.operands
+    for index in indices:
+        if yielded[index] not in (body.arguments[index], loop.operands[index]):
+            raise loop.error(f"must yield from its body the variable that it takes as operand {index}")
+    for index in indices:
+        for value in (condition.arguments[index], body.arguments[index], loop.results[index]):
+            value.replace_uses(loop.operands[index])
+    predicate, *forwarded = condition.terminator.operands
+    condition.terminator.operands = [predicate, *omit(forwarded, indices)]
+    body.terminator.operands = omit(body.terminator.operands, indices)
+    condition.erase_arguments(indices)
+    body.erase_arguments(indices)
+    loop.operands = omit(loop.operands, indices)
+    erase_results(loop, indices)

@@ -1,0 +1,59 @@
+"""Lifts reads and assignments outward through control flow, innermost first."""
+
+from workbench.dialects.tf import constant, is_resource
+from workbench.ir import Block, Builder, Function, Module, Op, Value
+from workbench.passes.resources.accesses import forward_assignments
+from workbench.passes.resources.control_flow import BRANCH_REGIONS, CALLS, FUNCTIONAL, Copier, functions_of, inputs_of
+from workbench.passes.resources.function_lifting import CallLifting, lift_from_control_flow
+from workbench.passes.resources.handle_cleanup import HandleCleanup
+from workbench.passes.resources.region_lifting import lift_from_regions
+
+
+class Lifting:
+    def __init__(self, module: Module, functions: list[Function], *, assume_initialized: bool) -> None:
+        """Prepare `functions`, and those that they run, for lifting."""
+        self.assume_initialized = assume_initialized
+        self.copier = Copier(module)
+        self.calls = CallLifting(self.copier)
+        self.finished: dict[Function, bool] = {}
+        cleanup = HandleCleanup(module, self.copier)
+        for function in functions:
+            cleanup.clean(function)
+
+    def lift_into(self, block: Block) -> None:
+        """Bring into `block` itself the reads and assignments of the control flow in it."""
+        for op in block.ops:
+            if op.name == "tf.VarIsInitializedOp" and self.assume_initialized:
+                true = constant(Builder.before(op), True)
+                op.replace_with(true, "a variable that a cluster uses has been initialized")
+            elif op.name in (*BRANCH_REGIONS, "tf.WhileRegion"):
+                for region in op.regions:
+                    self.lift_into(region.block)
+                lift_from_regions(op)
+            elif op.name in (*FUNCTIONAL, *CALLS) and not any(f.is_declaration for f in functions_of(op)):
+                self.merge_repeated_handles(op)
+                for function in functions_of(op):
+                    self.lift_into_function(function, op)
+                if op.name in CALLS:
+                    self.calls.lift(op)
+                else:
+                    lift_from_control_flow(op, self.copier)
+        forward_assignments(block)
+
+    def lift_into_function(self, function: Function, caller: Op) -> None:
+        if function not in self.finished:
+            self.finished[function] = False
+            self.lift_into(function.body)
+            self.finished[function] = True
+        elif not self.finished[function]:
+            raise caller.error(f"calls @{function.symbol} recursively, which a device program cannot do")
+
+    def merge_repeated_handles(self, op: Op) -> None:
+        """Make functions that get one variable twice use one argument, so that reads see assignments."""
+        first: dict[Value, int] = {}
+        handles = [(index, value) for index, value in enumerate(inputs_of(op)) if is_resource(value.type)]
+        repeats = {index: first[value] for index, value in handles if first.setdefault(value, index) != index}
+        for function in self.copier.own_functions(op) if repeats else ():
+            for index, original in repeats.items():
+                repeated, kept = function.arguments[index], function.arguments[original]
+                repeated.replace_uses(kept, where=lambda user: user.name != "func.return")

@@ -1,0 +1,43 @@
+from dataclasses import dataclass
+
+from workbench.ir import Module
+from workbench.passes import ModulePass, apply_patterns, register_pass
+from workbench.passes.resources.decompositions import DECOMPOSITIONS
+from workbench.passes.resources.variables import device_scopes
+
+
+@register_pass("tf-device-decompose-resource-ops-in-cluster")
+@dataclass(frozen=True)
+class DecomposeResourceOpsInCluster(ModulePass):
+    """Decompose ops on variables in clusters, and in the functions that clusters call.
+
+    The host keeps its fused ops.
+
+    Before:
+        !handle = tensor<!tf_type.resource<tensor<f32>>>
+        func.func @main(%total: !handle, %x: tensor<f32>) {
+          "tf.AssignSubVariableOp"(%total, %x) : (!handle, tensor<f32>) -> ()
+          "tf_device.cluster"() ({
+            "tf.AssignSubVariableOp"(%total, %x) : (!handle, tensor<f32>) -> ()
+            tf_device.return
+          }) : () -> ()
+          return
+        }
+
+    After:
+        !handle = tensor<!tf_type.resource<tensor<f32>>>
+        func.func @main(%total: !handle, %x: tensor<f32>) {
+          "tf.AssignSubVariableOp"(%total, %x) : (!handle, tensor<f32>) -> ()
+          "tf_device.cluster"() ({
+            %old = "tf.ReadVariableOp"(%total) : (!handle) -> tensor<f32>
+            %new = "tf.Sub"(%old, %x) : (tensor<f32>, tensor<f32>) -> tensor<f32>
+            "tf.AssignVariableOp"(%total, %new) {validate_shape = false} : (!handle, tensor<f32>) -> ()
+            tf_device.return
+          }) : () -> ()
+          return
+        }
+    """
+
+    def run(self, module: Module) -> None:
+        for scope in device_scopes(module):
+            apply_patterns(scope, DECOMPOSITIONS)

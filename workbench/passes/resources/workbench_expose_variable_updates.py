@@ -1,0 +1,94 @@
+from dataclasses import dataclass
+
+from workbench.dialects.tf import held_type, is_resource, operand_groups
+from workbench.ir import I64, Builder, Module, Op, Type
+from workbench.passes import ModulePass, register_pass
+from workbench.passes.resources.variables import assign, device_scopes, read
+
+_GENERATORS = (
+    "tf.RngReadAndSkip",
+    "tf.RngSkip",
+    "tf.StatefulRandomBinomial",
+    "tf.StatefulStandardNormal",
+    "tf.StatefulTruncatedNormal",
+    "tf.StatefulUniform",
+)
+_READERS = ("tf.ResourceGather", "tf.ReadVariableXlaSplitND")
+_FAMILIES = (
+    "tf.AssignVariableXlaConcatND",
+    "tf.ResourceApply",
+    "tf.ResourceCountUpTo",
+    "tf.ResourceScatter",
+    "tf.ResourceSparseApply",
+    "tf.ResourceStridedSliceAssign",
+    *_GENERATORS,
+    *_READERS,
+)
+"""How the names begin of the ops whose handles are all variables."""
+
+
+@register_pass("workbench-expose-variable-updates")
+@dataclass(frozen=True)
+class ExposeVariableUpdates(ModulePass):
+    """Turn the ops on variables that remain in clusters into reads, a pure update and assignments.
+
+    TensorFlow decomposes only some of these ops, and compiles the others with their handles. Here
+    `workbench.update` runs the op's kernel on values, so that every variable can be lifted.
+
+    Before:
+        !handle = tensor<!tf_type.resource<tensor<4xf32>>>
+        func.func @main(%table: !handle, %rows: tensor<2xi32>, %x: tensor<f32>) {
+          "tf_device.cluster"() ({
+            "tf.ResourceScatterMul"(%table, %rows, %x) : (!handle, tensor<2xi32>, tensor<f32>) -> ()
+            tf_device.return
+          }) : () -> ()
+          return
+        }
+
+    After:
+        !handle = tensor<!tf_type.resource<tensor<4xf32>>>
+        func.func @main(%table: !handle, %rows: tensor<2xi32>, %x: tensor<f32>) {
+          "tf_device.cluster"() ({
+            %old = "tf.ReadVariableOp"(%table) : (!handle) -> tensor<4xf32>
+            %new = "workbench.update"(%old, %rows, %x) {op = "tf.ResourceScatterMul", variables = [0]}
+                : (tensor<4xf32>, tensor<2xi32>, tensor<f32>) -> tensor<4xf32>
+            "tf.AssignVariableOp"(%table, %new) : (!handle, tensor<4xf32>) -> ()
+            tf_device.return
+          }) : () -> ()
+          return
+        }
+    """
+
+    def run(self, module: Module) -> None:
+        for scope in device_scopes(module):
+            for op in scope.walk():
+                if op.name.startswith(_FAMILIES):
+                    _expose(op)
+
+
+def _expose(op: Op) -> None:
+    builder, operands = Builder.before(op), list(op.operands)
+    handles = {index: operand for index, operand in enumerate(operands) if is_resource(operand.type)}
+    for index, handle in handles.items():
+        held = held_type(handle.type)
+        operands[index] = read(builder, handle, held.element if held else _element(op))
+    types = [*op.result_types, *(operands[index].type for index in handles)]
+    update = builder.op(
+        "workbench.update", operands, types, {**op.attributes, "op": op.name, "variables": list(handles)}
+    )
+    if not op.name.startswith(_READERS):
+        for handle, value in zip(handles.values(), update.results[len(op.results) :], strict=True):
+            assign(builder, handle, value)
+    op.record_replacement(update)
+    op.replace_with(update.results[: len(op.results)], "it works on values now, so that its variables can be lifted")
+
+
+def _element(op: Op) -> Type:
+    """The element type of the op's variables, from the operand or result that has to agree with them."""
+    if op.name.startswith(_GENERATORS):
+        return I64
+    groups = operand_groups(op)
+    alike = [value for name in ("grad", "delta", "updates", "value", "inputs") for value in groups.get(name, ())]
+    if not (alike or op.results):
+        raise op.error("needs handles whose types say what the variables hold")
+    return (alike or op.results)[0].type.element
