@@ -1,8 +1,51 @@
 """MLIR text in any dialect."""
 
-from workbench.ir import Module, parse_module
+import re
+
+from workbench.ir import Module, parse_module, verify
+from workbench.ir.errors import UnknownSyntaxError
+
+_READ_BY_JAXLIB = ("stablehlo.", "chlo.", "mhlo.", "sdy.", "shape.", "arith.")
+_FUNCTION = re.compile(r"^( *)func\.func\b[^\n]*\{ *\r?\n((?:\1[ ^][^\n]*\n|\s*?\n)*+)(?=\1\})", re.MULTILINE)
+_TENSORFLOW_SYNTAX = re.compile(r"(?:^|=) *tf_(?:executor|device)\.\w", re.MULTILINE)
+_STAND_IN = '"workbench.elsewhere"() : () -> ()'
 
 
 def parse(text: str, file: str = "-", *, first_line: int = 1) -> Module:
     """The module that `text` spells. Errors name `file`."""
-    return parse_module(text.removeprefix("\ufeff"), file, first_line=first_line)
+    text = text.removeprefix("\ufeff")
+    try:
+        return parse_module(text, file, first_line=first_line)
+    except UnknownSyntaxError as error:
+        if not error.op_name.startswith(_READ_BY_JAXLIB):
+            raise
+    return _parse_with_jaxlib(text, file, first_line)
+
+
+def _parse_with_jaxlib(text: str, file: str, first_line: int) -> Module:
+    """jaxlib reads StableHLO's custom syntax and we read TensorFlow's, so each gets the functions that it can."""
+    from workbench.xla import jaxlib
+
+    for_jaxlib = _keeping_functions(text, with_tensorflow_syntax=False)
+    module = parse_module(jaxlib.read_text(for_jaxlib, file, first_line), file, verified=False)
+    if for_jaxlib != text:
+        for_us = _keeping_functions(text, with_tensorflow_syntax=True)
+        ours = parse_module(for_us, file, first_line=first_line, verified=False)
+        for hollow, whole in zip(list(module.walk("func.func")), list(ours.walk("func.func")), strict=True):
+            if any(hollow.walk("workbench.elsewhere")):
+                hollow.block.insert(whole, before=hollow)
+                hollow.erase()
+    verify(module)
+    return module
+
+
+def _keeping_functions(text: str, *, with_tensorflow_syntax: bool) -> str:
+    """`text` with a stand-in for the bodies of the other functions. Every line keeps its number."""
+
+    def replace(function: re.Match[str]) -> str:
+        body = function[2]
+        if bool(_TENSORFLOW_SYNTAX.search(body)) == with_tensorflow_syntax:
+            return function[0]
+        return function[0].removesuffix(body) + _STAND_IN + "\n" * body.count("\n")
+
+    return _FUNCTION.sub(replace, text)

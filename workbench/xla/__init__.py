@@ -1,0 +1,12 @@
+"""The border to XLA: devices, jaxlib's MLIR, HLO export, and compiling for a TPU target.
+
+Importing this package does not import JAX; importing its `jaxlib` or `executable` does.
+"""
+
+from workbench.xla import tpu_library
+from workbench.xla.devices import Devices, choose_devices, prepare_jax
+from workbench.xla.hlo import from_hlo, hlo_text
+
+__all__ = ["Devices", "choose_devices", "from_hlo", "hlo_text", "prepare_jax"]
+
+tpu_library.guard()

@@ -1,0 +1,142 @@
+"""Choosing the devices that a program runs on, and saying truthfully which they are."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from workbench.ir import WorkbenchError
+from workbench.xla import tpu_library
+
+KINDS = ("tpu", "gpu", "cpu")
+"""Best first."""
+
+MAX_CPU_DEVICES = 1024
+"""Each virtual device costs threads."""
+
+_CPU_DEVICES_PER_PROCESS = 8
+_ADVICE = {
+    "tpu": "on a TPU machine, pip install 'tpu-workbench[tpu]'",
+    "gpu": "on a machine with a GPU, pip install 'jax[cuda13]'",
+}
+
+
+@dataclass(frozen=True)
+class Devices:
+    """JAX devices of one kind. Core `c` of replica `r` runs on `members[r * cores + c]`."""
+
+    kind: str
+    members: tuple[Any, ...]
+    passed_over: str = ""
+    """Better devices that are there, but too few."""
+
+    @property
+    def local(self) -> tuple[int, ...]:
+        """The indices of the members that this process drives: all, unless under `jax.distributed`."""
+        here = self.members[0].client.process_index()
+        return tuple(index for index, device in enumerate(self.members) if device.process_index == here)
+
+    def __len__(self) -> int:
+        return len(self.members)
+
+    def __str__(self) -> str:
+        return _describe(self.kind, self.members) + (f" (too few: {self.passed_over})" if self.passed_over else "")
+
+
+def prepare_jax() -> None:
+    """Call this before JAX may start its backends. Off a TPU machine, they then start without libtpu."""
+    tpu_library.guard()
+    import jax
+    import jax.extend
+
+    from workbench.xla import jaxlib
+
+    if jaxlib.has_started():
+        return
+    if not tpu_library.is_tpu_machine():
+        jax.extend.backend.register_backend_factory("tpu", _no_tpu, fail_quietly=True)
+    # The processes of a job agree on their devices when they start, so no more can be made later.
+    if jax.distributed.is_initialized() and jax.config.values["jax_num_cpu_devices"] < 0:
+        jax.config.update("jax_num_cpu_devices", _CPU_DEVICES_PER_PROCESS)
+
+
+def choose_devices(count: int = 1, kind: str | None = None) -> Devices:
+    """`count` devices of `kind`; by default, of the best kind that has so many."""
+    if kind not in (None, *KINDS):
+        raise WorkbenchError(f"there is no kind of device called '{kind}'; choose tpu, gpu or cpu")
+    if count < 1:
+        raise WorkbenchError(f"a program cannot run on {count} devices")
+    present = present_devices()
+    if kind == "cpu":
+        return Devices(kind, _cpu_devices(count, present["cpu"]))
+    accelerators = [name for name in ([kind] if kind else KINDS[:-1]) if present[name]]
+    for name in accelerators:
+        if len(present[name]) >= count:
+            return Devices(name, _spread(present[name], count))
+    too_few = ", ".join(_describe(name, present[name]) for name in accelerators)
+    if kind is None:
+        return Devices("cpu", _cpu_devices(count, present["cpu"]), too_few)
+    there = " and ".join([*(_describe(name, present[name]) for name in KINDS[:-1] if present[name]), "the CPU"])
+    advice = "device 'cpu' has as many virtual devices as are needed" if too_few else _ADVICE[kind]
+    raise WorkbenchError(f"the program needs {_counted(count, kind.upper())}, but JAX has only {there} here; {advice}")
+
+
+def present_devices() -> dict[str, list[Any]]:
+    """JAX's devices, by kind. This starts JAX."""
+    prepare_jax()
+    import jax.extend
+
+    try:
+        backends = list(jax.extend.backend.backends().values())
+    except RuntimeError as problem:
+        raise WorkbenchError(f"JAX cannot start: {problem}") from None
+    kinds = {"cuda": "gpu", "rocm": "gpu"}
+    found = {kinds.get(backend.platform, backend.platform): backend.devices() for backend in backends}
+    return {kind: found.get(kind, []) for kind in KINDS}
+
+
+def _cpu_devices(count: int, present: Sequence[Any]) -> tuple[Any, ...]:
+    import jax
+
+    from workbench.xla import jaxlib
+
+    if count <= len(present):
+        return _spread(present, count)
+    if count > MAX_CPU_DEVICES:
+        raise WorkbenchError(f"{count} virtual CPU devices are over the limit of {MAX_CPU_DEVICES}")
+    if jax.distributed.is_initialized():
+        raise WorkbenchError(
+            f"the program needs {count} CPU devices, but this job started with {len(present)}; "
+            f"restart each process with JAX_NUM_CPU_DEVICES={-(-count // jax.process_count())} in its environment"
+        )
+    # Few sizes, so that most programs share one client and its arrays.
+    return tuple(jaxlib.private_cpu_devices(max(_CPU_DEVICES_PER_PROCESS, 1 << (count - 1).bit_length()))[:count])
+
+
+def _spread(present: Sequence[Any], count: int) -> tuple[Any, ...]:
+    """As many devices from each process as from any other, neighbours together."""
+    processes: dict[int, list[Any]] = {}
+    for device in present:
+        processes.setdefault(device.process_index, []).append(device)
+    in_turns = [device for turn in itertools.zip_longest(*processes.values()) for device in turn if device]
+    chosen = set(in_turns[:count])
+    return tuple(device for device in present if device in chosen)
+
+
+def _describe(kind: str, members: Sequence[Any]) -> str:
+    if kind == "cpu":
+        text = _counted(len(members), "virtual CPU" if len(members) > 1 else "CPU")
+    else:
+        text = f"{_counted(len(members), kind.upper())} ({members[0].device_kind})"
+    processes = len({device.process_index for device in members})
+    return f"{text} in {processes} processes" if processes > 1 else text
+
+
+def _counted(count: int, kind: str) -> str:
+    return f"{count} {kind} device{'' if count == 1 else 's'}"
+
+
+def _no_tpu() -> NoReturn:
+    raise RuntimeError("no TPU chip is attached to this machine")

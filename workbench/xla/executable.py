@@ -1,0 +1,124 @@
+"""Compiling a StableHLO module for devices that are there, and running it on them."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+
+from workbench.ir import Module, Type, WorkbenchError, restore, type_of
+from workbench.protos import HloProto
+from workbench.xla import jaxlib
+from workbench.xla.devices import Devices
+from workbench.xla.hlo import from_hlo
+from workbench.xla.marks import Marked
+from workbench.xla.modernize import modernized
+
+_DONATIONS = ("tf.aliasing_output", "jax.buffer_donor")
+
+
+@dataclass(frozen=True)
+class HostCallback:
+    """A function of NumPy arrays that returns a sequence of them. It must not raise: XLA may abort the process.
+
+    On a CPU or GPU, the n-th callback answers `custom_call @xla_ffi_python_{cpu,gpu}_callback` with `index = n`.
+    On a TPU it answers the `send` and `recv` ops of its channels.
+    """
+
+    function: Callable[..., Sequence[Any]]
+    sends: Mapping[int, Type] = field(default_factory=dict)
+    receives: Mapping[int, Type] = field(default_factory=dict)
+
+
+class Executable:
+    """The `main` of a program, compiled for `replicas * cores` devices. It never takes over its arguments' memory."""
+
+    def __init__(
+        self,
+        program: Module | HloProto,
+        devices: Devices,
+        replicas: int = 1,
+        cores: int = 1,
+        callbacks: Sequence[HostCallback] = (),
+    ) -> None:
+        if len(devices) != replicas * cores:
+            raise WorkbenchError(f"{replicas} replicas of {cores} cores cannot run on {devices}")
+        module = _without_donation(modernized(program) if isinstance(program, Module) else from_hlo(program))
+        self.devices = devices
+        self.signature = module.entry("main").signature
+        self._is_partitioned = cores > 1
+        self._local = [devices.members[index] for index in devices.local]
+        # XLA takes one buffer from each device whatever the array's sharding says, so they may all differ.
+        mesh = jax.sharding.Mesh(np.array(devices.members), ("devices",))
+        self._sharding = jax.NamedSharding(mesh, jax.sharding.PartitionSpec())
+        self._marked = Marked(module)
+        with self._located("cannot compile"):
+            self._loaded = jaxlib.compile_and_load(
+                jaxlib.to_mlir(self._marked), devices.members, replicas, cores, list(map(self._callable, callbacks))
+            )
+
+    def run(self, arguments: Sequence[Sequence[Any]]) -> list[list[jax.Array]]:
+        """From the arguments of each local device, its results. With several cores, both are shards.
+
+        An array that is already on its device is not copied. This returns when the devices have finished.
+        """
+        if len(arguments) != len(self._local):
+            raise WorkbenchError(f"there are arguments for {len(arguments)} devices, not {len(self._local)}")
+        for given in arguments:
+            self._check(given)
+        with jax.enable_x64(True), self._located("failed while running"):
+            arrays = [self._gathered(column) for column in zip(*arguments, strict=True)]
+            results = jax.block_until_ready(jaxlib.execute(self._loaded, arrays))  # type: ignore[no-untyped-call]
+        return [[result[index] for result in results] for index in range(len(self._local))]
+
+    def _check(self, given: Sequence[Any]) -> None:
+        if len(given) != len(self.signature.inputs):
+            raise WorkbenchError(f"the program takes {len(self.signature.inputs)} arguments, not {len(given)}")
+        for index, (array, type_) in enumerate(zip(given, self.signature.inputs, strict=True)):
+            if array.dtype != type_.dtype or (array.shape != type_.shape and not self._is_partitioned):
+                raise WorkbenchError(f"argument {index} is a {type_of(array)}, but the program takes a {type_}")
+
+    def _gathered(self, arrays: Sequence[Any]) -> jax.Array:
+        placed = list(map(put, arrays, self._local))
+        if len(self.devices) == 1:
+            return placed[0]
+        return jax.make_array_from_single_device_arrays(placed[0].shape, self._sharding, placed)
+
+    def _callable(self, callback: HostCallback) -> Any:
+        def function(*operands: Any) -> tuple[Any, ...]:
+            return tuple(np.asarray(result) for result in callback.function(*map(np.array, operands)))
+
+        if self.devices.kind != "tpu":
+            return function
+        return jaxlib.transfer_callback(self._local[0], function, callback.sends, callback.receives)
+
+    @contextmanager
+    def _located(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except (jaxlib.XlaError, ValueError) as problem:
+            message = jaxlib.summary(problem)
+            raise self._marked.error(f"XLA {what} this program on {self.devices}: {message}", message) from None
+
+
+def put(array: Any, device: Any) -> jax.Array:
+    """`array` on `device`, with its 64-bit type if it has one."""
+    if isinstance(array, jax.Array):
+        if array.devices() == {device}:
+            return array
+        if next(iter(array.devices())).client is not device.client:
+            array = np.asarray(array)
+    with jax.enable_x64(True):
+        placed: jax.Array = jax.device_put(array, device)
+    return placed
+
+
+def _without_donation(module: Module) -> Module:
+    if not any(name in notes for notes in module.entry("main").argument_attributes for name in _DONATIONS):
+        return module
+    copy = restore(module.snapshot())
+    main = copy.entry("main")
+    main.argument_attributes = [notes.without(*_DONATIONS) for notes in main.argument_attributes]
+    return copy

@@ -1,0 +1,264 @@
+"""Every use of jaxlib's internals: its MLIR, its HLO and its clients. Tried on JAX 0.10 and 0.12."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import jax
+import jax.extend
+import numpy as np
+from jax._src import xla_bridge
+from jax.interpreters import mlir
+from jaxlib import _hlo, _jax, xla_client
+from jaxlib.mlir import ir, passmanager
+from jaxlib.mlir.dialects import mhlo, stablehlo
+
+from workbench.ir import (
+    FileLocation,
+    Module,
+    Type,
+    WorkbenchError,
+    callee,
+    erase_all,
+    parse_module,
+    reachable_functions,
+    to_bytes,
+)
+from workbench.ir.strings import quote
+from workbench.xla.devices import prepare_jax
+from workbench.xla.marks import Marked
+
+XlaError = _jax.JaxRuntimeError
+
+_EXPAND_CHLO = "func.func(chlo-legalize-to-stablehlo)"
+_FOLD_SHAPES = "func.func(canonicalize,stablehlo-canonicalize-dynamism)"
+_CALLEES = {"func.call": "callee", "stablehlo.composite": "decomposition"}
+_TEXT_POSITION = re.compile(r'"-":([0-9]+):([0-9]+)')
+_MOST_UNTUPLED_TPU_ARGUMENTS = 2000
+
+stablehlo.register_stablehlo_passes()
+mhlo.register_mhlo_passes()
+
+
+# MLIR
+
+
+def lower(function: Callable[..., Any], types: Sequence[Type], platform: str = "cpu") -> Module:
+    """StableHLO for a JAX function of tensors of `types`: one function, `main`, with no calls and no CHLO."""
+    prepare_jax()
+    arguments = [jax.ShapeDtypeStruct(type_.shape, type_.dtype) for type_ in types]  # type: ignore[no-untyped-call]
+    with jax.enable_x64(True):
+        traced = jax.jit(function, keep_unused=True).trace(*arguments)
+        lowered = traced.lower(lowering_platforms=("cuda" if platform == "gpu" else platform,)).compiler_ir()
+    _run_passes(lowered, _EXPAND_CHLO)
+    module = parse_module(_generic_text(lowered, locations=False), "<jax>")
+    _inline_calls(module)
+    return module
+
+
+def to_mlir(module: Module | Marked) -> Any:
+    """`module` as jaxlib's `ir.Module`, which verifies it. A fault is an error at the op that has it."""
+    marked = module if isinstance(module, Marked) else Marked(module)
+    with _diagnosed(marked.error):
+        return ir.Module.parse(marked.text, _context())
+
+
+def verify(module: Module) -> None:
+    """Raise an error at the first op that breaks a rule of StableHLO."""
+    to_mlir(module)
+
+
+def custom_syntax(module: Module) -> str:
+    """`module` as StableHLO's own tools print it."""
+    return str(to_mlir(module).operation.get_asm())
+
+
+def without_chlo(module: Module) -> Module:
+    """A copy in which each CHLO op is spelled out in StableHLO. Every op has its original's location and lineage."""
+    marked = Marked(module)
+    expanded = to_mlir(marked)
+    with _diagnosed(marked.error):
+        _run_passes(expanded, _EXPAND_CHLO)
+        if any(op.name.startswith(("chlo.broadcast_", "chlo.scan")) for op in marked.ops):
+            _run_passes(expanded, _FOLD_SHAPES)
+    copy = parse_module(_generic_text(expanded))
+    for op in (copy, *copy.walk()):
+        spelled = " ".join(part.spell(lambda _: "") for part in op.location.children)
+        original = next(iter(marked.mentioned_in(spelled)), marked.root)
+        op.location, op.origins = original.location, (original.id,)
+    return copy
+
+
+def read_text(text: str, file: str, first_line: int = 1) -> str:
+    """The generic form, with locations, of text in StableHLO's, CHLO's, MHLO's or Shardy's custom syntax."""
+
+    def error(message: str, place: str) -> WorkbenchError:
+        position = _TEXT_POSITION.search(place)
+        line, column = map(int, position.groups()) if position else (first_line, 1)
+        return WorkbenchError(message, FileLocation(file, line, column))
+
+    with _diagnosed(error):
+        parsed = ir.Module.parse(to_bytes("\n" * (first_line - 1) + text), _context())
+    return _generic_text(parsed).replace('loc("-":', f"loc({quote(file)}:")
+
+
+def read_bytecode(data: bytes, file: str) -> Module:
+    """The module in MLIR bytecode, which may be a portable artifact."""
+
+    def error(message: str, place: str = "") -> WorkbenchError:
+        return WorkbenchError(f"cannot read {file} as StableHLO bytecode: {message}")
+
+    with _diagnosed(error):
+        parsed = ir.Module.parse(data, _context())
+        if any(op.operation.name.startswith("vhlo.") for op in parsed.body.operations):
+            try:
+                parsed = jax.extend.mlir.deserialize_portable_artifact(data, _context())
+            except XlaError as problem:
+                raise error(summary(problem)) from None
+    return parse_module(_generic_text(parsed), file)
+
+
+def to_bytecode(module: Module) -> bytes:
+    """`module` as a portable artifact, which the StableHLO of the last 12 weeks reads."""
+    version = stablehlo.get_version_from_compatibility_requirement(stablehlo.StablehloCompatibilityRequirement.WEEK_12)
+    verify(module)
+    try:
+        parsed = ir.Module.parse(module.text(locations=True), _context())
+        return bytes(jax.extend.mlir.serialize_portable_artifact(parsed, version, True))
+    except XlaError as problem:
+        raise module.error(f"cannot be written as portable bytecode: {summary(problem)}") from None
+
+
+def with_static_shapes(module: Module) -> Module:
+    """A copy of a shape-polymorphic module, whose `main` now takes static shapes, with all other shapes refined."""
+    verify(module)
+    parsed = ir.Module.parse(module.text(locations=True), _context())
+    try:
+        return read_bytecode(jax.extend.mlir.refine_polymorphic_shapes(mlir.module_to_bytecode(parsed)), "-")
+    except XlaError as problem:
+        raise module.error(f"has shapes that cannot be made static: {summary(problem)}") from None
+
+
+def _context() -> Any:
+    # A context keeps every constant that it has ever read, so each use gets its own.
+    context = mlir.make_ir_context()
+    context.allow_unregistered_dialects = True
+    return context
+
+
+def _run_passes(module: Any, *passes: str) -> None:
+    passmanager.PassManager.parse(f"builtin.module({','.join(passes)})", module.context).run(module.operation)
+
+
+def _generic_text(module: Any, *, locations: bool = True) -> str:
+    return str(module.operation.get_asm(print_generic_op_form=True, enable_debug_info=locations))
+
+
+def _inline_calls(module: Module) -> None:
+    """jaxlib's `inline` pass leaves `func.call` alone. JAX's functions never recurse."""
+    main = module.entry("main")
+    while calls := list(main.walk(*_CALLEES)):
+        for call in calls:
+            function = callee(call, _CALLEES[call.name])
+            values = dict(zip(function.arguments, call.operands, strict=True))
+            call.block.extend([op.clone(values) for op in function.body.ops_without_terminator], before=call)
+            call.replace_with([values[value] for value in function.returned])
+    needed = {main, *reachable_functions([main])}
+    erase_all([function for function in module.functions if function not in needed])
+
+
+@contextmanager
+def _diagnosed(error: Callable[[str, str], WorkbenchError]) -> Iterator[None]:
+    """Turn MLIR's first diagnostic, a message and a place, into an error of ours."""
+    try:
+        yield
+    except ir.MLIRError as problem:
+        first = next(iter(problem.error_diagnostics), None)
+        raise (error(first.message, str(first.location)) if first else error(problem.message, "")) from None
+
+
+# HLO
+
+
+def hlo_to_text(serialized: bytes) -> str:
+    options = _hlo.HloPrintOptions()
+    options.print_large_constants = True
+    return str(_hlo.HloModule.from_serialized_hlo_module_proto(serialized).to_string(options))
+
+
+def hlo_from_text(text: str) -> bytes:
+    return bytes(_hlo.hlo_module_from_text(text).as_serialized_hlo_module_proto())
+
+
+def hlo_to_bytecode(serialized: bytes) -> bytes:
+    return bytes(jax.extend.mlir.hlo_to_stablehlo(serialized))
+
+
+def summary(problem: Exception) -> str:
+    """XLA's message without its status code and its C++ stack."""
+    message = re.split(r"\n\s*(?:=== Source Location Trace|\*\*\* Begin stack trace)", str(problem))[0]
+    return re.sub(r"^[A-Z_]+: ", "", message).strip()
+
+
+# Clients
+
+
+def has_started() -> bool:
+    return bool(xla_bridge.backends_are_initialized())
+
+
+@cache
+def private_cpu_devices(count: int) -> list[Any]:
+    """Virtual devices of a client of our own: JAX's has a fixed number, and belongs to the user."""
+    return list(xla_client.make_cpu_client(num_devices=count).devices())
+
+
+def compile_and_load(
+    module: Any, devices: Sequence[Any], replicas: int, cores: int, callbacks: Sequence[Any] = ()
+) -> Any:
+    """A `LoadedExecutable` for an `ir.Module`."""
+    options = _compile_options(module, devices, replicas, cores)
+    return devices[0].client.compile_and_load(module, xla_client.DeviceList(tuple(devices)), options, list(callbacks))
+
+
+def compile_only(text: str, devices: Sequence[Any], replicas: int, cores: int, flags: Mapping[str, str]) -> Any:
+    """An `Executable` for the devices of a topology, which need not exist."""
+    module = ir.Module.parse(text, _context())
+    options = _compile_options(module, devices, replicas, cores, flags)
+    return devices[0].client.compile(module, xla_client.DeviceList(tuple(devices)), options)
+
+
+def execute(executable: Any, arguments: Sequence[jax.Array]) -> list[list[jax.Array]]:
+    """For each result, its array on each local device."""
+    return list(executable.execute_sharded(arguments).disassemble_into_single_device_arrays())
+
+
+def transfer_callback(
+    device: Any, function: Callable[..., Any], sends: Mapping[int, Type], receives: Mapping[int, Type]
+) -> Any:
+    """What a TPU calls when all channels of `sends` have sent. The results go to the channels of `receives`."""
+
+    def shapes(channels: Mapping[int, Type]) -> list[Any]:
+        return [xla_client.Shape.array_shape(type_.dtype, type_.shape) for type_ in channels.values()]
+
+    make = device.client.make_python_callback_from_host_send_and_recv
+    return make(function, shapes(sends), shapes(receives), list(sends), list(receives), None)
+
+
+def _compile_options(
+    module: Any, devices: Sequence[Any], replicas: int, cores: int, flags: Mapping[str, str] | None = None
+) -> Any:
+    assignment = np.reshape([device.id for device in devices], (replicas, cores))
+    options = jax.extend.backend.get_compile_options(
+        replicas, cores, assignment, dict(flags or {}), detailed_logging=False, backend=devices[0].client
+    )
+    children = [op.operation for op in module.body.operations]
+    uses_shardy = any(op.name == "sdy.mesh" for op in children)
+    options.executable_build_options.use_shardy_partitioner = uses_shardy
+    options.executable_build_options.use_spmd_partitioning = cores > 1 or uses_shardy
+    if devices[0].platform == "tpu":
+        count = len(ir.SymbolTable(module.operation)["main"].regions[0].blocks[0].arguments)
+        options.parameter_is_tupled_arguments = count > _MOST_UNTUPLED_TPU_ARGUMENTS
+    return options

@@ -1,0 +1,54 @@
+"""Numbering ops in their locations, so that what MLIR and XLA say of them leads back to them."""
+
+import re
+
+from workbench.ir import Location, Module, NameLocation, OpRecord, WorkbenchError, collector_paused, node_name
+from workbench.ir.locations import UNKNOWN, FusedLocation, source_position, walk_location
+from workbench.ir.naming import Names
+from workbench.ir.printer import Printer
+
+_MARK = re.compile(r"#([0-9]+)(?![\w.])")
+
+
+def op_type(op_name: str, location: Location) -> str:
+    """TensorFlow's type for the node that an op came from, or else the op's own name."""
+    labels = (part.label for part in walk_location(location) if isinstance(part, NameLocation))
+    return next((label[:-1] for label in labels if label.endswith(":")), op_name)
+
+
+class Marked(Printer):
+    """A module's text, in which the name of each op's location ends in `#` and the op's number."""
+
+    def __init__(self, module: Module) -> None:
+        self.root = module.snapshot()
+        self.ops: list[OpRecord] = []
+        self._places: dict[tuple[str, Location], tuple[str, str, Location]] = {}
+        with collector_paused():
+            super().__init__(Names(self.root))
+            self.op(self.root)
+        self.text = "".join(self.pieces)
+
+    def op(self, op: OpRecord) -> None:
+        super().op(op)
+        if (key := (op.name, op.location)) not in self._places:
+            # XLA drops what follows an `@` in a name.
+            name = re.sub("[@#]", "_", node_name(op.location) or op.name)
+            self._places[key] = f"{op_type(*key)}:", name, source_position(op.location) or UNKNOWN
+        type_, name, position = self._places[key]
+        marked = FusedLocation([NameLocation(type_), NameLocation(f"{name}#{len(self.ops)}", position)])
+        self.write(f" loc({_spell(marked)})")
+        self.ops.append(op)
+
+    def mentioned_in(self, text: str) -> list[OpRecord]:
+        """The ops whose marks are in `text`, which is a location, an instruction's `op_name` or the like."""
+        numbers = dict.fromkeys(int(number) for number in _MARK.findall(text))
+        return [self.ops[number] for number in numbers if number < len(self.ops)]
+
+    def error(self, message: str, place: str) -> WorkbenchError:
+        """An error at the op that `place` mentions, or else at the module."""
+        op = next(iter(self.mentioned_in(place)), self.root)
+        return WorkbenchError(message, op.location, op.id)
+
+
+def _spell(location: Location) -> str:
+    return location.spell(_spell)
