@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, NoReturn
 
 from workbench.ir import WorkbenchError
@@ -83,6 +84,14 @@ def choose_devices(count: int = 1, kind: str | None = None) -> Devices:
     raise WorkbenchError(f"the program needs {_counted(count, kind.upper())}, but JAX has only {there} here; {advice}")
 
 
+@cache
+def host_device() -> Any:
+    """This process's first CPU device, on which host ops are computed."""
+    if not (present := present_devices()["cpu"]):
+        raise WorkbenchError("JAX has started without its CPU backend; add cpu to JAX_PLATFORMS")
+    return present[0].client.local_devices()[0]
+
+
 def present_devices() -> dict[str, list[Any]]:
     """JAX's devices, by kind. This starts JAX."""
     prepare_jax()
@@ -102,15 +111,16 @@ def _cpu_devices(count: int, present: Sequence[Any]) -> tuple[Any, ...]:
 
     from workbench.xla import jaxlib
 
-    if count <= len(present):
-        return _spread(present, count)
     if count > MAX_CPU_DEVICES:
         raise WorkbenchError(f"{count} virtual CPU devices are over the limit of {MAX_CPU_DEVICES}")
     if jax.distributed.is_initialized():
+        if count <= len(present):
+            return _spread(present, count)
         raise WorkbenchError(
             f"the program needs {count} CPU devices, but this job started with {len(present)}; "
             f"restart each process with JAX_NUM_CPU_DEVICES={-(-count // jax.process_count())} in its environment"
         )
+    # Never JAX's own client: host ops need its threads while programs wait for them.
     # Few sizes, so that most programs share one client and its arrays.
     return tuple(jaxlib.private_cpu_devices(max(_CPU_DEVICES_PER_PROCESS, 1 << (count - 1).bit_length()))[:count])
 

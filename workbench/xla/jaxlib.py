@@ -83,12 +83,7 @@ def without_chlo(module: Module) -> Module:
         _run_passes(expanded, _EXPAND_CHLO)
         if any(op.name.startswith(("chlo.broadcast_", "chlo.scan")) for op in marked.ops):
             _run_passes(expanded, _FOLD_SHAPES)
-    copy = parse_module(_generic_text(expanded))
-    for op in (copy, *copy.walk()):
-        spelled = " ".join(part.spell(lambda _: "") for part in op.location.children)
-        original = next(iter(marked.mentioned_in(spelled)), marked.root)
-        op.location, op.origins = original.location, (original.id,)
-    return copy
+    return marked.linked(parse_module(_generic_text(expanded)))
 
 
 def read_text(text: str, file: str, first_line: int = 1) -> str:
@@ -133,12 +128,14 @@ def to_bytecode(module: Module) -> bytes:
 
 def with_static_shapes(module: Module) -> Module:
     """A copy of a shape-polymorphic module, whose `main` now takes static shapes, with all other shapes refined."""
-    verify(module)
-    parsed = ir.Module.parse(module.text(locations=True), _context())
+    marked = Marked(module)
     try:
-        return read_bytecode(jax.extend.mlir.refine_polymorphic_shapes(mlir.module_to_bytecode(parsed)), "-")
+        refined = jax.extend.mlir.refine_polymorphic_shapes(mlir.module_to_bytecode(to_mlir(marked)))
     except XlaError as problem:
-        raise module.error(f"has shapes that cannot be made static: {summary(problem)}") from None
+        message = summary(problem)
+        cause = re.search(r"error: (.*)", message)
+        raise marked.error(f"shapes cannot be made static: {cause[1] if cause else message}", message) from None
+    return marked.linked(read_bytecode(refined, "-"))
 
 
 def _context() -> Any:

@@ -44,6 +44,14 @@ class Marked(Printer):
         numbers = dict.fromkeys(int(number) for number in _MARK.findall(text))
         return [self.ops[number] for number in numbers if number < len(self.ops)]
 
+    def linked(self, derived: Module) -> Module:
+        """`derived`, which MLIR made from this text, with the location and lineage of its original on each op."""
+        for op in (derived, *derived.walk()):
+            names = " ".join(part.label for part in walk_location(op.location) if isinstance(part, NameLocation))
+            original = next(iter(self.mentioned_in(names)), self.root)
+            op.location, op.origins = original.location, (original.id,)
+        return derived
+
     def error(self, message: str, place: str) -> WorkbenchError:
         """An error at the op that `place` mentions, or else at the module."""
         op = next(iter(self.mentioned_in(place)), self.root)

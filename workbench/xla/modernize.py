@@ -1,7 +1,7 @@
 """Rewriting `xla_hlo` and `mhlo` ops, in any of their spellings, as today's StableHLO."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from workbench.dialects.early_hlo import BINARY, EARLY_DIALECTS, OLD_OP_NAMES
@@ -19,6 +19,7 @@ from workbench.ir import (
     Op,
     Opaque,
     TensorType,
+    TupleType,
     Type,
     Value,
     parse_type,
@@ -74,6 +75,8 @@ def _modernize(op: Op) -> None:
         return
     if adapt := _ADAPTERS.get(name):
         name = adapt(op) or name
+    if name in ("while", "if", "case"):
+        _flatten_tuples(op)
     attributes = {key: _modern_attribute(name, key, value) for key, value in op.attributes.items()}
     new_name = f"chlo.{_NOW_IN_CHLO[name]}" if name in _NOW_IN_CHLO else f"stablehlo.{name}"
     op.replace_with(Builder.before(op).op(new_name, op.operands, op.result_types, attributes, op.regions))
@@ -142,6 +145,42 @@ def _capture_branch_operands(op: Op) -> None:
         region.block.arguments[0].replace_uses(operand)
         region.block.erase_arguments([0])
     op.operands = op.operands[:1]
+
+
+def _flatten_tuples(op: Op) -> None:
+    """Control flow once carried its values in a tuple."""
+
+    def leaves(type_: Type) -> list[Type]:
+        return (
+            [leaf for member in type_.members for leaf in leaves(member)] if isinstance(type_, TupleType) else [type_]
+        )
+
+    def unpack(build: Builder, value: Value) -> Iterator[Value]:
+        if not isinstance(value.type, TupleType):
+            yield value
+            return
+        for index, member in enumerate(value.type.members):
+            item = build.value("stablehlo.get_tuple_element", [value], member, {"index": Integer(index)})
+            yield from unpack(build, item)
+
+    def pack(build: Builder, type_: Type, values: Iterator[Value]) -> Value:
+        if not isinstance(type_, TupleType):
+            return next(values)
+        return build.value("stablehlo.tuple", [pack(build, member, values) for member in type_.members], type_)
+
+    def split(build: Builder, old: Sequence[Value], add: Callable[[Type], Value]) -> range:
+        for value in old:
+            value.replace_uses(pack(build, value.type, map(add, leaves(value.type))))
+        return range(len(old))
+
+    if not any(isinstance(type_, TupleType) for type_ in op.result_types):
+        return
+    blocks = [region.block for region in op.regions]
+    for user in (op, *(block.terminator for block in blocks)):
+        user.operands = [leaf for value in user.operands for leaf in unpack(Builder.before(user, op), value)]
+    for block in blocks:
+        block.erase_arguments(split(Builder.at_start(block, op), block.arguments, block.add_argument))
+    op.erase_results(split(Builder.after(op), op.results, op.add_result))
 
 
 def _split_start_indices(op: Op) -> None:
