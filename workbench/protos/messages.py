@@ -52,6 +52,8 @@ if TYPE_CHECKING:
 
     class PaddingMap(_Open): ...
 
+    class PrecisionConfig(_Open): ...
+
     class ShapeProto(_Open): ...
 
     class TensorShapeProto(_Open): ...
@@ -69,6 +71,7 @@ else:
     LiteralProto = _message("xla.LiteralProto")
     OpSharding = _message("xla.OpSharding")
     PaddingMap = _message("tensorflow.tpu.PaddingMap")
+    PrecisionConfig = _message("xla.PrecisionConfig")
     ShapeProto = _message("xla.ShapeProto")
     TensorShapeProto = _message("tensorflow.TensorShapeProto")
     TopologyProto = _message("tensorflow.tpu.TopologyProto")

@@ -5,8 +5,9 @@ Importing this package does not import JAX; importing its `jaxlib` or `executabl
 
 from workbench.xla import tpu_library
 from workbench.xla.devices import Devices, choose_devices, prepare_jax
+from workbench.xla.export import Export, export_hlo, to_hlo
 from workbench.xla.hlo import from_hlo, hlo_text
 
-__all__ = ["Devices", "choose_devices", "from_hlo", "hlo_text", "prepare_jax"]
+__all__ = ["Devices", "Export", "choose_devices", "export_hlo", "from_hlo", "hlo_text", "prepare_jax", "to_hlo"]
 
 tpu_library.guard()

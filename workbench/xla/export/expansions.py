@@ -1,0 +1,60 @@
+"""Ops that have no instruction, and are spelled out in those that have."""
+
+from functools import lru_cache
+
+from workbench.ir import Block, Builder, Dictionary, Function, Module, Op, Type, WorkbenchError
+from workbench.xla.export.emitter import Emitter, Instruction, rule
+
+_UNARY = """
+    _asin_acos_kernel acos acosh asin asinh atan atanh bessel_i1e conj constant_like cosh digamma erf_inv erfc is_inf
+    is_neg_inf is_pos_inf lgamma sinh square
+"""
+_BINARY = "mulhi next_after polygamma zeta"
+_BROADCASTING = """
+    add and atan2 compare complex divide maximum minimum multiply next_after or polygamma power remainder select
+    shift_left shift_right_arithmetic shift_right_logical subtract xor zeta
+"""
+
+
+@rule(*(f"chlo.{name}" for name in (_UNARY + _BINARY).split()))
+@rule(*(f"chlo.broadcast_{name}" for name in _BROADCASTING.split()))
+def _chlo(emit: Emitter, op: Op) -> list[Instruction]:
+    try:
+        return emit.expand(_expansion(op.name, op.operand_types, op.result_types, op.attributes))
+    except WorkbenchError as error:
+        raise op.error(f"cannot be lowered to HLO: {error.message}") from None
+
+
+@lru_cache(maxsize=256)
+def _expansion(name: str, inputs: tuple[Type, ...], results: tuple[Type, ...], attributes: Dictionary) -> Function:
+    from workbench.xla import jaxlib
+
+    body, module = Block(inputs), Module.empty()
+    build = Builder.at_end(body, ())
+    build.op("func.return", build.op(name, body.arguments, results, attributes).results)
+    module.add(Function.from_body("main", body, visibility=None))
+    return _in_stablehlo(jaxlib.without_chlo(module))
+
+
+@rule("einsum", "unary_einsum")
+def _einsum(emit: Emitter, op: Op) -> list[Instruction]:
+    import jax.numpy as jnp
+
+    from workbench.xla import jaxlib
+
+    dtype = op.result.type.dtype
+    try:
+        module = jaxlib.lower(lambda *xs: jnp.einsum(op["einsum_config"], *xs).astype(dtype), op.operand_types)
+    except (ValueError, TypeError) as problem:
+        raise op.error(f"has an equation that does not suit its operands: {problem}") from None
+    if (computed := module.entry("main").signature.results) != op.result_types:
+        raise op.error(f"has an equation that gives a {computed[0]}, not a {op.result.type}")
+    return emit.expand(_in_stablehlo(module))
+
+
+def _in_stablehlo(module: Module) -> Function:
+    main = module.entry("main")
+    for op in main.walk():
+        if op.dialect != "stablehlo" and op is not main.body.terminator:
+            raise WorkbenchError(f"its expansion needs {op.name}")
+    return main
