@@ -1,0 +1,133 @@
+"""The `xla` policy: what legalization can compile, read from the kernel table."""
+
+from collections.abc import Iterator
+
+from workbench.analysis.constraints import SHAPE, VALUE, ConstraintSet, Needs
+from workbench.analysis.device_support import (
+    COLLECTIVES,
+    HOST_TRANSFERS,
+    folding_inputs,
+    obstacle,
+    operand_name,
+    value_operands,
+)
+from workbench.analysis.devices import parse_device
+from workbench.analysis.policies import PolicySet, Refusal, policy
+from workbench.analysis.value_flow import (
+    BRANCHES,
+    CONTROL_FLOW,
+    IDENTITIES,
+    LOOPS,
+    bodies,
+    forwarded_from,
+    is_invariant,
+    known_type,
+    passed_values,
+)
+from workbench.dialects import tf
+from workbench.ir import Block, Op, Value, is_integer
+
+_LARGEST_SPECIALIZATION = 64
+"""A program is compiled anew for each value that it is specialized on, which suits shapes and axes but not data."""
+
+
+@policy()
+def compilable(op: Op, results: ConstraintSet) -> Needs | Refusal:
+    return _needs(op, results, ())
+
+
+XLA = PolicySet(compilable)
+
+
+def _needs(op: Op, results: ConstraintSet, entered: tuple[Block, ...]) -> Needs | Refusal:
+    if reason := _objection(op):
+        return Refusal(reason)
+    needed = ConstraintSet(dict.fromkeys(op.operands, SHAPE))
+    if VALUE in results.values():
+        if (inputs := folding_inputs(op)) is None:
+            return Refusal("has a value only at run time")
+        if bulky := next((value for value in inputs if not _is_small(value, op)), None):
+            return Refusal(f"computes it from a {bulky.type}, which is too much to specialize a program on")
+        needed.add(inputs, VALUE)
+    if op.name in CONTROL_FLOW:
+        return _needs_of_bodies(op, needed, entered)
+    needed.add([op.operands[index] for index in value_operands(op)], VALUE)
+    return needed
+
+
+def _objection(op: Op) -> str | None:
+    if op.name in COLLECTIVES or op.name in HOST_TRANSFERS:
+        return "communicates, which only a TPU computation can do on the device"
+    if reason := obstacle(op):
+        return reason
+    if op.name in ("tf.CheckNumerics", "tf.CheckNumericsV2"):
+        return "may fail, which only the host can report"
+    if (device := op.get("device")) and (name := parse_device(device)) and name.type == "CPU":
+        return f"is placed on {device} by the program"
+    for result in op.results:
+        if tf.is_resource(result.type) and not (
+            op.name in (*IDENTITIES, "tf.Cast") or forwarded_from(result) != result
+        ):
+            return "gives a variable's handle, which only the host has"
+    return None
+
+
+def _is_small(value: Value, user: Op) -> bool:
+    if value.type.size is not None:
+        return value.type.size <= _LARGEST_SPECIALIZATION or tf.is_constant(value)
+    # The shape of a tensor of unknown rank, and arithmetic on it.
+    is_shape = value.producer("tf.Shape", "tf.ShapeN") is not None
+    return is_shape or (is_integer(value.type) and not user.results[0].type.is_static)
+
+
+def _needs_of_bodies(op: Op, needed: ConstraintSet, entered: tuple[Block, ...]) -> Needs | Refusal:
+    blocks = bodies(op)
+    for block in blocks:
+        if block in entered:
+            return Refusal("is recursive")
+        inner, askers = ConstraintSet(), {}
+        for nested in reversed(block.ops_without_terminator):
+            verdict = _needs(nested, inner.on(nested.results), (*entered, block))
+            if isinstance(verdict, Refusal):
+                asked = [askers[result] for result in nested.results if result in askers]
+                context = f"gives the {asked[0]} but " if asked and not _objection(nested) else ""
+                return Refusal(f"holds {nested.name}, which {context}{verdict.reason}")
+            if nested.name == "tf.AssignVariableOp" and not known_type(nested.operands[1]).is_static:
+                return Refusal("holds tf.AssignVariableOp, which may change the shape of its variable")
+            inner.merge(verdict)
+            for index, operand in enumerate(nested.operands):
+                if verdict.get(operand) is VALUE:
+                    own = f"{operand_name(nested, index)} of {nested.name}"
+                    askers[operand] = next((askers[result] for result in nested.results if result in askers), own)
+        for value, need in inner.items():
+            if value.block is not block:
+                needed.add(value, need)
+            elif value.op is None and need is VALUE:
+                if op.name in LOOPS and not is_invariant(op, value.index):
+                    what = askers.get(value, "value of an operand")
+                    return Refusal(f"changes its value #{value.index}, but the {what} must be known at compile time")
+                needed.add(passed_values(op)[value.index], VALUE)
+        needed.add([value for value in block.terminator.operands if value.block is not block], SHAPE)
+    if (index := next(_unsteady_results(op, blocks), None)) is not None:
+        cause = "from one iteration to the next" if op.name in LOOPS else "between its branches"
+        return Refusal(f"has a result, #{index}, whose shape may differ {cause}")
+    return needed
+
+
+def _unsteady_results(op: Op, blocks: list[Block]) -> Iterator[int]:
+    for index, result in enumerate(op.results):
+        if result.type.dtype is None:
+            continue
+        yielded = [block.terminator.operands[index] for block in blocks[op.name in LOOPS :]]
+        if op.name in LOOPS and not is_invariant(op, index):
+            first, last = known_type(op.operands[index]), known_type(yielded[0])
+            declared = blocks[1].arguments[index].type
+            if not (
+                tf.are_cast_compatible(first, last) and (declared.is_static or (first.is_static and first is last))
+            ):
+                yield index
+        elif op.name in BRANCHES:
+            values = {source for source in map(forwarded_from, yielded) if not source.producer("tf.FakeParam")}
+            types = {known_type(value) for value in values}
+            if len(values) > 1 and not (len(types) == 1 and types.pop().is_static):
+                yield index

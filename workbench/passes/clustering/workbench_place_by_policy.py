@@ -1,0 +1,198 @@
+from dataclasses import dataclass
+
+from workbench.analysis.clusters import Cluster, create_clusters, find_clusters
+from workbench.analysis.constraints import ConstraintSet, Needs
+from workbench.analysis.disjoint_sets import DisjointSets
+from workbench.analysis.policies import PolicySet, Refusal, find_policy, policy
+from workbench.analysis.side_effects import SideEffects
+from workbench.analysis.tensor_lists import Families
+from workbench.analysis.value_flow import CONTROL_FLOW, IDENTITIES, bodies, forwarded_from, ops_run_by
+from workbench.dialects import tf, tf_device
+from workbench.ir import I1, Block, Journal, Module, Op, Type, Value, is_integer
+from workbench.passes import ModulePass, register_pass
+
+_PLACED_OPS = (
+    tf_device.Cluster.NAME,
+    tf_device.CLUSTER_FUNC,
+    tf_device.LAUNCH_FUNC,
+    "tf.TPUReplicateMetadata",
+    "tf._TPUCompileMlir",
+)
+_ANNOTATIONS = ("_tpu_replicate", "_replication_info", "_xla_compile_device_type")
+_MOVES = {
+    *IDENTITIES,
+    "tf.Const",
+    "tf.NoOp",
+    "tf.ReadVariableOp",
+    "tf.AssignVariableOp",
+    "tf.Shape",
+    "tf.ShapeN",
+    "tf.Size",
+    "tf.Rank",
+}
+_LARGEST_COUNTER = 8
+
+_ONE_TPU_CORE = {
+    "_xla_compile_device_type": "TPU",
+    "allow_soft_placement": False,
+    "device_assignment": [],
+    "num_cores_per_replica": 1,
+    "step_marker_location": "",
+    "topology": "",
+    "use_spmd_for_xla_partitioning": False,
+}
+
+
+@register_pass("workbench-place-by-policy")
+@dataclass(frozen=True)
+class PlaceByPolicy(ModulePass):
+    """Put what `policy` accepts of a program without TPU annotations on the device, in as few clusters as can be.
+
+    A list or an optional never crosses a cluster's edge. A cluster that would only move values or count stays on the
+    host, unless the program has no other. Control flow that stays on the host gets clusters inside it.
+
+    Before:
+        func.func @main(%x: tensor<4xf32>, %y: tensor<4xf32>) -> (tensor<4xf32>, tensor<4xf32>) {
+          %0 = "tf.Exp"(%x) : (tensor<4xf32>) -> tensor<4xf32>
+          %1 = "tf.Neg"(%y) : (tensor<4xf32>) -> tensor<4xf32>
+          return %0, %1 : tensor<4xf32>, tensor<4xf32>
+        }
+
+    After:
+        func.func @main(%x: tensor<4xf32>, %y: tensor<4xf32>) -> (tensor<4xf32>, tensor<4xf32>) {
+          %cluster:2 = "tf_device.cluster"() ({
+            %0 = "tf.Exp"(%x) : (tensor<4xf32>) -> tensor<4xf32>
+            %1 = "tf.Neg"(%y) : (tensor<4xf32>) -> tensor<4xf32>
+            tf_device.return %0, %1 : tensor<4xf32>, tensor<4xf32>
+          }) {_replication_info = "placed_0", _xla_compile_device_type = "TPU", allow_soft_placement = false, device_assignment = [], num_cores_per_replica = 1 : i64, policy = "xla", step_marker_location = "", topology = "", use_spmd_for_xla_partitioning = false} : () -> (tensor<4xf32>, tensor<4xf32>)
+          return %cluster#0, %cluster#1 : tensor<4xf32>, tensor<4xf32>
+        }
+    """
+
+    policy: str = "xla"
+
+    def run(self, module: Module) -> None:
+        policies = find_policy(self.policy)
+        if any(op.name in _PLACED_OPS or any(name in op for name in _ANNOTATIONS) for op in module.walk()):
+            return
+        _forward_handles(module)
+        side_effects = SideEffects(module)
+        entries = [
+            function.body for function in module.functions if function.is_public or "tf.entry_function" in function
+        ]
+        blocks, planned = list(entries), dict[Block, list[Cluster]]()
+        for block in blocks:
+            if block not in planned:
+                planned[block] = _plan(block, policies, side_effects)
+                clustered = {op for cluster in planned[block] for op in cluster.ops}
+                on_host = [op for op in block.ops if op.name in CONTROL_FLOW and op not in clustered]
+                blocks += [body for op in on_host for body in bodies(op)]
+
+        if any(_does_work(cluster) for clusters in planned.values() for cluster in clusters):
+            planned = {block: [*filter(_is_worthwhile, clusters)] for block, clusters in planned.items()}
+        elif not any(planned.values()):
+            planned = {block: _returned_constants(block, policies) for block in entries}
+        made = [op for clusters in planned.values() for op in create_clusters(clusters, _ONE_TPU_CORE, side_effects)]
+        for number, op in enumerate(made):
+            op.update({"_replication_info": f"placed_{number}", "policy": self.policy})
+
+
+def _forward_handles(module: Module) -> None:
+    """Use each variable by its own handle, so that no handle has to leave a cluster."""
+    for op in module.walk(*IDENTITIES, "tf.While", "tf.WhileRegion"):
+        handles = [result for result in op.results if tf.is_resource(result.type)]
+        for handle in handles:
+            handle.replace_uses(forwarded_from(handle), where=lambda user: user.dialect == "tf")
+        if handles and op.name in IDENTITIES and not op.is_used:
+            op.erase("its users take the variable's handle directly")
+
+
+def _plan(block: Block, policies: PolicySet, side_effects: SideEffects) -> list[Cluster]:
+    barred = {op: reason for op in block.ops if (reason := _variable_objection(op))}
+    groups = _variant_groups(block)
+    for group in groups:
+        if reason := _list_objection(group, block):
+            barred |= dict.fromkeys(group, reason)
+
+    @policy()
+    def placeable(op: Op, results: ConstraintSet) -> Needs | Refusal:
+        verdict = policies.match(op, results)
+        return Refusal(barred[op]) if op in barred and not isinstance(verdict, Refusal) else verdict
+
+    while True:
+        with Journal().recording() as attempt:
+            clusters = find_clusters(block, PolicySet(placeable), connected=False, side_effects=side_effects)
+        homes = {op: number for number, cluster in enumerate(clusters) for op in cluster.ops}
+        torn = [group for group in groups if len({homes.get(op) for op in group}) > 1]
+        if not torn:
+            break
+        for group in torn:
+            apart = next((op for op in group if op not in homes), group[-1])
+            barred |= dict.fromkeys(
+                group, f"shares a list or an optional with {apart.name}, which cannot be in its cluster"
+            )
+    for op in block.ops:
+        for reason in attempt.reasons.get(op.id, ()):
+            op.explain(reason)
+    return clusters
+
+
+def _variable_objection(op: Op) -> str | None:
+    handles = (nested.operands[0] for nested in (op, *op.walk()) if nested.name == "tf.AssignVariableOp")
+    if any(handle.producer("tf.VarHandleOp") for handle in handles):
+        return "may give a variable its first value, and a device can only update one that has a value"
+    if any(tf.is_resource(result.type) and result.is_used for result in op.results):
+        return "gives a variable's handle, which cannot leave a device"
+    return None
+
+
+def _variants_used_by(op: Op) -> list[Value]:
+    inputs = (*op.operands, *op.captured_values()) if op.regions else op.operands
+    return [value for value in inputs if tf.is_variant(value.type)]
+
+
+def _variant_groups(block: Block) -> list[list[Op]]:
+    """The ops that hand lists and optionals to each other, or use them inside. Each group goes to one place."""
+    sets, members = DisjointSets[Op](), []
+    for op in block.ops:
+        used = _variants_used_by(op)
+        if used or op.name in CONTROL_FLOW or any(map(tf.is_variant, op.result_types)):
+            members.append(op)
+        for value in used:
+            if value.op and value.block is block:
+                sets.join(op, value.op)
+    return sets.groups(members)
+
+
+def _list_objection(group: list[Op], block: Block) -> str | None:
+    if any(value.op is None or value.block is not block for op in group for value in _variants_used_by(op)):
+        return "works on a list or an optional from the host"
+    families = Families(ops_run_by(group))
+    for op, reason in (*families.misuses(), *families.doubts()):
+        return f"shares a list or an optional with {op.name}, which {reason}"
+    return None
+
+
+def _does_work(cluster: Cluster) -> bool:
+    computing = [op for op in cluster.ops if op.name not in _MOVES]
+    types = {type_ for op in computing for type_ in (*op.operand_types, *op.result_types)}
+    return any(op.name in CONTROL_FLOW for op in computing) or not all(map(_is_counter, types))
+
+
+def _is_counter(type_: Type) -> bool:
+    is_whole = is_integer(type_) or type_.element is I1
+    return is_whole and type_.size is not None and type_.size <= _LARGEST_COUNTER
+
+
+def _is_worthwhile(cluster: Cluster) -> bool:
+    if not (does_work := _does_work(cluster)):
+        for op in cluster.ops:
+            op.explain("stays on the host: its cluster would only move values or count, which is not worth a launch")
+    return does_work
+
+
+def _returned_constants(block: Block, policies: PolicySet) -> list[Cluster]:
+    """A program that has been folded away altogether still runs on the device."""
+    constants = {value.op for value in block.terminator.operands if tf.is_constant(value)}
+    ops = [op for op in block.ops if op in constants and not isinstance(policies.match(op, ConstraintSet()), Refusal)]
+    return [Cluster(ops)] if ops else []

@@ -1,0 +1,67 @@
+"""From the module that a compile op holds to pure StableHLO."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from numpy.typing import NDArray
+
+from workbench.analysis.device_support import folding_inputs, value_operands
+from workbench.analysis.tensor_lists import OPTIONAL_OPS
+from workbench.analysis.value_flow import BRANCHES, CALLS, LOOPS, flows, ops_run_by
+from workbench.dialects import tf
+from workbench.ir import Module, Type, Value
+from workbench.passes import Pass, Pipeline, expand
+from workbench.passes.legalization.workbench_apply_compile_metadata import ApplyCompileMetadata
+from workbench.passes.legalization.workbench_specialize_values import SpecializeValues
+from workbench.passes.preparation.workbench_specialize_inputs import SpecializeInputs
+from workbench.protos import TPUCompileMetadataProto
+
+_VARIABLES_TO_VALUES = (
+    "tf-device-decompose-resource-ops",
+    "workbench-expose-variable-updates",
+    "tf-resource-op-lifting-for-main-function",
+    "tf-promote-resources-to-args",
+)
+
+
+def device_passes(
+    metadata: TPUCompileMetadataProto | None,
+    argument_types: Sequence[Type],
+    constants: Mapping[int, NDArray[Any]] | None = None,
+    platform: str = "cpu",
+) -> list[Pass]:
+    """The passes that make StableHLO of an embedded module, for these arguments. `main` keeps all its arguments."""
+    pipeline: list[Pipeline] = [
+        SpecializeInputs(tuple(type_.text for type_ in argument_types)),
+        [SpecializeValues.of(constants)] if constants else [],
+        "tf-functional-control-flow-to-regions",
+        "workbench-flatten-program",
+        _VARIABLES_TO_VALUES if any(map(tf.is_resource, argument_types)) else [],
+        ApplyCompileMetadata.of(metadata) if metadata is not None else ApplyCompileMetadata(),
+        "workbench-resolve-shapes",
+        "tf-tensor-list-ops-decomposition",
+        f"xla-legalize-tf{{platform={platform}}}",
+        f"workbench-legalize-host-transfers{{platform={platform}}}",
+    ]
+    return [step.pass_ for step in expand(pipeline)]
+
+
+def value_arguments(module: Module) -> list[int]:
+    """The arguments of `main` whose values decide a shape, an axis or the like: each set of them is a program."""
+    main = module.entry()
+    sources: dict[Value, list[Value]] = {}
+    pending = []
+    for op in ops_run_by(main.body.ops):
+        for source, target in flows(op):
+            sources.setdefault(target, []).append(source)
+        if op.name in BRANCHES or op.name in OPTIONAL_OPS:
+            for result in op.results:
+                sources.setdefault(result, []).extend(op.operands[:1])
+        elif op.name not in CALLS and op.name not in LOOPS:
+            pending += [op.operands[index] for index in value_operands(op)]
+    needed = set(pending)
+    for value in pending:
+        inputs = sources.get(value) or (value.op and folding_inputs(value.op)) or ()
+        pending += [source for source in dict.fromkeys(inputs) if source not in needed]
+        needed.update(inputs)
+    return [argument.index for argument in main.arguments if argument in needed and argument.type.dtype is not None]

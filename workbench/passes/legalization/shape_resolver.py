@@ -1,0 +1,222 @@
+"""One walk through a device program, in order, that knows every shape and each value that is needed."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from workbench.analysis.device_support import HOST_TRANSFERS, STABLEHLO_DIALECTS, obstacle, value_operands
+from workbench.analysis.tensor_lists import LIST_OPS, VARIANT_ARITHMETIC
+from workbench.analysis.value_flow import is_invariant, only_forwards
+from workbench.dialects import tf
+from workbench.ir import Block, Builder, Function, Op, TensorType, Type, Value, WorkbenchError, is_integer, omit
+from workbench.kernels import infer_types
+from workbench.passes.legalization.compile_time_values import CompileTimeValues
+from workbench.passes.legalization.host_shapes import received_types
+from workbench.passes.legalization.list_shapes import ListShapes
+from workbench.passes.legalization.templates import constant_operands, is_written_out, preferred_constants, template
+from workbench.passes.legalization.workbench_flatten_program import erase_unused_ops, splice
+
+_BLANKS = ("tf.OptionalNone", "tf.FakeParam")
+"""What a branch yields in place of a tensor that only the gradient of the other branch reads."""
+_LONGEST_SHAPE = 64
+
+
+def resolve_shapes(function: Function) -> None:
+    """Make the types in `function`, which has regions for control flow and no calls, static."""
+    for argument in function.arguments:
+        if not argument.type.is_static or argument.type.dtype in (None, object):
+            need = "numbers of a static shape; give inputs, or static types"
+            raise function.error(f"takes a {argument.type} as argument {argument.index}, but a device takes {need}")
+    resolver = _Resolver(function)
+    resolver.resolve_block(function.body)
+    for blank in function.walk(*_BLANKS):
+        blank.replace_with(_zeros(blank, _declared_type(blank)), "nothing reads its elements")
+    if any(map(tf.is_variant, function.body.terminator.operand_types)):
+        raise function.body.terminator.error("returns a tensor list, which cannot leave a device; stack it first")
+    erase_unused_ops(function)
+    resolver.lists.finish()
+    function.update_signature()
+
+
+class _Resolver:
+    def __init__(self, function: Function) -> None:
+        self.function = function
+        self.values = CompileTimeValues()
+        self.lists = ListShapes(function, self.values)
+        self.constants: dict[Value, Value] = {}
+
+    def resolve_block(self, block: Block) -> None:
+        for op in block.ops_without_terminator:
+            self.resolve(op)
+
+    def resolve(self, op: Op) -> None:
+        name = op.name
+        if name in ("tf.IfRegion", "tf.CaseRegion"):
+            self.resolve_branches(op)
+        elif name == "tf.WhileRegion":
+            self.resolve_loop(op)
+        elif _can_be_skipped(op):
+            if name == "tf.OptionalGetValue" and op.operands[0].producer(*_BLANKS) and op.result.type.is_static:
+                op.set_operand(0, _zeros(op, op.result.type))
+            op.replace_with(op.operands, "it only hands on its operand")
+        elif name in HOST_TRANSFERS:
+            _retype(op.results, received_types(op))
+        elif name in _BLANKS:
+            op.result.type = _declared_type(op)
+        elif op.dialect not in STABLEHLO_DIALECTS:
+            self.resolve_computation(op)
+
+    def resolve_computation(self, op: Op) -> None:
+        has_handles = any(type_.dtype is None for type_ in op.operand_types)
+        if op.name in VARIANT_ARITHMETIC and has_handles:
+            return
+        if op.name not in LIST_OPS:
+            if op.name in VARIANT_ARITHMETIC:  # Its operands may have been optionals.
+                op.result.type = op.operands[0].type
+            if op.name != "tf.CollectiveAssignGroupV2":
+                self.values.visit(op)
+            if obstacle(op) or has_handles:
+                self.fold_or_refuse(op)
+                return
+        self.pin_operands(op)
+        if op.name in LIST_OPS:
+            self.lists.resolve(op)
+            return
+        types = None if is_written_out(op) else infer_types(op, constant_operands(op))
+        if types is None or not all(type_.is_static for type_ in types):
+            types = list(template(op).terminator.operand_types)
+        _retype(op.results, types)
+        if op.name == "tf.CollectiveAssignGroupV2":
+            size = (op.operands[0].type.static_shape or (1,))[-1]
+            op.results[0].replace_uses(tf.constant(Builder.before(op), size, op.results[0].type))
+
+    def pin_operands(self, op: Op) -> None:
+        """Make constants of the operands that `op` needs at compile time, and of those that it would rather have."""
+        required = value_operands(op)
+        for index in dict.fromkeys([*required, *preferred_constants(op)]):
+            value = op.operands[index]
+            if self.values.is_known(value):
+                op.set_operand(index, self.constant(value))
+            elif index in required:
+                raise self.values.run_time_error(op, index)
+
+    def constant(self, value: Value) -> Value:
+        if tf.is_constant(value):
+            return value
+        if value not in self.constants:
+            assert value.op is not None
+            self.constants[value] = tf.constant(Builder.after(value.op), self.values.array(value), value.type.element)
+        return self.constants[value]
+
+    def fold_or_refuse(self, op: Op) -> None:
+        """An op that only the host can run is welcome if it runs now, as shape arithmetic with `ListDiff` does."""
+        if not op.results or not self.values.is_known(op.results[0]):
+            raise _unsupported(op, self.function)
+        if not tf.is_constant(op.results[0]):
+            op.replace_with([self.constant(result) for result in op.results], "it is computed at compile time")
+
+    def resolve_branches(self, op: Op) -> None:
+        blocks, selector = [region.block for region in op.regions], op.operands[0]
+        if selector.type.size != 1:
+            raise op.error(f"chooses its branch by a {selector.type}, not by a scalar")
+        if self.values.is_known(selector):
+            choice = int(self.values.array(selector).item())
+            taken = (
+                blocks[not choice] if op.name == "tf.IfRegion" else blocks[choice if 0 <= choice < len(blocks) else -1]
+            )
+            self.resolve_block(taken)
+            _retype(op.results, taken.terminator.operand_types)
+            splice(op, taken, "its branch is known at compile time")
+            return
+        for block in blocks:
+            self.resolve_block(block)
+        settled = [result.index for result in op.results if self.merge_yields(op, result, blocks)]
+        for block in blocks:
+            block.terminator.operands = omit(block.terminator.operands, settled)
+        op.erase_results(settled)
+
+    def merge_yields(self, op: Op, result: Value, blocks: Sequence[Block]) -> bool:
+        """Type `result` as what all branches yield. True if its users could be given that without the branches."""
+        yields = [(block.terminator, block.terminator.operands[result.index]) for block in blocks]
+        real = [(terminator, value) for terminator, value in yields if not value.producer(*_BLANKS)]
+        if not real:
+            result.replace_uses(Builder.before(op).insert(yields[0][1].owner.clone()).result)
+            return True
+        first = real[0][1]
+        if tf.is_variant(first.type):
+            return False
+        if any(value.type is not first.type for _, value in real):
+            error = op.error(f"has branches that give result #{result.index} different shapes, which XLA cannot")
+            for terminator, value in real:
+                error.note(f"this branch yields a {value.type}", terminator)
+            raise error
+        result.type = first.type
+        if is_integer(first.type) and (first.type.size or 0) <= _LONGEST_SHAPE:
+            arrays = [self.values.array(value) for _, value in real if self.values.is_known(value)]
+            if len(arrays) == len(real) and all(np.array_equal(array, arrays[0]) for array in arrays):
+                result.replace_uses(tf.constant(Builder.before(op), arrays[0], first.type))
+                return True
+        for terminator, value in yields:
+            if value.producer(*_BLANKS):
+                terminator.set_operand(result.index, _zeros(terminator, first.type))
+        return False
+
+    def resolve_loop(self, op: Op) -> None:
+        condition, body = (region.block for region in op.regions)
+        condition.terminator.operands = condition.terminator.operands[:1]
+        invariant = [index for index in range(len(op.operands)) if is_invariant(op, index)]
+        carried = (op.results, condition.arguments, body.arguments)
+        for values in carried:
+            _retype(values, op.operand_types)
+            for index in invariant:
+                values[index].replace_uses(op.operands[index])
+        op.operands, body.terminator.operands = omit(op.operands, invariant), omit(body.terminator.operands, invariant)
+        op.erase_results(invariant)
+        for block in condition, body:
+            block.erase_arguments(invariant)
+            self.resolve_block(block)
+        if (predicate := condition.terminator.operands[0]).type.size != 1:
+            raise condition.terminator.error(f"yields a {predicate.type} as the loop's condition, not a scalar")
+        for first, following in zip(op.operands, body.terminator.operands, strict=True):
+            if first.type is not following.type and not tf.is_variant(first.type):
+                change = f"enters as a {first.type} and leaves the body as a {following.type}"
+                error = op.error(f"has a value that {change}; on the device a loop value keeps its shape")
+                raise error.note("the new shape is made here", following.op or body.terminator)
+
+
+def _can_be_skipped(op: Op) -> bool:
+    return (only_forwards(op) and "_XlaSharding" not in op) or op.name in (
+        "tf.OptionalFromValue",
+        "tf.OptionalGetValue",
+    )
+
+
+def _retype(values: Sequence[Value], types: Sequence[Type]) -> None:
+    for value, type_ in zip(values, types, strict=True):
+        value.type = type_
+
+
+def _declared_type(blank: Op) -> Type:
+    type_, shape = blank.result.type, getattr(blank.get("shape"), "shape", None)
+    return TensorType([size or 0 for size in type_.shape or shape or ()], type_.element if type_.dtype else Type("f32"))
+
+
+def _zeros(user: Op, type_: Type) -> Value:
+    return tf.constant(Builder.before(user), 0, type_)
+
+
+def _unsupported(first: Op, function: Function) -> WorkbenchError:
+    """One error for `first` and all that follows it and cannot be compiled either."""
+    ops = list(function.walk())
+    found: dict[tuple[str, str], list[Op]] = {}
+    for op in ops[ops.index(first) :]:
+        reason = None if op is op.block.last or op.name == "tf.Const" else obstacle(op)
+        if reason or op is first:
+            found.setdefault((op.name, reason or "uses a variable that is not passed by value"), []).append(op)
+    names = ", ".join(dict.fromkeys(name for name, _ in found))
+    advice = "add a kernel with @workbench.kernels.kernel(name), or use outside compilation"
+    error = WorkbenchError(f"cannot compile {names} for the device; {advice}", first.location, first.id)
+    for (name, reason), group in found.items():
+        count = "once" if len(group) == 1 else f"{len(group)} times, first"
+        error.note(f"'{name}' {reason}; it is used {count} here", group[0])
+    return error

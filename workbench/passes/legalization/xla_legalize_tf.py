@@ -1,0 +1,134 @@
+from dataclasses import dataclass
+
+from workbench.analysis.device_support import HOST_TRANSFERS, STABLEHLO_DIALECTS
+from workbench.analysis.tensor_lists import LIST_OPS
+from workbench.analysis.value_flow import CALLS
+from workbench.dialects import tf
+from workbench.dialects.stablehlo import struct
+from workbench.ir import I1, I32, Block, Builder, Function, Module, Op, TensorType, Type, Value
+from workbench.passes import ModulePass, expand, register_pass
+from workbench.passes.legalization.shape_resolver import resolve_shapes
+from workbench.passes.legalization.sharding import SHARDING, annotate
+from workbench.passes.legalization.templates import template
+from workbench.passes.legalization.workbench_flatten_program import erase_unused_functions
+
+_ALIAS = "tf.aliasing_output"
+_CONTROL_FLOW = {"tf.IfRegion": "stablehlo.if", "tf.CaseRegion": "stablehlo.case", "tf.WhileRegion": "stablehlo.while"}
+_UNPREPARED = {
+    "tf-functional-control-flow-to-regions": ("tf.If", "tf.Case", "tf.While"),
+    "workbench-flatten-program": (*CALLS, "tf.Assert", "tf.Print", "tf.PrintV2"),
+    "workbench-resolve-shapes,tf-tensor-list-ops-decomposition": tuple(LIST_OPS),
+}
+_FIRST_CHANNEL = 1 << 20
+"""Host transfers number their channels from 1."""
+
+
+@register_pass("xla-legalize-tf")
+@dataclass(frozen=True)
+class LegalizeTensorFlow(ModulePass):
+    """Replace each tf op of the entry function by the StableHLO of its kernel.
+
+    Arguments need static shapes. Host transfers stay for the next pass. `platform` is `cpu`, `gpu` or `tpu`.
+
+    Before:
+        func.func @main(%x: tensor<2x3xf32>) -> tensor<*xf32> {
+          %order = "tf.Const"() {value = dense<[1, 0]> : tensor<2xi32>} : () -> tensor<2xi32>
+          %0 = "tf.Transpose"(%x, %order) : (tensor<2x3xf32>, tensor<2xi32>) -> tensor<*xf32>
+          return %0 : tensor<*xf32>
+        }
+
+    After:
+        func.func @main(%x: tensor<2x3xf32>) -> tensor<3x2xf32> {
+          %0 = "stablehlo.transpose"(%x) {permutation = array<i64: 1, 0>} : (tensor<2x3xf32>) -> tensor<3x2xf32>
+          return %0 : tensor<3x2xf32>
+        }
+    """
+
+    platform: str = "cpu"
+
+    def run(self, module: Module) -> None:
+        main = module.entry()
+        if self.platform not in ("cpu", "gpu", "tpu"):
+            raise main.error(f"cannot be legalized for '{self.platform}'; the platforms are cpu, gpu and tpu")
+        for pipeline, names in _UNPREPARED.items():
+            for step in expand(pipeline) if any(main.walk(*names)) else ():
+                step.pass_.apply(module)
+        resolve_shapes(main)
+        # Users come first: they still find tf constants as their operands, and those that they drop are never made.
+        for op in reversed(list(main.walk())):
+            if op.name in _CONTROL_FLOW:
+                _legalize_control_flow(op)
+            elif op.name in ("tf.Const", "arith.constant"):
+                _legalize_constant(op)
+            elif op.name == "tf.Yield":
+                _legalize_yield(op)
+            elif op.dialect not in STABLEHLO_DIALECTS and op.name not in (*HOST_TRANSFERS, "func.return"):
+                self._legalize_computation(op)
+        for number, op in enumerate(main.walk("stablehlo.all_reduce"), _FIRST_CHANNEL):
+            if "channel_handle" in op:
+                op["channel_handle"] = struct("channel_handle", handle=number, type=1)
+        _keep_sound_aliases(main)
+        erase_unused_functions(main)
+
+    def _legalize_computation(self, op: Op) -> None:
+        block = template(op, self.platform)
+        if (given := block.terminator.operand_types) != op.result_types:
+            raise op.error(f"has a kernel that gives {list(given)}, but a shape rule that says {list(op.result_types)}")
+        results = _copy_before(op, block)
+        if "_XlaSharding" in op and op.name != "tf.XlaSharding" and len(results) == 1:
+            results = [annotate(Builder.before(op), op, results[0])]
+        op.replace_with(results)
+
+
+def _copy_before(op: Op, block: Block) -> list[Value]:
+    """Put a copy of `block` before `op`, as ops that come from it, and return its results."""
+    values = dict(zip(block.arguments, op.operands, strict=True))
+    for original in block.ops_without_terminator:
+        copy = original.clone(values)
+        for made in (copy, *copy.walk()) if copy.regions else (copy,):
+            made.location, made.origins = op.location, (op.id,)
+        op.block.insert(copy, before=op)
+    return [values[value] for value in block.terminator.operands]
+
+
+def _legalize_constant(op: Op) -> None:
+    if not op.is_used:
+        op.erase("its users took its value at compile time")
+    elif tf.is_string(op.result.type) or tf.constant_value(op.result) is None:
+        raise op.error(f"holds a {op.result.type} that a device cannot: {str(op['value'])[:60]}")
+    else:
+        op.replace_with(Builder.before(op).op("stablehlo.constant", [], op.result_types, {"value": op["value"]}))
+
+
+def _legalize_yield(op: Op) -> None:
+    builder, values, loop = Builder.before(op), op.operands, op.parent
+    if loop is not None and loop.name == "tf.WhileRegion" and op.block is loop.body:
+        values = (_scalar(builder, values[0], I1),)
+    op.replace_with(builder.op("stablehlo.return", values))
+
+
+def _legalize_control_flow(op: Op) -> None:
+    builder, operands = Builder.before(op), op.operands
+    if op.name != "tf.WhileRegion":
+        operands = (_scalar(builder, operands[0], I1 if op.name == "tf.IfRegion" else I32),)
+    op.replace_with(builder.op(_CONTROL_FLOW[op.name], operands, op.result_types, regions=op.regions))
+
+
+def _scalar(builder: Builder, value: Value, element: Type) -> Value:
+    if value.type.rank:
+        value = builder.value("stablehlo.reshape", [value], TensorType((), value.type.element))
+    return (
+        value if value.type.element is element else builder.value("stablehlo.convert", [value], TensorType((), element))
+    )
+
+
+def _keep_sound_aliases(main: Function) -> None:
+    """An argument can lend its buffer only to one result, of its own type and sharding."""
+    results = zip(main.signature.results, main.result_attributes, strict=True)
+    free = {index: (type_, attributes.get(SHARDING)) for index, (type_, attributes) in enumerate(results)}
+    main.argument_attributes = [
+        attributes
+        if free.pop(attributes.get(_ALIAS), None) == (type_, attributes.get(SHARDING))
+        else attributes.without(_ALIAS)
+        for type_, attributes in zip(main.signature.inputs, main.argument_attributes, strict=True)
+    ]
