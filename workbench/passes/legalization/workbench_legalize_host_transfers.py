@@ -1,0 +1,188 @@
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+
+from workbench.dialects.stablehlo import TOKEN, fields_of, struct
+from workbench.ir import (
+    F32,
+    Block,
+    Builder,
+    Dense,
+    Function,
+    Integer,
+    Module,
+    Op,
+    TensorType,
+    Type,
+    Value,
+    WorkbenchError,
+    symbol_users,
+)
+from workbench.passes import ModulePass, register_pass
+
+TRANSFERS = ("tf._XlaHostComputeMlir", "tf.XlaHostCompute", "tf.XlaSendToHost", "tf.XlaRecvFromHost")
+
+FRONTEND_ATTRIBUTES = "mhlo.frontend_attributes"
+NUMBER, SEND_KEY, RECEIVE_KEY = "_workbench_transfer", "_workbench_send_key", "_workbench_recv_key"
+"""Frontend attributes, which survive in HLO. They tell the runtime which channels a callback stands for."""
+
+_REPLICA = TensorType((), Type("ui32"))
+_TO_HOST, _FROM_HOST = 2, 3
+
+
+def transfer_keys(op: Op) -> tuple[str | None, str | None]:
+    """The key under which one of `TRANSFERS` sends and the one under which it receives; None for what it does not."""
+    send, receive = (str(op.get(name) or op.get("key", "")) for name in ("send_key", "recv_key"))
+    return send if op.operands else None, receive if op.results else None
+
+
+@register_pass("workbench-legalize-host-transfers")
+@dataclass(frozen=True)
+class LegalizeHostTransfers(ModulePass):
+    """Turn a device program's exchanges with the host into callbacks, which one token keeps in order.
+
+    A callback gets the replica's number and what is sent, and returns what is received. On a CPU or GPU it is a
+    custom call; on a TPU it is a `send` for each operand and a `recv` for each result.
+
+    Before:
+        func.func @main(%x: tensor<4xf32>) -> tensor<4xi32> {
+          %0 = "tf._XlaHostComputeMlir"(%x) {send_key = "there", recv_key = "back"} : (tensor<4xf32>) -> tensor<4xi32>
+          return %0 : tensor<4xi32>
+        }
+
+    After:
+        func.func @main(%x: tensor<4xf32>) -> tensor<4xi32> {
+          %token = "stablehlo.create_token"() : () -> !stablehlo.token
+          %replica = "stablehlo.replica_id"() : () -> tensor<ui32>
+          %0:2 = "stablehlo.custom_call"(%token, %replica, %x) {api_version = 4 : i32, backend_config = {index = 0 : ui64}, call_target_name = "xla_ffi_python_cpu_callback", has_side_effect = true, mhlo.frontend_attributes = {_workbench_recv_key = "back", _workbench_send_key = "there", _workbench_transfer = "0"}} : (!stablehlo.token, tensor<ui32>, tensor<4xf32>) -> (!stablehlo.token, tensor<4xi32>)
+          return %0#1 : tensor<4xi32>
+        }
+    """
+
+    platform: str = "cpu"
+
+    def run(self, module: Module) -> None:
+        if self.platform not in ("cpu", "gpu", "tpu"):
+            raise WorkbenchError(f"there is no platform '{self.platform}'; choose cpu, gpu or tpu")
+        if not (pending := list(module.walk(*TRANSFERS))):
+            return
+        callers, carriers = symbol_users(module), set()
+        while pending:
+            if (op := pending.pop()) not in carriers:
+                carriers.add(op)
+                pending += callers.get(op.symbol, ()) if isinstance(op, Function) else [op.parent or op]
+        lowering = _Lowering(module, self.platform, carriers)
+        for function in module.functions:
+            if function in carriers and function.symbol in callers:
+                lowering.thread_and_return(function.body, function.add_argument(TOKEN))
+                function.update_signature()
+            elif function in carriers:
+                token = Builder.at_start(function.body, function).value("stablehlo.create_token", [], TOKEN)
+                lowering.thread(function.body, token)
+
+
+class _Lowering:
+    def __init__(self, module: Module, platform: str, carriers: set[Op]) -> None:
+        """`carriers` are the transfers, and the ops that hold or call one."""
+        self.platform, self.carriers = platform, carriers
+        taken = [fields_of(op["channel_handle"]).get("handle", 0) for op in module.walk() if "channel_handle" in op]
+        self.channels, self.numbers = itertools.count(max(taken, default=0) + 1), itertools.count()
+        # Only the first core talks to the host.
+        self.placement = {"mhlo.sharding": "{maximal device=0}"} if module.get("mhlo.num_partitions", 1) > 1 else {}
+
+    def thread(self, block: Block, token: Value) -> Value:
+        for op in block.ops:
+            if op in self.carriers:
+                token = self._lower(op, token) if op.name in TRANSFERS else self._pass_through(op, token)
+        return token
+
+    def thread_and_return(self, block: Block, token: Value) -> None:
+        token = self.thread(block, token)
+        block.terminator.operands = [*block.terminator.operands, token]
+
+    def _pass_through(self, op: Op, token: Value) -> Value:
+        if op.name == "stablehlo.while":
+            condition, body = (region.block for region in op.regions)
+            self.thread(condition, condition.add_argument(TOKEN, op.location))
+            self.thread_and_return(body, body.add_argument(TOKEN, op.location))
+        elif op.name in ("stablehlo.if", "stablehlo.case"):
+            for region in op.regions:
+                self.thread_and_return(region.block, token)
+        elif op.name != "func.call":
+            raise op.error("cannot hold a host transfer; only StableHLO's loops and branches, and calls, can")
+        if op.name in ("stablehlo.while", "func.call"):
+            op.operands = [*op.operands, token]
+        return op.add_result(TOKEN)
+
+    def _lower(self, op: Op, token: Value) -> Value:
+        for type_ in (*op.operand_types, *op.result_types):
+            if not type_.is_static or type_.dtype is None or type_.dtype.kind == "O":
+                raise op.error(f"exchanges a {type_} with the host; only numbers in a static shape can travel")
+        builder, number = Builder.before(op), next(self.numbers)
+        keys = zip((SEND_KEY, RECEIVE_KEY), transfer_keys(op), strict=True)
+        notes = {NUMBER: str(number), **{name: key for name, key in keys if key is not None}}
+        sent = [builder.value("stablehlo.replica_id", [], _REPLICA), *op.operands]
+        # A TPU cannot receive an empty tensor, and no device needs to.
+        types = [type_ for type_ in op.result_types if type_.size]
+        exchange = self._send_and_receive if self.platform == "tpu" else self._call_back
+        token, *received = exchange(builder, token, sent, types, notes)
+        arrivals = iter(received)
+        op.record_replacement(token.op or op)
+        op.replace_with([next(arrivals) if type_.size else _empty(builder, type_) for type_ in op.result_types])
+        return token
+
+    def _call_back(
+        self, builder: Builder, token: Value, sent: list[Value], types: list[Type], notes: dict[str, str]
+    ) -> list[Value]:
+        attributes = {
+            "call_target_name": f"xla_ffi_python_{self.platform}_callback",
+            "api_version": Integer(4),
+            "backend_config": {"index": Integer(int(notes[NUMBER]), Type("ui64"))},
+            "has_side_effect": True,
+            FRONTEND_ATTRIBUTES: notes,
+            **self.placement,
+        }
+        values = [token, *sent]
+        if any((type_.rank or 0) > 1 for type_ in (*types, *(value.type for value in sent))):
+            attributes["operand_layouts"] = [_row_major(value.type) for value in values]
+            attributes["result_layouts"] = [_row_major(type_) for type_ in (TOKEN, *types)]
+        return list(builder.op("stablehlo.custom_call", values, [TOKEN, *types], attributes).results)
+
+    def _send_and_receive(
+        self, builder: Builder, token: Value, sent: list[Value], types: list[Type], notes: dict[str, str]
+    ) -> list[Value]:
+        for value in sent:
+            token = builder.value("stablehlo.send", [value, token], TOKEN, self._channel(_TO_HOST, notes))
+        received = []
+        # Without something to receive, the program could run ahead of the callback.
+        for type_ in types or [TensorType((), F32)]:
+            value, token = builder.op(
+                "stablehlo.recv", [token], [type_, TOKEN], self._channel(_FROM_HOST, notes)
+            ).results
+            received.append(value)
+        return [token, *received]
+
+    def _channel(self, direction: int, notes: dict[str, str]) -> dict[str, object]:
+        handle = next(self.channels)
+        rendezvous = {
+            "_xla_host_transfer_handler_name": "pjrt_rendezvous",
+            "_xla_host_transfer_rendezvous": str(handle),
+        }
+        return {
+            "channel_handle": struct("channel_handle", handle=handle, type=direction),
+            "is_host_transfer": True,
+            FRONTEND_ATTRIBUTES: notes | rendezvous,
+            **self.placement,
+        }
+
+
+def _row_major(type_: Type) -> Dense:
+    rank = type_.rank or 0
+    return Dense(np.arange(rank)[::-1], TensorType([rank], Type("index")))
+
+
+def _empty(builder: Builder, type_: Type) -> Value:
+    return builder.value("stablehlo.constant", [], type_, {"value": Dense(0, type_)})

@@ -1,0 +1,109 @@
+"""From a device program to an executable, with a cache at each step."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from functools import cached_property
+from typing import TypeVar
+
+from workbench.dialects.tf import is_resource
+from workbench.ir import Builder, Dense, Integer, Module, Shape, Type, WorkbenchError, restore
+from workbench.passes import run_pass
+from workbench.protos import HloProto
+from workbench.runtime.distributed import devices_for
+from workbench.runtime.loading import LoadedProgram, is_stablehlo
+from workbench.runtime.padding import Padding
+from workbench.runtime.programs import DeviceProgram, Specialization
+from workbench.runtime.scopes import Settings
+from workbench.runtime.support import require_support
+from workbench.runtime.tiles import Tiling
+from workbench.xla import Devices, from_hlo
+
+StandIn = Module | HloProto | Callable[[Specialization], Module | HloProto | None]
+"""What runs in place of a device program. A function gives one for each specialization, or None for the program."""
+
+Cached = TypeVar("Cached")
+
+MAX_SPECIALIZATIONS = 64
+
+
+class Compiler:
+    """Compiles the program of one compile op, once for each specialization."""
+
+    def __init__(self, program: DeviceProgram, stand_in: StandIn | None, settings: Settings) -> None:
+        self.program, self._stand_in, self._settings = program, stand_in, settings
+        self.name = program.digest if stand_in is None else f"{program.digest}-{program.op.id}"
+        metadata, is_partitioned = program.metadata, program.cores > 1
+        self.paddings = [Padding.of(message) for message in metadata.padding_maps]
+        self.argument_tilings = [Tiling.of(item.sharding) if is_partitioned else Tiling() for item in metadata.args]
+        self.result_tilings = [Tiling.of(item.sharding) if is_partitioned else Tiling() for item in metadata.retvals]
+        self._cache: OrderedDict[Hashable, object] = OrderedDict()
+
+    @cached_property
+    def value_arguments(self) -> list[int]:
+        from workbench.passes.legalization.pipeline import value_arguments
+
+        return sorted(value_arguments(self.program.module))
+
+    @cached_property
+    def needs_operands(self) -> bool:
+        """Whether the shapes that the compile op sees are too little to compile with."""
+        return bool(self.paddings or self.value_arguments or any(map(is_resource, self.program.declared_types)))
+
+    @cached_property
+    def devices(self) -> Devices:
+        return devices_for(self.program.replicas * self.program.cores, self._settings.device)
+
+    def types_for(self, shapes: tuple[Shape, ...]) -> tuple[Type, ...]:
+        return self._cached(shapes, lambda: self.program.types_for(shapes))
+
+    def compiled(self, specialization: Specialization) -> LoadedProgram | Module:
+        """The program for all replicas; or a stand-in that is not yet StableHLO, to evaluate op by op."""
+        return self._cached(specialization, lambda: self._compile(specialization))
+
+    def compiled_alone(self, specialization: Specialization, replica: int) -> LoadedProgram:
+        """The program for one replica that runs without the others."""
+
+        def single_out() -> LoadedProgram:
+            whole = self.compiled(specialization)
+            assert isinstance(whole, LoadedProgram)
+            module = restore(whole.module.snapshot())
+            module["mhlo.num_replicas"] = Integer(1)
+            for op in module.walk("stablehlo.replica_id"):
+                number = Dense(replica, op.result.type)
+                op.replace_with(Builder.before(op).op("stablehlo.constant", [], [number.type], {"value": number}))
+            devices = devices_for(self.program.cores, self.devices.kind)
+            if len(self.devices.local) == len(self.devices):
+                first = replica * self.program.cores
+                devices = Devices(devices.kind, self.devices.members[first : first + self.program.cores])
+            return LoadedProgram(module, devices, self.program.cores, whole.warnings)
+
+        return self._cached((specialization, replica), single_out)
+
+    def _compile(self, specialization: Specialization) -> LoadedProgram | Module:
+        from workbench.passes.legalization.pipeline import device_passes
+
+        stand_in = self._stand_in(specialization) if callable(self._stand_in) else self._stand_in
+        if isinstance(stand_in, Module) and not is_stablehlo(stand_in):
+            require_support(stand_in.entry("main"))
+            return stand_in
+        program, warnings = self.program, []
+        if stand_in is not None:
+            module = stand_in if isinstance(stand_in, Module) else from_hlo(stand_in)
+            return LoadedProgram(module, self.devices, program.cores)
+        module, types = program.module, specialization.argument_types
+        try:
+            for pass_ in device_passes(program.metadata, types, specialization.constants, self.devices.kind):
+                warnings += [note for note in run_pass(pass_, module).diagnostics if note.severity == "warning"]
+        except WorkbenchError as error:
+            raise error.note("while compiling the program of this op", program.op) from None
+        return LoadedProgram(module, self.devices, program.cores, warnings)
+
+    def _cached(self, key: Hashable, make: Callable[[], Cached]) -> Cached:
+        if key not in self._cache:
+            self._cache[key] = make()
+            if len(self._cache) > MAX_SPECIALIZATIONS:
+                self._cache.popitem(last=False)
+        self._cache.move_to_end(key)
+        return self._cache[key]  # type: ignore[return-value]

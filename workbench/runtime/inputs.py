@@ -1,0 +1,112 @@
+"""Checking what a caller passes against the entry function's arguments."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from workbench.dialects.tf import held_type, is_resource, without_ref
+from workbench.ir import (
+    STRING,
+    Function,
+    TensorType,
+    Type,
+    Value,
+    WorkbenchError,
+    element_type,
+    is_float,
+    is_integer,
+    shapes_agree,
+    to_bytes,
+)
+from workbench.kernels import Variable
+from workbench.kernels.handles import HANDLES, Reference
+
+
+class Parameter:
+    """An argument of the entry function, and how a caller's value becomes its value."""
+
+    def __init__(self, argument: Value) -> None:
+        self.argument = argument
+        self.is_reference = without_ref(argument.type) is not argument.type
+        self.is_variable = self.is_reference or is_resource(argument.type)
+        self.type = _tensor_type(argument)
+        self._dtype = self.type.dtype if self.type else None
+        self._is_text = self.type is not None and self.type.element is STRING
+        self._shape = self.type.shape if self.type else None
+
+    def accept(self, given: Any) -> Any:
+        if not self.is_variable:
+            return self._tensor(given.value if isinstance(given, Variable) else given)
+        if not isinstance(given, Variable):
+            return (Reference if self.is_reference else Variable)(self._tensor(given), f"arg{self.argument.index}")
+        if given.value is not None:
+            given.value = self._tensor(given.value)
+        return given
+
+    def _tensor(self, given: Any) -> Any:
+        is_array = isinstance(given, np.ndarray) or hasattr(given, "devices")
+        if is_array and given.dtype == self._dtype and given.shape == self._shape and not self._is_text:
+            return given
+        if isinstance(given, HANDLES) and self.type and self._dtype is None:
+            return given
+        try:
+            array = given if is_array else np.asarray(given, object if self._is_text else None)
+            array = self._converted(array, is_literal=not hasattr(given, "dtype"))
+        except (ValueError, TypeError, KeyError) as problem:
+            raise self._error(f"a {type(given).__name__} that is no such tensor: {problem}") from None
+        if not shapes_agree(array.shape, self._shape):
+            raise self._error(f"an array of shape {list(array.shape)}")
+        return array
+
+    def _converted(self, array: Any, is_literal: bool) -> Any:
+        if array.dtype.kind in "SUO":
+            array = _strings(array)
+        elif not array.dtype.isnative:
+            array = array.astype(array.dtype.newbyteorder("="))
+        wanted, element = self._dtype, element_type(array.dtype)
+        if self.type is None:  # Python's floats mean what they mean to TensorFlow.
+            return array.astype(np.float32) if is_literal and is_float(element) else array
+        if array.dtype == wanted:
+            return array
+        if wanted is not None and not self._is_text and element is not STRING:
+            converted = np.asarray(array).astype(wanted) if array.dtype.kind != "c" or wanted.kind == "c" else array
+            is_exact = np.array_equal(converted, array)
+            is_rounded = is_float(self.type) or wanted.kind == "c"
+            # NumPy's files have no bfloat16, 8-bit floats or 4-bit integers, so those come in a wider type.
+            is_widened = wanted.isbuiltin == 2 and (array.dtype == np.float32 if is_rounded else is_integer(element))
+            if (is_literal or is_widened) and converted.dtype == wanted and (is_exact or is_rounded):
+                return converted
+        raise self._error(f"an array of {'strings' if element is STRING else array.dtype}")
+
+    def _error(self, given: str) -> WorkbenchError:
+        kind = "a variable" if self.is_variable else "a tensor"
+        expected = f"{kind} of type {self.type}" if self.type else kind
+        function = self.argument.block.parent
+        assert function is not None
+        return WorkbenchError(f"argument {self.argument.index} is {expected}, but gets {given}", function.location)
+
+
+def accept_inputs(function: Function, parameters: Sequence[Parameter], inputs: Sequence[Any]) -> list[Any]:
+    if len(inputs) != len(parameters):
+        types = ", ".join(str(parameter.argument.type) for parameter in parameters[:8])
+        listed = f" ({types}{', ...' * (len(parameters) > 8)})" if parameters else ""
+        message = f"@{function.symbol} takes {len(parameters)} inputs{listed}, but gets {len(inputs)}"
+        raise WorkbenchError(message, function.location)
+    return [parameter.accept(given) for parameter, given in zip(parameters, inputs, strict=True)]
+
+
+def _tensor_type(argument: Value) -> Type | None:
+    """The type of the argument, or of what it holds. A handle that does not say has the dtype that is read from it."""
+    if not is_resource(argument.type):
+        return without_ref(argument.type)
+    reads = (user.result.type.element for user in argument.users if user.name == "tf.ReadVariableOp")
+    element = next(reads, None)
+    return held_type(argument.type) or (TensorType(None, element) if element else None)
+
+
+def _strings(array: Any) -> Any:
+    items = [to_bytes(item) if isinstance(item, str) else item for item in array.ravel().tolist()]
+    if not all(isinstance(item, bytes) for item in items):
+        raise ValueError("it holds objects that are neither numbers nor strings")
+    return np.array(items, object).reshape(array.shape)

@@ -1,0 +1,102 @@
+"""Running a loaded program. One that exchanges values with the host gets a thread, so that both sides move."""
+
+from __future__ import annotations
+
+import queue
+import threading
+from collections.abc import Mapping, Sequence
+from time import perf_counter
+
+import numpy as np
+
+from workbench.ir import Op, type_of
+from workbench.runtime.channels import Channels, Endpoint
+from workbench.runtime.loading import LoadedProgram, Transfer
+from workbench.runtime.rules import Values
+from workbench.runtime.scheduling import Future
+from workbench.runtime.scopes import Run
+
+WIND_DOWN_SECONDS = 5.0
+"""How long a failed run waits for its program, which receives zeros from then on, to end."""
+
+
+async def launch(
+    program: LoadedProgram, arguments: Sequence[Values], ops: Sequence[Op], endpoints: Mapping[int, Endpoint], run: Run
+) -> Sequence[Values]:
+    """The results on each device. `ops` has the op that each device works for, `endpoints` a name for each replica."""
+    program.prepare()
+    start = perf_counter()
+    if program.transfers:
+        results = await _Conversation(program, endpoints, run).hold(arguments)
+    else:
+        results = program.run(arguments)
+    end = perf_counter()
+    run.devices[program.devices] = None
+    run.warnings.update(dict.fromkeys(program.warnings))
+    for op, device in zip(ops, program.devices.members, strict=True):
+        run.events.append((f"{program.devices.kind}:{device.id}", op.name, op.id, start, end))
+    return results
+
+
+class _Conversation:
+    """One launch. XLA's threads only post to the scheduler and wait for replies; all else happens on its thread."""
+
+    def __init__(self, program: LoadedProgram, endpoints: Mapping[int, Endpoint], run: Run) -> None:
+        self._program, self._endpoints = program, endpoints
+        self._scheduler, self._channels = run.scheduler, run.part(Channels)
+        self._waiting: set[int] = set()
+        self._replies = {replica: queue.SimpleQueue[Values | None]() for replica in endpoints}
+        self._is_abandoned = False
+
+    async def hold(self, arguments: Sequence[Values]) -> Sequence[Values]:
+        run_program = self._program.reserve(self._answer)
+        ended: Future[Sequence[Values] | Exception] = Future()
+
+        def work() -> None:
+            outcome: Sequence[Values] | Exception
+            try:
+                outcome = run_program(arguments)
+            except Exception as error:  # It is raised again below, on the thread that called the runtime.
+                outcome = error
+            self._scheduler.post(lambda: self._scheduler.resolve(ended, outcome))
+
+        self._thread = threading.Thread(target=work, name="workbench device program", daemon=True)
+        self._thread.start()
+        self._scheduler.background[self] = None
+        outcome = await ended
+        del self._scheduler.background[self]
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
+
+    def is_waiting(self) -> bool:
+        return bool(self._waiting)
+
+    def is_stuck(self) -> bool:
+        """The program cannot end while a replica waits, and the others matter only if the host listens to them."""
+        others = (endpoint for replica, endpoint in self._endpoints.items() if replica not in self._waiting)
+        return bool(self._waiting) and not any(map(self._channels.is_awaited, others))
+
+    def abandon(self) -> None:
+        self._is_abandoned = True
+        for replies in self._replies.values():
+            replies.put(None)
+        self._thread.join(WIND_DOWN_SECONDS)
+
+    def _answer(self, transfer: Transfer, replica: int, sent: Values) -> Values | None:
+        if self._is_abandoned:
+            return None
+        self._scheduler.post(lambda: self._scheduler.start(self._serve(transfer, replica, sent)))
+        # Even a plain send waits its turn, so that a fast loop cannot pile up work.
+        return self._replies[replica].get()
+
+    async def _serve(self, transfer: Transfer, replica: int, sent: Values) -> None:
+        self._waiting.add(replica)
+        message = await self._channels.exchange(self._endpoints[replica], transfer.keys, sent, transfer.op)
+        self._waiting.remove(replica)
+        arrays = [array for array in map(np.asarray, message) if array.size]
+        given, expected = [type_of(array) for array in arrays], list(transfer.receives.values())
+        # A TPU that has nothing to receive still waits for a scalar, which may as well be zero.
+        if given != expected and (arrays or self._program.devices.kind != "tpu"):
+            raise transfer.op.error(f"expects {expected} as '{transfer.keys[1]}', but the host sends {given}")
+        self._replies[replica].put(arrays)

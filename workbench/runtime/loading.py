@@ -1,0 +1,168 @@
+"""StableHLO programs on devices."""
+
+from __future__ import annotations
+
+import hashlib
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from workbench.dialects.stablehlo import TOKEN, fields_of
+from workbench.ir import Diagnostic, Module, Op, Type, WorkbenchError, to_bytes
+from workbench.passes.legalization.workbench_legalize_host_transfers import (
+    FRONTEND_ATTRIBUTES,
+    NUMBER,
+    RECEIVE_KEY,
+    SEND_KEY,
+)
+from workbench.runtime.distributed import from_all_processes
+from workbench.runtime.rules import Values
+from workbench.xla import Devices
+
+if TYPE_CHECKING:
+    from workbench.xla.executable import Executable
+
+HLO_DIALECTS = ("stablehlo", "chlo", "mhlo", "xla_hlo", "sdy")
+COLLECTIVES = tuple(
+    f"stablehlo.{name}"
+    for name in (
+        "all_gather",
+        "all_reduce",
+        "all_to_all",
+        "collective_broadcast",
+        "collective_permute",
+        "reduce_scatter",
+    )
+)
+MAX_EXECUTABLES = 256
+
+
+def is_stablehlo(module: Module) -> bool:
+    """Whether XLA can take `module` as it is."""
+    return not any(op.dialect.startswith("tf") or op.dialect == "workbench" for op in module.walk())
+
+
+@dataclass
+class Transfer:
+    """One callback of a program, as workbench-legalize-host-transfers describes it."""
+
+    op: Op
+    keys: tuple[str | None, str | None]
+    sends: dict[int, Type] = field(default_factory=dict)
+    receives: dict[int, Type] = field(default_factory=dict)
+    """By channel on a TPU, and by position elsewhere."""
+
+    def zeros(self) -> Values:
+        return [np.zeros(type_.static_shape or (), type_.dtype) for type_ in self.receives.values()]
+
+
+Answer = Callable[[Transfer, int, Values], Values | None]
+"""From a transfer, the replica and what it sends, to what it receives, or None for zeros. It never raises."""
+
+
+@dataclass
+class _Instance:
+    """An executable whose callbacks serve one launch at a time."""
+
+    executable: Executable = field(init=False)
+    answer: Answer = field(init=False)
+
+
+_executables: OrderedDict[tuple[str, Devices, int], Executable] = OrderedDict()
+"""Most stages of a trace hold the same programs, so XLA's work is shared by the whole process."""
+_lock = threading.Lock()
+
+
+class LoadedProgram:
+    def __init__(self, module: Module, devices: Devices, cores: int = 1, warnings: Iterable[Diagnostic] = ()) -> None:
+        self.module, self.devices, self.cores, self.warnings = module, devices, cores, tuple(warnings)
+        self.replicas = len(devices) // cores
+        self.transfers = _find_transfers(module)
+        self.collective = next(module.walk(*COLLECTIVES), None)
+        self._local = devices.local
+        self._idle: list[_Instance] = []
+        if self.transfers and len(self._local) < len(devices):
+            raise self.transfers[0].op.error("exchanges values with the host, which works only within one process")
+
+    def prepare(self) -> None:
+        """Have XLA compile the program now, and not when it first runs."""
+        if not self.transfers:
+            _ = self._executable
+        elif not self._idle:
+            self._idle.append(self._new_instance())
+
+    def run(self, arguments: Sequence[Values]) -> Sequence[Values]:
+        """From the arguments of each device, its results."""
+        if len(self._local) == len(arguments):
+            return self._executable.run(arguments)
+        return from_all_processes(self._executable.run([arguments[index] for index in self._local]), self.devices)
+
+    def reserve(self, answer: Answer) -> Callable[[Sequence[Values]], Sequence[Values]]:
+        """As `run`, for one launch of a program that has transfers. It blocks, so call it on another thread."""
+        self.prepare()
+        instance = self._idle.pop()
+        instance.answer = answer
+
+        def run(arguments: Sequence[Values]) -> Sequence[Values]:
+            results = instance.executable.run(arguments)
+            del instance.answer
+            self._idle.append(instance)
+            return results
+
+        return run
+
+    @cached_property
+    def _executable(self) -> Executable:
+        from workbench.xla.executable import Executable
+
+        key = (hashlib.sha256(to_bytes(self.module.text())).hexdigest(), self.devices, self.cores)
+        with _lock:
+            found = _executables.pop(key, None) or Executable(self.module, self.devices, self.replicas, self.cores)
+            _executables[key] = found
+            if len(_executables) > MAX_EXECUTABLES:
+                _executables.popitem(last=False)
+        return found
+
+    def _new_instance(self) -> _Instance:
+        from workbench.xla import jaxlib
+        from workbench.xla.executable import Executable, HostCallback
+
+        devices, instance = self.devices, _Instance()
+        if devices.kind == "cpu":
+            # Replicas that wait in callbacks hold their client's threads, which the host's kernels would wait for.
+            devices = replace(devices, members=tuple(jaxlib.private_cpu_devices.__wrapped__(len(devices))))
+
+        def callback(transfer: Transfer, *operands: Any) -> Values:
+            tokens = [] if devices.kind == "tpu" else [operands[0]]
+            replica, *sent = operands[len(tokens) :]
+            return [*tokens, *(instance.answer(transfer, int(replica), sent) or transfer.zeros())]
+
+        callbacks = [HostCallback(partial(callback, item), item.sends, item.receives) for item in self.transfers]
+        instance.executable = Executable(self.module, devices, self.replicas, self.cores, callbacks)
+        return instance
+
+
+def _find_transfers(module: Module) -> list[Transfer]:
+    found: dict[int, Transfer] = {}
+    for op in module.walk("stablehlo.custom_call", "stablehlo.send", "stablehlo.recv"):
+        notes = op.get(FRONTEND_ATTRIBUTES, {})
+        if NUMBER not in notes:
+            if op.name != "stablehlo.custom_call" or "xla_ffi_python" in op.get("call_target_name", ""):
+                raise op.error("calls back into the Python process that made this module, so it cannot run here")
+            continue
+        transfer = found.setdefault(int(notes[NUMBER]), Transfer(op, (notes.get(SEND_KEY), notes.get(RECEIVE_KEY))))
+        if op.name == "stablehlo.send":
+            transfer.sends[fields_of(op["channel_handle"])["handle"]] = op.operand_types[0]
+        elif op.name == "stablehlo.recv":
+            transfer.receives[fields_of(op["channel_handle"])["handle"]] = op.result_types[0]
+        else:
+            types = [member for type_ in op.result_types for member in getattr(type_, "members", [type_])]
+            transfer.receives.update(enumerate(type_ for type_ in types if type_ is not TOKEN))
+    if sorted(found) != list(range(len(found))):
+        raise WorkbenchError(f"the program's host callbacks are numbered {sorted(found)}", module.location)
+    return [found[number] for number in range(len(found))]

@@ -1,0 +1,76 @@
+"""What a run gives."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workbench.ir import Diagnostic, type_of
+from workbench.runtime.programs import Specialization
+
+HOST = "host"
+"""The lane and the device of ops that are evaluated one by one."""
+MAX_LISTED = 6
+
+
+class Event(NamedTuple):
+    """A piece of work. Times are in seconds since the run began."""
+
+    lane: str
+    label: str
+    op_id: int
+    start: float
+    end: float
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result:
+    """Values stay on their devices until `outputs` or `variables` is read."""
+
+    _outputs: Sequence[Any]
+    _variables: Mapping[int, Any]
+    devices: tuple[str, ...]
+    """Where compiled programs ran, such as `8 virtual CPU devices`; `("host",)` if none did."""
+    warnings: tuple[Diagnostic, ...] = ()
+    """What compiling the programs warned of."""
+    specializations: Mapping[int, tuple[Specialization, ...]] = field(default_factory=dict)
+    """For the id of each compile op, the types and values for which its program ran."""
+    _events: Sequence[tuple[str, str, int, float, float]] = ()
+    _started: float = 0.0
+
+    @cached_property
+    def outputs(self) -> list[NDArray[Any]]:
+        return [np.asarray(output) for output in self._outputs]
+
+    @cached_property
+    def variables(self) -> dict[int, NDArray[Any]]:
+        """The final value of each resource argument, by its index."""
+        return {index: np.asarray(value) for index, value in self._variables.items()}
+
+    @cached_property
+    def timeline(self) -> list[Event]:
+        zero = self._started
+        events = [Event(lane, label, op, start - zero, end - zero) for lane, label, op, start, end in self._events]
+        return sorted(events, key=lambda event: event.start)
+
+    def __repr__(self) -> str:
+        parts = [f"outputs=[{_listed([_brief(output) for output in self._outputs])}]"]
+        if self._variables:
+            listed = _listed([f"{index}: {_brief(value)}" for index, value in self._variables.items()])
+            parts.append(f"variables={{{listed}}}")
+        return f"Result({', '.join(parts)}, on {' and '.join(self.devices)})"
+
+
+def _brief(array: Any) -> str:
+    return f"{type_of(array).element}[{', '.join(map(str, array.shape))}]".removeprefix("!tf_type.")
+
+
+def _listed(items: Sequence[str]) -> str:
+    return ", ".join(
+        items if len(items) <= MAX_LISTED else [*items[:MAX_LISTED], f"... {len(items) - MAX_LISTED} more"]
+    )

@@ -1,0 +1,37 @@
+"""The table of ops that the runtime evaluates itself. Every other op has a kernel."""
+
+from collections.abc import Callable, Sequence
+from time import perf_counter
+from typing import Any, TypeVar
+
+from workbench import kernels
+from workbench.ir import Op
+from workbench.runtime.scopes import Scope
+
+Values = Sequence[Any]
+Rule = Callable[[Op, Values, Scope], Any]
+"""From an op and its operands' values to its results' values. A rule that may have to wait is `async`."""
+
+AnyRule = TypeVar("AnyRule", bound=Rule)
+
+RULES: dict[str, Rule] = {}
+"""By the name of an op, or of a whole dialect."""
+
+
+def rule(*names: str) -> Callable[[AnyRule], AnyRule]:
+    def register(function: AnyRule) -> AnyRule:
+        RULES.update(dict.fromkeys(names, function))
+        return function
+
+    return register
+
+
+def find_rule(op: Op) -> Rule | None:
+    return RULES.get(op.name) or RULES.get(op.dialect)
+
+
+def call_kernel(op: Op, operands: Values, scope: Scope) -> Values:
+    start = perf_counter()
+    results = kernels.evaluate(op, scope.variables_for(op, operands), scope.run.settings.context)
+    scope.record(op, start)
+    return results

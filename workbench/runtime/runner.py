@@ -1,0 +1,79 @@
+"""Running a module."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from workbench.ir import Module, WorkbenchError
+from workbench.kernels import Variable
+from workbench.runtime.blocks import call
+from workbench.runtime.compiling import StandIn
+from workbench.runtime.inputs import Parameter, accept_inputs
+from workbench.runtime.loading import HLO_DIALECTS, is_stablehlo
+from workbench.runtime.programs import COMPILE
+from workbench.runtime.result import HOST, Result
+from workbench.runtime.scopes import Observer, Run, Scope, Settings
+from workbench.runtime.stablehlo_ops import run_whole
+from workbench.runtime.support import require_support
+from workbench.xla import choose_devices
+
+
+class Runner:
+    """Runs any stage of a program. It keeps what it has prepared and compiled, so do not edit `module` afterwards.
+
+    entry: the function to run; by default the module's entry.
+    device: `tpu`, `gpu` or `cpu` for compiled programs; by default the best kind of which there are enough.
+    programs: for the id of a compile op, what runs in place of its device program.
+    """
+
+    def __init__(
+        self,
+        module: Module,
+        entry: str | None = None,
+        device: str | None = None,
+        programs: Mapping[int, StandIn] | None = None,
+    ) -> None:
+        self.function = module.entry(entry)
+        if device is not None:
+            choose_devices(1, device)
+        if programs and (unknown := programs.keys() - {op.id for op in module.walk(COMPILE)}):
+            raise WorkbenchError(f"the module has no compile op with the id {min(unknown)}")
+        self._settings = Settings(device, dict(programs or {}))
+        self._parameters = [Parameter(argument) for argument in self.function.arguments]
+        if is_stablehlo(module) and any(op.dialect in HLO_DIALECTS for op in module.walk()):
+            self._call = run_whole
+        else:
+            require_support(self.function)
+            self._call = call
+
+    def run(self, inputs: Sequence[Any] = (), observer: Observer | None = None) -> Result:
+        """Call the entry with one array for each argument.
+
+        A resource argument takes its initial value, or a `Variable`, which is updated and stays on its device.
+        """
+        started, run = perf_counter(), Run(self._settings, observer)
+        arguments = accept_inputs(self.function, self._parameters, inputs)
+        try:
+            outputs = run.scheduler.run(self._call(self.function, arguments, Scope(run, {})))
+        except RecursionError:
+            raise self.function.error("makes calls that nest too deeply, as in an endless recursion") from None
+        variables = {index: value.value for index, value in enumerate(arguments) if isinstance(value, Variable)}
+        return Result(
+            [_as_array(output) for output in outputs],
+            {index: value for index, value in variables.items() if value is not None},
+            tuple(dict.fromkeys(map(str, run.devices))) or (HOST,),
+            tuple(run.warnings),
+            {op_id: tuple(found) for op_id, found in run.specializations.items()},
+            run.events,
+            started,
+        )
+
+
+def _as_array(output: Any) -> Any:
+    """A handle that is returned stands for its value; a tensor list is an array that holds it as an object."""
+    value = output.value if isinstance(output, Variable) else output
+    return value if hasattr(value, "shape") else np.array(value, object)

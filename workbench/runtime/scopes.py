@@ -1,0 +1,99 @@
+"""The state of a run, and where in it an op is evaluated."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from time import perf_counter
+from typing import Any, TypeVar
+
+import numpy as np
+
+from workbench.ir import Diagnostic, Op, Value
+from workbench.kernels import Context, Variable
+from workbench.runtime.programs import Specialization
+from workbench.runtime.replicas import PerReplica, Replicas, in_replica
+from workbench.runtime.result import HOST
+from workbench.runtime.scheduling import Scheduler
+from workbench.xla import Devices
+
+Observer = Callable[[Op, int, Sequence[Any]], object]
+"""Called with an op that was evaluated, the replica (0 outside any), and the op's results."""
+
+Kept = TypeVar("Kept")
+Key = TypeVar("Key")
+
+OUTSIDE_COMPILATION = "_xla_outside_compilation"
+MAX_HOST_EVENTS = 200_000
+"""The timeline of a long loop stops listing host ops here."""
+
+
+@dataclass(frozen=True, eq=False)
+class Settings:
+    """What stays the same from run to run."""
+
+    device: str | None
+    stand_ins: Mapping[int, Any]
+    context: Context = field(default_factory=Context)
+    _prepared: dict[Hashable, Any] = field(default_factory=dict)
+
+    def prepared(self, prepare: Callable[[Key, Settings], Kept], subject: Key) -> Kept:
+        """What `prepare` makes of `subject`, worked out once for all runs."""
+        if (found := self._prepared.get((prepare, subject))) is None:
+            found = self._prepared[prepare, subject] = prepare(subject, self)
+        return found
+
+
+class Run:
+    def __init__(self, settings: Settings, observer: Observer | None) -> None:
+        self.settings = settings
+        self.observer = observer
+        self.scheduler = Scheduler()
+        self.events: list[tuple[str, str, int, float, float]] = []
+        self.devices: dict[Devices, None] = {}
+        self.warnings: dict[Diagnostic, None] = {}
+        self.specializations: dict[int, dict[Specialization, None]] = {}
+        self._parts: dict[object, Any] = {}
+
+    def part(self, kind: Callable[[Run], Kept]) -> Kept:
+        """This run's one instance of `kind`, such as its host channels."""
+        if (found := self._parts.get(kind)) is None:
+            found = self._parts[kind] = kind(self)
+        return found
+
+    def observe(self, op: Op, replica: int, values: Sequence[Any]) -> None:
+        assert self.observer is not None
+        count = next((len(value) for value in values if isinstance(value, PerReplica)), None)
+        for index in [replica] if count is None else range(count):
+            own = [in_replica(value, index) for value in values]
+            self.observer(op, index, [np.asarray(value) if hasattr(value, "shape") else value for value in own])
+
+
+@dataclass(slots=True)
+class Scope:
+    """A function's values, and the replica and device for which its ops run. Nested regions get changed copies."""
+
+    run: Run
+    frame: dict[Value, Any]
+    replicas: Replicas | None = None
+    replica: int = 0
+    device: str = ""
+    is_on_host: bool = False
+    """Placed on the host, whose variables all replicas share."""
+    endpoint: Hashable = None
+    """In a device program that is evaluated op by op, the name by which the host knows this replica."""
+    clusters: dict[str, Replicas] = field(default_factory=dict)
+    """The replicas of the annotated clusters that have begun, by name."""
+
+    def variables_for(self, op: Op, operands: Sequence[Any]) -> Sequence[Any]:
+        """`operands`, with each variable as this replica sees it."""
+        if self.replicas is None or self.is_on_host or OUTSIDE_COMPILATION in op:
+            return operands
+        view = self.replicas.view
+        return [view(value, self.replica) if isinstance(value, Variable) else value for value in operands]
+
+    def record(self, op: Op, start: float, label: str | None = None) -> None:
+        """Add host work that ends now to the timeline."""
+        if len(events := self.run.events) < MAX_HOST_EVENTS:
+            lane = f"{HOST}, replica {self.replica}" if self.replica else HOST
+            events.append((lane, label or op.name, op.id, start, perf_counter()))

@@ -1,0 +1,39 @@
+"""Finding, before a run, everything that cannot be evaluated."""
+
+from workbench.dialects.tf_executor import Graph
+from workbench.ir import Function, Op, WorkbenchError, reachable_functions
+from workbench.kernels import find_kernel, require_kernels
+from workbench.runtime.graph_order import live_nodes
+from workbench.runtime.rules import find_rule
+
+
+def require_support(entry: Function) -> None:
+    functions = dict.fromkeys([entry, *reachable_functions([entry])])
+    ops = [op for function in functions for op in function.walk()]
+    pruned: set[Op] = set()
+    for graph in ops:
+        if isinstance(graph, Graph):
+            for node in set(graph.body.ops_without_terminator).difference(live_nodes(graph)):
+                pruned.update([node, *node.walk()])
+
+    def is_handled(op: Op) -> bool:
+        return op is op.block.last or op in pruned or find_rule(op) is not None
+
+    strangers: dict[str, list[Op]] = {}
+    for op in ops:
+        if op.successors:
+            raise op.error("jumps to another block; only functions and regions of one block can run")
+        if op.dialect != "tf" and not is_handled(op) and find_kernel(op.name) is None:
+            strangers.setdefault(op.name, []).append(op)
+    if first := next((found[0] for found in strangers.values() if found[0].dialect == "tf_executor"), None):
+        raise first.error(
+            "is TensorFlow 1 control flow, which can be shown but not run; "
+            "call tf.compat.v1.enable_control_flow_v2() before building the graph"
+        )
+    if strangers:
+        first = next(iter(strangers.values()))[0]
+        error = WorkbenchError(f"cannot run {', '.join(strangers)}", first.location, first.id)
+        for name, found in strangers.items():
+            error.note(f"the first '{name}' of {len(found)} is here", found[0])
+        raise error
+    require_kernels(entry, is_handled)
