@@ -3,38 +3,25 @@
 from collections import Counter
 from collections.abc import Collection
 
-from workbench.ir import Function, Module, Op, Symbol, Value, callee, omit, resolve
+from workbench.dialects.calls import CALLERS, called_functions, passed_operands
+from workbench.ir import Function, Module, Op, Symbol, Value, omit
 
-CALLS = ("tf.PartitionedCall", "tf.StatefulPartitionedCall")
+PARTITIONED_CALLS = ("tf.PartitionedCall", "tf.StatefulPartitionedCall")
 FUNCTIONAL = ("tf.If", "tf.Case", "tf.While")
 BRANCH_REGIONS = ("tf.IfRegion", "tf.CaseRegion")
 
-_FUNCTION_ATTRIBUTES = {
-    "tf.If": ("then_branch", "else_branch"),
-    "tf.While": ("cond", "body"),
-    **dict.fromkeys(CALLS, ("f",)),
-}
-
 
 def functions_of(op: Op) -> list[Function]:
-    """An `If` or a `Case`'s branches, a `While`'s condition and body, or the function of a call."""
-    if op.name == "tf.Case":
-        functions = [resolve(op, symbol) for symbol in op["branches"]]
-    else:
-        functions = [callee(op, name) for name in _FUNCTION_ATTRIBUTES[op.name]]
+    """What `op` runs, in the order of its attributes; nothing if one of them is only declared."""
+    functions = called_functions(op) or []
     for function in functions:
-        if not function.is_declaration and len(function.regions[0].blocks) > 1:
+        if len(function.regions[0].blocks) > 1:
             raise function.error("must have a single block for its variables to be lifted")
     return functions
 
 
-def inputs_of(op: Op) -> tuple[Value, ...]:
-    """The operands that `op` passes to its functions."""
-    return op.operands[1:] if op.name in ("tf.If", "tf.Case") else op.operands
-
-
 def set_inputs(op: Op, inputs: list[Value]) -> None:
-    op.operands = [*op.operands[: len(op.operands) - len(inputs_of(op))], *inputs]
+    op.operands = [*op.operands[: len(op.operands) - len(passed_operands(op))], *inputs]
 
 
 def erase_results(op: Op, indices: Collection[int]) -> None:
@@ -73,5 +60,5 @@ class Copier:
         self.references.subtract({function.symbol for function in shared if function not in owned})
         symbols = [Symbol(function.symbol) for function in owned]
         is_case = op.name == "tf.Case"
-        op.update({"branches": symbols} if is_case else dict(zip(_FUNCTION_ATTRIBUTES[op.name], symbols, strict=True)))
+        op.update({"branches": symbols} if is_case else dict(zip(CALLERS[op.name], symbols, strict=True)))
         return owned

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
+from workbench.dialects.calls import passed_operands
 from workbench.dialects.tf import is_resource
 from workbench.ir import Builder, Function, Op, Symbol, Type, Value, omit
 from workbench.passes.resources.accesses import Accesses, find_accesses, replace_read
-from workbench.passes.resources.control_flow import Copier, erase_results, functions_of, inputs_of, set_inputs
+from workbench.passes.resources.control_flow import Copier, erase_results, functions_of, set_inputs
 from workbench.passes.resources.variables import READ, assign
 
 
@@ -34,7 +35,7 @@ def liftable_arguments(functions: list[Function]) -> dict[int, Accesses]:
 def lift_from_control_flow(op: Op, copier: Copier) -> None:
     if not liftable_arguments(functions_of(op)):
         return
-    functions, inputs = copier.own_functions(op), inputs_of(op)
+    functions, inputs = copier.own_functions(op), passed_operands(op)
     is_loop = op.name == "tf.While"
     lifted = _take_values(functions, is_loop)
     if is_loop:
@@ -120,7 +121,7 @@ def _take_values(functions: list[Function], is_loop: bool) -> Lifted:
 
 
 def _pass_values(op: Op, lifted: Lifted, finals: list[Value]) -> None:
-    before, after, inputs = Builder.before(op), Builder.after(op), list(inputs_of(op))
+    before, after, inputs = Builder.before(op), Builder.after(op), list(passed_operands(op))
     for index, final in zip(lifted.assigned, finals, strict=True):
         assign(after, inputs[index], final)
     for index, type_ in lifted.value_types.items():

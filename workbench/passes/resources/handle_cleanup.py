@@ -3,6 +3,7 @@
 Identities go, and control flow stops passing handles through.
 """
 
+from workbench.dialects.calls import passed_operands
 from workbench.dialects.tf import is_resource
 from workbench.dialects.tf_device import Cluster
 from workbench.ir import Block, Function, Module, Op, Value, erase_all, omit, referenced_functions
@@ -12,7 +13,6 @@ from workbench.passes.resources.control_flow import (
     Copier,
     erase_results,
     functions_of,
-    inputs_of,
     set_inputs,
 )
 from workbench.passes.resources.variables import ASSIGN, needs_exact_type
@@ -76,9 +76,9 @@ class HandleCleanup:
 
     def clean_functional(self, op: Op) -> None:
         functions = functions_of(op)
-        if any(function.is_declaration for function in functions):
+        if not functions:
             return
-        is_loop, inputs = op.name == "tf.While", inputs_of(op)
+        is_loop, inputs = op.name == "tf.While", passed_operands(op)
         if is_loop:
             _refuse_assignments(op, functions[0].body)
         handles = _handle_results(op)
@@ -117,7 +117,7 @@ def _erase_unused_branch_values(op: Op, branches: list[Function]) -> None:
     for branch in branches:
         branch.erase_returned(unused)
     erase_results(op, unused)
-    inputs = inputs_of(op)
+    inputs = passed_operands(op)
     unused = [index for index in range(len(inputs)) if not any(b.arguments[index].is_used for b in branches)]
     for branch in branches:
         branch.erase_arguments(unused)

@@ -1,9 +1,10 @@
 """Lifts reads and assignments outward through control flow, innermost first."""
 
+from workbench.dialects.calls import passed_operands
 from workbench.dialects.tf import constant, is_resource
 from workbench.ir import Block, Builder, Function, Module, Op, Value
 from workbench.passes.resources.accesses import forward_assignments
-from workbench.passes.resources.control_flow import BRANCH_REGIONS, CALLS, FUNCTIONAL, Copier, functions_of, inputs_of
+from workbench.passes.resources.control_flow import BRANCH_REGIONS, FUNCTIONAL, PARTITIONED_CALLS, Copier, functions_of
 from workbench.passes.resources.function_lifting import CallLifting, lift_from_control_flow
 from workbench.passes.resources.handle_cleanup import HandleCleanup
 from workbench.passes.resources.region_lifting import lift_from_regions
@@ -22,19 +23,20 @@ class Lifting:
 
     def lift_into(self, block: Block) -> None:
         """Bring into `block` itself the reads and assignments of the control flow in it."""
+        true = None
         for op in block.ops:
             if op.name == "tf.VarIsInitializedOp" and self.assume_initialized:
-                true = constant(Builder.before(op), True)
+                true = true or constant(Builder.before(op), True)
                 op.replace_with(true, "a variable that a cluster uses has been initialized")
             elif op.name in (*BRANCH_REGIONS, "tf.WhileRegion"):
                 for region in op.regions:
                     self.lift_into(region.block)
                 lift_from_regions(op)
-            elif op.name in (*FUNCTIONAL, *CALLS) and not any(f.is_declaration for f in functions_of(op)):
+            elif op.name in (*FUNCTIONAL, *PARTITIONED_CALLS) and functions_of(op):
                 self.merge_repeated_handles(op)
                 for function in functions_of(op):
                     self.lift_into_function(function, op)
-                if op.name in CALLS:
+                if op.name in PARTITIONED_CALLS:
                     self.calls.lift(op)
                 else:
                     lift_from_control_flow(op, self.copier)
@@ -51,7 +53,7 @@ class Lifting:
     def merge_repeated_handles(self, op: Op) -> None:
         """Make functions that get one variable twice use one argument, so that reads see assignments."""
         first: dict[Value, int] = {}
-        handles = [(index, value) for index, value in enumerate(inputs_of(op)) if is_resource(value.type)]
+        handles = [(index, value) for index, value in enumerate(passed_operands(op)) if is_resource(value.type)]
         repeats = {index: first[value] for index, value in handles if first.setdefault(value, index) != index}
         for function in self.copier.own_functions(op) if repeats else ():
             for index, original in repeats.items():

@@ -1,0 +1,118 @@
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from workbench.dialects.tf import is_string, is_variant
+from workbench.dialects.tf_device import Cluster
+from workbench.ir import Module, Op, Type, Value
+from workbench.kernels import find_kernel
+from workbench.passes import ModulePass, register_pass
+from workbench.passes.outside_compilation.device_support import PADDED, DeviceSupport
+from workbench.passes.outside_compilation.markers import MARKER, inputs, is_marked, marked_ancestor
+
+
+@register_pass("tf-mark-ops-for-outside-compilation")
+@dataclass(frozen=True)
+class MarkOpsForOutsideCompilation(ModulePass):
+    """Mark for the host the ops of a cluster that the device cannot run.
+
+    Without `allow_soft_placement` on the cluster, such an op is an error. Ops follow a marked op to the
+    host if they share with it what cannot be transferred: a variant, a string or a data-dependent shape.
+
+    Before:
+        func.func @main(%x: tensor<f32>) {
+          "tf_device.cluster"() ({
+            %0 = "tf.Sin"(%x) : (tensor<f32>) -> tensor<f32>
+            %1 = "tf.AsString"(%0) : (tensor<f32>) -> tensor<!tf_type.string>
+            tf_device.return
+          }) {allow_soft_placement = true} : () -> ()
+          return
+        }
+
+    After:
+        func.func @main(%x: tensor<f32>) {
+          "tf_device.cluster"() ({
+            %0 = "tf.Sin"(%x) : (tensor<f32>) -> tensor<f32>
+            %1 = "tf.AsString"(%0) {_xla_outside_compilation = "auto0"} : (tensor<f32>) -> tensor<!tf_type.string>
+            tf_device.return
+          }) {allow_soft_placement = true} : () -> ()
+          return
+        }
+    """
+
+    def run(self, module: Module) -> None:
+        support = DeviceSupport()
+        for cluster in module.walk(Cluster):
+            _mark_unsupported(cluster, support)
+            _mark_shape_followers(cluster)
+            _mark_type_followers(cluster)
+            for op in cluster.walk():
+                if is_marked(op) and (ancestor := marked_ancestor(op)):
+                    op.discard(MARKER)
+                    op.explain(f"it goes to the host with the {ancestor.name} around it")
+
+
+def _mark_unsupported(cluster: Op, support: DeviceSupport) -> None:
+    is_soft, count = cluster.get("allow_soft_placement") is True, 0
+    refused: list[tuple[Op, str]] = []
+    for op in cluster.walk(post_order=True):
+        if op.get(MARKER):
+            op.explain("it runs on the host: the program asks for outside compilation")
+        if not (obstacle := support.obstacle(op)):
+            continue
+        if is_soft or op.name in PADDED:
+            op[MARKER] = f"auto{count}"
+            op.explain(f"it runs on the host: {op.name} {obstacle}")
+            count += 1
+        elif not is_marked(op) and not marked_ancestor(op):
+            refused.append((op, obstacle))
+    if refused:
+        (first, obstacle), *others = refused
+        advice = "allow soft device placement, or ask for outside compilation, to run it on the host"
+        error = first.error(f"cannot be compiled for the device: it {obstacle}; {advice}")
+        for op, obstacle in others[:10]:
+            error.note(f"'{op.name}' op also {obstacle}", op)
+        raise error
+
+
+def _mark_shape_followers(cluster: Op) -> None:
+    """Keep on the host the values whose shapes depend on data, until a result has a known shape again."""
+    sources: dict[Value, Op] = {}
+    for op in cluster.walk(post_order=True):
+        if op.next is None:
+            continue
+        yielded = [value for region in op.regions for block in region.blocks for value in block.terminator.operands]
+        source = (
+            next((sources[value] for value in (*op.operands, *yielded) if value in sources), None) if sources else None
+        )
+        if source and not is_marked(op):
+            _follow(op, f"it takes a shape that depends on the data of {source.name}, and XLA needs shapes in advance")
+        if source or (is_marked(op) and _has_data_dependent_shape(op)):
+            sources.update({result: source or op for result in op.results if not result.type.is_static})
+
+
+def _has_data_dependent_shape(op: Op) -> bool:
+    """Whether shapes that the results of `op` lack will still be unknown when its operands' are known."""
+    found = find_kernel(op.name)
+    is_determined = all(type_.is_static for type_ in op.operand_types)
+    return found is not None and found.host_only and (op.name in PADDED or is_determined)
+
+
+def _mark_type_followers(cluster: Op) -> None:
+    queue = list(filter(is_marked, cluster.walk()))
+    for op in queue:
+        for other, type_ in _untransferable_neighbours(op):
+            if not is_marked(other) and cluster.contains(other) and not marked_ancestor(other):
+                _follow(other, f"it shares a {type_}, which cannot be transferred, with {op.name} on the host")
+                queue.append(other)
+
+
+def _untransferable_neighbours(op: Op) -> Iterator[tuple[Op, Type]]:
+    yield from ((value.op, value.type) for value in inputs(op) if value.op and is_variant(value.type))
+    for result in op.results:
+        if is_variant(result.type) or is_string(result.type):
+            yield from ((user, result.type) for user in result.users if user.next)
+
+
+def _follow(op: Op, reason: str) -> None:
+    op[MARKER] = "auto"
+    op.explain(f"it runs on the host: {reason}")
