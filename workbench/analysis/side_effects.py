@@ -37,13 +37,11 @@ def is_pure(op: Op) -> bool:
 def is_erasable(op: Op) -> bool:
     """Whether `op` may go once its results are unused: it at most reads and allocates. Terminators are not asked.
 
-    As in TensorFlow, control flow and stateful calls stay, whatever is in them.
+    As in TensorFlow, control flow, `tf_device` ops and stateful calls stay, whatever is in them.
     """
     if not op.regions and op.name not in CALLERS:
         return "is_stateless" not in op and not any(Access.WRITE in effect.access for effect in own_effects(op))
-    if not (is_effect_free(op.name) or op.name in _DEVICE_REGIONS):
-        return False
-    return not any(Access.WRITE in effect.access for effect in _effects_within(op))
+    return is_effect_free(op.name) and not any(Access.WRITE in effect.access for effect in _effects_within(op))
 
 
 def _effects_within(root: Op) -> Iterator[Effect]:

@@ -1,0 +1,41 @@
+from dataclasses import dataclass
+
+from workbench.dialects.tf_executor import Graph, Island
+from workbench.ir import Function
+from workbench.passes import FunctionPass, register_pass
+
+
+@register_pass("tf-executor-to-functional-conversion")
+@dataclass(frozen=True)
+class LiftOpsOutOfGraphs(FunctionPass):
+    """Replace each graph by the ops of its islands, whose order stands in for the control edges.
+
+    Before:
+        func.func @main(%x: tensor<f32>) -> tensor<f32> {
+          %0 = tf_executor.graph {
+            %sine, %c0 = tf_executor.island wraps "tf.Sin"(%x) : (tensor<f32>) -> tensor<f32>
+            %size, %c1 = tf_executor.island(%c0) wraps "tf.Abs"(%sine) : (tensor<f32>) -> tensor<f32>
+            tf_executor.fetch %size : tensor<f32>
+          }
+          return %0 : tensor<f32>
+        }
+
+    After:
+        func.func @main(%x: tensor<f32>) -> tensor<f32> {
+          %sine = "tf.Sin"(%x) : (tensor<f32>) -> tensor<f32>
+          %size = "tf.Abs"(%sine) : (tensor<f32>) -> tensor<f32>
+          return %size : tensor<f32>
+        }
+    """
+
+    def run(self, function: Function) -> None:
+        for graph in function.walk(Graph, post_order=True):
+            for node in graph.body.ops_without_terminator:
+                if not isinstance(node, Island):
+                    raise node.error(
+                        "is V1 control flow, which has no functional form; build the graph with control flow V2"
+                    )
+                graph.block.extend(node.body.ops_without_terminator, before=graph)
+                for output, value in zip(node.results, node.yielded, strict=False):
+                    output.replace_uses(value)
+            graph.replace_with(graph.fetch.operands[: len(graph.results)])

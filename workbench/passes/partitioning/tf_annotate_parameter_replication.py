@@ -1,0 +1,54 @@
+from dataclasses import dataclass
+
+from workbench.dialects.tf_device import CLUSTER_FUNC, Replicate
+from workbench.ir import Module, Value, callee
+from workbench.passes import ModulePass, register_pass
+
+
+@register_pass("tf-annotate-parameter-replication")
+@dataclass(frozen=True)
+class AnnotateParameterReplication(ModulePass):
+    """Mark the arguments of a cluster's function that are equal in all replicas, for XLA to exploit.
+
+    Before:
+        func.func @main(%a: tensor<f32>, %b: tensor<f32>, %rate: tensor<f32>) {
+          tf_device.replicate([%a, %b] as %x: tensor<f32>) {n = 2 : i32} {
+            "tf_device.cluster_func"(%x, %rate) {func = @step} : (tensor<f32>, tensor<f32>) -> ()
+            tf_device.return
+          }
+          return
+        }
+        func.func private @step(%x: tensor<f32>, %rate: tensor<f32>) {
+          return
+        }
+
+    After:
+        func.func @main(%a: tensor<f32>, %b: tensor<f32>, %rate: tensor<f32>) {
+          tf_device.replicate([%a, %b] as %x: tensor<f32>) {n = 2 : i32} {
+            "tf_device.cluster_func"(%x, %rate) {func = @step} : (tensor<f32>, tensor<f32>) -> ()
+            tf_device.return
+          }
+          return
+        }
+        func.func private @step(%x: tensor<f32>, %rate: tensor<f32> {mhlo.is_same_data_across_replicas = true}) {
+          return
+        }
+    """
+
+    def run(self, module: Module) -> None:
+        for cluster in module.walk(CLUSTER_FUNC):
+            if replicate := cluster.enclosing(Replicate):
+                mirrored = set(replicate.get("_mirrored_variable_indices", ()))
+                same = {
+                    index: True
+                    for index, source in enumerate(map(_source, cluster.operands))
+                    if not source.is_defined_inside(replicate)
+                    or (source.owner is replicate.body and source.index in mirrored)
+                }
+                callee(cluster, "func").annotate_arguments("mhlo.is_same_data_across_replicas", same)
+
+
+def _source(value: Value) -> Value:
+    while forwarder := value.producer("tf.Identity", "tf.ReadVariableOp"):
+        value = forwarder.operands[0]
+    return value
