@@ -55,9 +55,11 @@ class Binding:
         keywords = {}
         derived = {"results": self.results} | ({"dtype": self.dtypes[0]} if self.results else {})
         for position, parameter in enumerate(_parameters(function)):
-            if position < len(self.groups) and parameter.kind is not parameter.KEYWORD_ONLY:
+            if position < len(self.groups) and parameter.kind < parameter.KEYWORD_ONLY:
                 continue
-            if parameter.name in derived:
+            if parameter.kind is parameter.VAR_KEYWORD:
+                keywords |= {name: _plain(value) for name, value in self.attributes.items() if _is_meaningful(name)}
+            elif parameter.name in derived:
                 keywords[parameter.name] = derived[parameter.name]
             elif parameter.name in self.attributes:
                 keywords[parameter.name] = _plain(self.attributes[parameter.name])
@@ -169,6 +171,11 @@ def _parameters(function: Callable[..., Any]) -> tuple[inspect.Parameter, ...]:
 
 def _is_starred(parameter: inspect.Parameter) -> bool:
     return parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+
+
+def _is_meaningful(attribute: str) -> bool:
+    """Whether it can bear on what the op computes, unlike `device` and markers such as `_xla_outside_compilation`."""
+    return attribute not in ("device", "variables", *SUPPLIED) and not attribute.startswith("_")
 
 
 def _is_variadic(parameter: inspect.Parameter) -> bool:

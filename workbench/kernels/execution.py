@@ -113,6 +113,8 @@ def _call_function(context: Context, function: Any, *arguments: Array) -> list[A
 
 
 def _on_host(value: Any, may_stay: bool) -> Any:
+    if isinstance(value, Variable) and not may_stay and hasattr(value.value, "devices"):
+        value.value = np.asarray(value.value)
     if isinstance(value, HANDLES) or (may_stay and hasattr(value, "devices")):
         return value
     array = np.asarray(value, object if isinstance(value, bytes) else None)

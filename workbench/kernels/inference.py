@@ -53,7 +53,8 @@ def fold(op: Op, constants: Mapping[int, Constant]) -> list[Constant] | None:
     if binding is None or not op.results or any(type_.dtype is None for type_ in op.result_types):
         return None
     known = facts(op.name)
-    if binding.kernel.random or binding.depends_on_op or (known and "stateful" in known.traits):
+    has_effects = binding.kernel.host_only and known is not None and "stateful" in known.traits
+    if binding.kernel.random or binding.depends_on_op or has_effects:
         return None
     operands = []
     for index, type_ in enumerate(op.operand_types):
@@ -86,7 +87,9 @@ def _apply_rule(
 ) -> list[Shape | None] | None:
     rule = binding.kernel.shape
     assert rule is not None
-    operands = [_partial(type_, constants.get(index)) for index, type_ in enumerate(types)]
+    # For a parameter named `variable`, a rule sees what the handle points to.
+    variable = binding.groups.get("variable")
+    operands = [_partial(type_, constants.get(index), index == variable) for index, type_ in enumerate(types)]
     try:
         shapes = rule(*binding.arguments(operands), **binding.rule_keywords)
     except (ValueError, IndexError, TypeError, ArithmeticError):
@@ -94,8 +97,8 @@ def _apply_rule(
     return shapes if isinstance(shapes, list) else [shapes]
 
 
-def _partial(type_: Type, value: Constant | None) -> Partial:
-    if is_resource(type_):  # A rule sees the variable, not its handle.
+def _partial(type_: Type, value: Constant | None, dereference: bool) -> Partial:
+    if dereference and is_resource(type_):
         held = held_type(type_)
         return Partial(held.shape, held.dtype) if held else Partial(None)
     return Partial(type_.shape if value is None else value.shape, without_ref(type_).dtype, value)

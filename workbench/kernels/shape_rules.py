@@ -28,6 +28,11 @@ class Partial:
         """The size of a vector."""
         return self.shape[0] if self.shape else None
 
+    @property
+    def integer(self) -> int | None:
+        """The value of a scalar that gives a size."""
+        return None if self.value is None or self.value.item() < 0 else int(self.value.item())
+
     def sizes(self, rank: int) -> Shape:
         """The shape of an operand that must have this rank."""
         require(self.rank in (None, rank), f"an operand has rank {self.rank} where {rank} is expected")

@@ -1,0 +1,111 @@
+"""Making, reading and writing variables."""
+
+import numpy as np
+
+from workbench.ir import Op, node_name
+from workbench.kernels.arrays import Array, Constant, Library, require
+from workbench.kernels.calls import Context
+from workbench.kernels.handles import Reference, Variable
+from workbench.kernels.registry import kernel
+from workbench.kernels.shape_rules import like_first, scalars
+
+_ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
+"""The shared name by which TensorFlow asks for a new variable each time."""
+
+
+def _named(kind: type[Variable], container: str, shared_name: str, op: Op, context: Context) -> Variable:
+    if shared_name == _ANONYMOUS:
+        return kind()
+    name = shared_name or node_name(op.location) or f"#{op.id}"
+    return context.variables.setdefault((container, name), kind(name=name))
+
+
+@kernel("tf.VarHandleOp", shape=scalars, host_only=True)
+def var_handle(*, container: str, shared_name: str, op: Op, context: Context) -> Variable:
+    return _named(Variable, container, shared_name, op, context)
+
+
+@kernel("tf.MlirLocalVarOp", shape=scalars, forwards=True)
+def local_variable() -> Variable:
+    return Variable()
+
+
+@kernel("tf.ReadVariableOp", shape=like_first, forwards=True)
+def read_variable(variable: Variable) -> Array:
+    return variable.read()
+
+
+@kernel("tf.AssignVariableOp", forwards=True)
+def assign_variable(variable: Variable, value: Array, *, validate_shape: bool) -> None:
+    old = variable.value
+    if hasattr(old, "dtype") and hasattr(value, "dtype"):
+        require(old.dtype == value.dtype, f"the variable holds {old.dtype}")
+        require(not validate_shape or old.shape == value.shape, f"the variable has the shape {list(old.shape)}")
+    variable.value = value
+
+
+def _change(variable: Variable, amount: Array) -> Array:
+    require(variable.read().shape == amount.shape, f"the variable has the shape {list(variable.read().shape)}")
+    return amount
+
+
+@kernel("tf.AssignAddVariableOp")
+def assign_add(variable: Variable, value: Array, *, xp: Library) -> None:
+    variable.update(xp.add(variable.read(), _change(variable, value)))
+
+
+@kernel("tf.AssignSubVariableOp")
+def assign_sub(variable: Variable, value: Array, *, xp: Library) -> None:
+    variable.update(xp.subtract(variable.read(), _change(variable, value)))
+
+
+@kernel("tf.VariableShape", shape=lambda variable: (variable.rank,), forwards=True)
+def variable_shape(variable: Variable) -> Constant:
+    return np.array(variable.read().shape, np.int64)
+
+
+@kernel("tf.VarIsInitializedOp", "tf.IsVariableInitialized", shape=scalars, forwards=True)
+def is_initialized(ref: Variable) -> bool:
+    return ref.value is not None
+
+
+@kernel("tf.DestroyResourceOp", host_only=True)
+def destroy(variable: Variable, *, ignore_lookup_error: bool) -> None:
+    require(ignore_lookup_error or variable.value is not None, "the variable does not exist")
+    variable.value = None
+
+
+@kernel("tf.DisableCopyOnRead", forwards=True)
+def disable_copy_on_read(variable: Variable) -> None:
+    """Arrays are never written into, so no read copies."""
+
+
+@kernel("tf.ResourceCountUpTo", shape=scalars, host_only=True)
+def count_up_to(variable: Variable, *, limit: int) -> Array:
+    count = variable.read()
+    require(count < limit, f"the counter has reached its limit of {limit}")
+    variable.update(count + 1)
+    return count
+
+
+@kernel("tf.VariableV2", "tf.Variable", host_only=True)
+def reference_variable(*, container: str, shared_name: str, op: Op, context: Context) -> Variable:
+    return _named(Reference, container, shared_name, op, context)
+
+
+@kernel("tf.Assign", shape=lambda ref, value: value.shape, host_only=True)
+def assign_reference(ref: Variable, value: Array, *, validate_shape: bool) -> Variable:
+    assign_variable(ref, value, validate_shape=validate_shape)
+    return ref
+
+
+@kernel("tf.AssignAdd", shape=like_first, host_only=True)
+def add_to_reference(ref: Variable, value: Array) -> Variable:
+    assign_add(ref, value, xp=np)
+    return ref
+
+
+@kernel("tf.AssignSub", shape=like_first, host_only=True)
+def subtract_from_reference(ref: Variable, value: Array) -> Variable:
+    assign_sub(ref, value, xp=np)
+    return ref
