@@ -1,0 +1,1 @@
+"""The rewrites of `canonicalize`, by topic. None changes a bit of any result."""

@@ -1,0 +1,28 @@
+"""Ops whose work nobody needs."""
+
+from workbench.analysis.side_effects import is_erasable, is_pure
+from workbench.analysis.value_flow import BRANCHES, LOOPS
+from workbench.dialects.tf import constant_value
+from workbench.ir import Op
+from workbench.passes import pattern
+
+
+def is_removable(op: Op) -> bool:
+    """Whether `op` may go once its results are unused."""
+    return op.next is not None and (is_pure(op) if op.name in BRANCHES or op.name in LOOPS else is_erasable(op))
+
+
+@pattern()
+def erase_unused(op: Op) -> None:
+    if not op.is_used and is_removable(op):
+        op.erase("nothing uses it, and it has no effect")
+
+
+@pattern("tf.Assert")
+def erase_true_assertion(op: Op) -> None:
+    condition = constant_value(op.operands[0])
+    if condition is not None and condition.size == 1 and condition.all():
+        op.erase("its condition is always true")
+
+
+PATTERNS = [erase_unused, erase_true_assertion]

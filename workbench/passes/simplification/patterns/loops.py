@@ -1,0 +1,71 @@
+"""Values that a loop need not carry."""
+
+from collections.abc import Collection
+
+from workbench.analysis.value_flow import is_invariant
+from workbench.ir import Block, Op, Value, erase_all, omit
+from workbench.passes import pattern
+from workbench.passes.simplification.patterns.dead_code import is_removable
+
+
+@pattern("tf.WhileRegion")
+def bypass_loop(loop: Op) -> None:
+    """A value that no iteration changes is used from outside."""
+    if (blocks := _blocks(loop)) is None:
+        return
+    invariant = []
+    for index, (initial, following) in enumerate(zip(loop.operands, blocks[1].terminator.operands, strict=True)):
+        copies = [loop.results[index], *(block.arguments[index] for block in blocks)]
+        if all(copy.type is initial.type for copy in copies) and (following is initial or is_invariant(loop, index)):
+            invariant.append(index)
+            for copy in copies:
+                copy.replace_uses(initial)
+    _stop_carrying(loop, invariant, [])
+
+
+@pattern("tf.WhileRegion")
+def drop_unused_loop_values(loop: Op) -> None:
+    """A value may be used in the loop, and yet serve nothing but its own next value."""
+    if all(result.is_used for result in loop.results) or (blocks := _blocks(loop)) is None:
+        return
+    following = blocks[1].terminator.operands
+    ops = [op for block in blocks for op in block.ops_without_terminator]
+    needed: set[Op | int] = set()
+    pending: list[Op | int] = [result.index for result in loop.results if result.is_used]
+    pending += [op for op in ops if not is_removable(op)]
+
+    def require(*values: Value) -> None:
+        pending.extend(value.op or value.index for value in values if value.block in blocks)
+
+    require(blocks[0].terminator.operands[0])
+    for item in pending:
+        if item not in needed:
+            needed.add(item)
+            if isinstance(item, int):
+                require(following[item])
+            else:
+                require(*item.operands, *(item.captured_values() if item.regions else ()))
+    unused = [index for index in range(len(following)) if index not in needed]
+    _stop_carrying(loop, unused, [op for op in ops if op not in needed])
+
+
+def _blocks(loop: Op) -> tuple[Block, Block] | None:
+    """The condition and the body, unless the condition changes the loop's values."""
+    condition, body = (region.block for region in loop.regions)
+    return (condition, body) if condition.terminator.operands[1:] in ((), condition.arguments) else None
+
+
+def _stop_carrying(loop: Op, indices: Collection[int], dead_ops: list[Op]) -> None:
+    if not indices:
+        return
+    condition, body = (region.block for region in loop.regions)
+    condition.terminator.operands = omit(condition.terminator.operands, [index + 1 for index in indices])
+    body.terminator.operands = omit(body.terminator.operands, indices)
+    erase_all(dead_ops, "it serves only a value of its loop that nothing uses")
+    condition.erase_arguments(indices)
+    body.erase_arguments(indices)
+    loop.operands = omit(loop.operands, indices)
+    loop.erase_results(indices)
+
+
+PATTERNS = [bypass_loop, drop_unused_loop_values]

@@ -1,0 +1,84 @@
+"""Result types of the ops that move tensors between replicas, cores and the host. They have no kernels."""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+
+from workbench.dialects.tf import HandleType, ShapeAttribute, held_type, is_resource, most_general
+from workbench.ir import Op, TensorType, Type
+
+Rule = Callable[[Op, Sequence[Type]], Sequence[Type] | None]
+Resize = Callable[[int, int], int]
+
+
+def _common(types: Sequence[Type]) -> Type:
+    return reduce(lambda first, second: most_general(first, second) or TensorType(None, first.element), types)
+
+
+def _resized(type_: Type, factors: dict[int, int], resize: Resize) -> Type:
+    """`type_`, or the variable that it is a handle to, with each size in `factors` changed."""
+    if is_resource(type_):
+        held = held_type(type_)
+        return TensorType(type_.shape, HandleType("resource", [_resized(held, factors, resize)])) if held else type_
+    if type_.shape is None:
+        return type_
+    sizes = [size and resize(size, max(factors.get(axis, 1), 1)) for axis, size in enumerate(type_.shape)]
+    return TensorType(sizes, type_.element)
+
+
+def _factors(op: Op, count: int) -> dict[int, int]:
+    if op.name.endswith("V2"):
+        return dict(enumerate(op.require("partition_dims", tuple)))
+    return {op.get("partition_dim", 0): count}
+
+
+def _partitioned_input(op: Op, types: Sequence[Type]) -> list[Type]:
+    return [_resized(_common(types), _factors(op, len(types)), lambda size, parts: size * parts)]
+
+
+def _partitioned_output(op: Op, types: Sequence[Type]) -> list[Type] | None:
+    factors, shape = _factors(op, len(op.results)), types[0].shape or ()
+    if any((size or 0) % max(factors.get(axis, 1), 1) for axis, size in enumerate(shape)):
+        return None
+    return [_resized(types[0], factors, lambda size, parts: size // parts)] * len(op.results)
+
+
+def _all_to_all(op: Op, types: Sequence[Type]) -> list[Type] | None:
+    if not (rank := types[0].rank):
+        return None
+    count = op.require("split_count", int)
+    split, concat = (op.require(f"{role}_dimension", int) % rank for role in ("split", "concat"))
+    piece = _resized(types[0], {split: count}, lambda size, parts: size // parts)
+    return [_resized(piece, {concat: count}, lambda size, parts: size * parts)]
+
+
+def _like_first(op: Op, types: Sequence[Type]) -> list[Type]:
+    return [types[0]] * len(op.results)
+
+
+def _stated(op: Op, types: Sequence[Type]) -> list[Type] | None:
+    shapes = op.get("shapes") or op.get("output_shapes") or (op.get("shape"),)
+    if not isinstance(shapes, tuple) or [type(shape) for shape in shapes] != [ShapeAttribute] * len(op.results):
+        return None
+    return [TensorType(stated.shape, type_.element) for stated, type_ in zip(shapes, op.result_types, strict=True)]
+
+
+_SHAPE_PRESERVING = (
+    "CollectivePermute", "CollectiveReduce", "CollectiveReduceV2", "CrossReplicaSum", "NcclAllReduce",
+    "TPUReplicatedOutput", "XlaAllReduce",
+)  # fmt: skip
+_WITH_STATED_SHAPES = (
+    "FakeParam", "InfeedDequeue", "InfeedDequeueTuple", "IteratorGetNext", "IteratorGetNextSync", "OutfeedDequeue",
+    "OutfeedDequeueTuple", "TPUDummyInput", "XlaHostCompute", "XlaRecv", "XlaRecvFromHost",
+)  # fmt: skip
+
+TPU_RULES: dict[str, Rule] = {
+    "tf.AllToAll": _all_to_all,
+    "tf.TPUPartitionedInput": _partitioned_input,
+    "tf.TPUPartitionedInputV2": _partitioned_input,
+    "tf.TPUPartitionedOutput": _partitioned_output,
+    "tf.TPUPartitionedOutputV2": _partitioned_output,
+    "tf.TPUReplicatedInput": lambda op, types: [_common(types)] if types else None,
+    "tf.XlaReplicaId": lambda op, types: [TensorType((), op.result.type.element)],
+    **{f"tf.{name}": _like_first for name in _SHAPE_PRESERVING},
+    **{f"tf.{name}": _stated for name in _WITH_STATED_SHAPES},
+}
