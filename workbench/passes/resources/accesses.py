@@ -52,7 +52,7 @@ class Accesses:
         """Move the assignments to `builder`, as one."""
         kept, *others = self.assignments.values()
         builder.insert(kept).operands = [handle, value]
-        kept.discard(*dropped)
+        kept.attributes = {"validate_shape": False, **kept.attributes.without(*dropped)}
         for other in others:
             other.record_replacement(kept)
             other.erase()

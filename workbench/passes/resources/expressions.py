@@ -92,7 +92,7 @@ class Variable:
         return Tensor(self.builder, read(self.builder, self.handle, self.element))
 
     def assign(self, tensor: Tensor) -> Tensor:
-        assign(self.builder, self.handle, tensor.value, {"validate_shape": False})
+        assign(self.builder, self.handle, tensor.value)
         return tensor
 
 

@@ -3,7 +3,7 @@
 Identities go, and control flow stops passing handles through.
 """
 
-from workbench.dialects.calls import passed_operands
+from workbench.dialects.calls import CALLERS, passed_operands
 from workbench.dialects.tf import is_resource
 from workbench.dialects.tf_device import Cluster
 from workbench.ir import Block, Function, Module, Op, Value, erase_all, omit, referenced_functions
@@ -34,36 +34,36 @@ def erase_unread_variables(scope: Op) -> None:
 class HandleCleanup:
     def __init__(self, module: Module, copier: Copier) -> None:
         self.copier = copier
-        self.cleaned: set[Function] = set()
+        self.cleaned: set[Op] = set()
         self.fixed_signatures = {function for op in module.walk("func.call") for function in referenced_functions(op)}
 
-    def clean(self, function: Function) -> None:
-        """Clean `function`, and before it those that it runs."""
-        if function in self.cleaned or function.is_declaration:
+    def clean(self, scope: Op) -> None:
+        """Clean a cluster or a function, and before it the functions that it runs."""
+        if scope in self.cleaned or not scope.regions[0].blocks:
             return
-        self.cleaned.add(function)
-        for op in function.walk("tf.Identity", "tf.IdentityN", "tf.Cast"):
+        self.cleaned.add(scope)
+        for op in scope.walk("tf.Identity", "tf.IdentityN", "tf.Cast"):
             if op.name != "tf.Cast" or is_resource(op.result.type):
-                self.bypass(op, function)
-        erase_unread_variables(function)
-        for op in function.walk(post_order=True):
-            if op.attributes.symbols:
-                for called in referenced_functions(op):
-                    self.clean(called)
+                self.bypass(op, scope)
+        erase_unread_variables(scope)
+        for op in (*scope.walk(post_order=True), scope):
+            if op.name in CALLERS:
+                for function in referenced_functions(op):
+                    self.clean(function)
             if op.name in FUNCTIONAL:
                 self.clean_functional(op)
             elif op.name in (*BRANCH_REGIONS, Cluster.NAME):
                 _forward_captured_handles(op)
             elif op.name == "tf.WhileRegion":
                 _forward_loop_handles(op)
-        if function.regions[0].blocks[-1].terminator.name == "func.return":
-            function.update_signature()
+        if isinstance(scope, Function) and scope.regions[0].blocks[-1].terminator.name == "func.return":
+            scope.update_signature()
 
-    def bypass(self, op: Op, function: Function) -> None:
+    def bypass(self, op: Op, scope: Op) -> None:
         if len(op.operands) != len(op.results):
             raise op.error("needs as many results as operands")
         for result, operand in zip(op.results, op.operands, strict=True):
-            may_retype = is_resource(result.type) and function not in self.fixed_signatures
+            may_retype = is_resource(result.type) and scope not in self.fixed_signatures
             for user, index in result.uses:
                 is_free = not needs_exact_type(user) or (may_retype and user.name == "func.return")
                 if is_free or operand.type is result.type:

@@ -1,5 +1,7 @@
 """Lifts reads and assignments outward through control flow, innermost first."""
 
+from collections.abc import Iterable
+
 from workbench.dialects.calls import passed_operands
 from workbench.dialects.tf import constant, is_resource
 from workbench.ir import Block, Builder, Function, Module, Op, Value
@@ -11,15 +13,15 @@ from workbench.passes.resources.region_lifting import lift_from_regions
 
 
 class Lifting:
-    def __init__(self, module: Module, functions: list[Function], *, assume_initialized: bool) -> None:
-        """Prepare `functions`, and those that they run, for lifting."""
+    def __init__(self, module: Module, scopes: Iterable[Op], *, assume_initialized: bool) -> None:
+        """Prepare clusters or functions, and the functions that they run, for lifting."""
         self.assume_initialized = assume_initialized
         self.copier = Copier(module)
         self.calls = CallLifting(self.copier)
         self.finished: dict[Function, bool] = {}
         cleanup = HandleCleanup(module, self.copier)
-        for function in functions:
-            cleanup.clean(function)
+        for scope in scopes:
+            cleanup.clean(scope)
 
     def lift_into(self, block: Block) -> None:
         """Bring into `block` itself the reads and assignments of the control flow in it."""

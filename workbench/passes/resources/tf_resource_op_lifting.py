@@ -1,11 +1,13 @@
 from dataclasses import dataclass
 
+from workbench.dialects.tf import is_resource
 from workbench.dialects.tf_device import Cluster
 from workbench.ir import Module, Op, Value
 from workbench.passes import ModulePass, register_pass
 from workbench.passes.resources.handle_cleanup import erase_unread_variables, is_local_variable
 from workbench.passes.resources.lifting import Lifting
 from workbench.passes.resources.region_lifting import lift_from_regions
+from workbench.passes.resources.variables import device_scopes
 
 
 @register_pass("tf-resource-op-lifting")
@@ -14,7 +16,7 @@ class LiftResourceOps(ModulePass):
     """Read variables before each cluster and assign them after it, so that the cluster works on values.
 
     Control flow and calls in the cluster take and return values too. A variable stays if some other
-    op needs its handle. Every `tf.Identity` in the module is removed first.
+    op needs its handle. Identities in clusters are removed first.
 
     Before:
         !handle = tensor<!tf_type.resource<tensor<f32>>>
@@ -36,24 +38,33 @@ class LiftResourceOps(ModulePass):
             %new = "tf.Exp"(%old) : (tensor<f32>) -> tensor<f32>
             tf_device.return %new : tensor<f32>
           }) : () -> tensor<f32>
-          "tf.AssignVariableOp"(%v, %0) : (!handle, tensor<f32>) -> ()
+          "tf.AssignVariableOp"(%v, %0) {validate_shape = false} : (!handle, tensor<f32>) -> ()
           return
         }
     """
 
     def run(self, module: Module) -> None:
-        lifting = Lifting(module, module.functions, assume_initialized=True)
-        for cluster in module.walk(Cluster, post_order=True):
-            _merge_handles_by_name(cluster)
+        clusters = list(module.walk(Cluster, post_order=True))
+        lifting = Lifting(module, clusters, assume_initialized=True)
+        for cluster in clusters:
+            _merge_handles(cluster)
             lifting.lift_into(cluster.body)
             lift_from_regions(cluster)
-        erase_unread_variables(module)
+        for scope in device_scopes(module):
+            erase_unread_variables(scope)
 
 
-def _merge_handles_by_name(cluster: Op) -> None:
-    """Two handles with one name are one variable: a read of one has to see an assignment to the other."""
+def _merge_handles(cluster: Op) -> None:
+    """Use one handle for each variable, so that a read sees what was assigned through another."""
     first: dict[object, Value] = {}
-    for value in cluster.captured_values():
-        if (op := value.producer("tf.VarHandleOp")) and op.get("shared_name") and not is_local_variable(op):
-            name = op.get("container"), op.get("shared_name"), op.get("device") or "", value.type
-            value.replace_uses(first.setdefault(name, value), inside=cluster)
+    for handle in cluster.captured_values():
+        if is_resource(handle.type):
+            handle.replace_uses(first.setdefault(_variable(handle), handle), inside=cluster)
+
+
+def _variable(handle: Value) -> object:
+    while op := handle.producer("tf.Identity", "tf.IdentityN", "tf.Cast"):
+        handle = op.operands[handle.index]
+    if (op := handle.producer("tf.VarHandleOp")) and op.get("shared_name") and not is_local_variable(op):
+        return op.get("container"), op.get("shared_name"), op.get("device") or "", handle.type
+    return handle

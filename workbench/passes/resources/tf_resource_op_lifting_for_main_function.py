@@ -1,7 +1,7 @@
 from dataclasses import dataclass
 
-from workbench.ir import Module
-from workbench.passes import ModulePass, register_pass
+from workbench.ir import Module, reachable_functions
+from workbench.passes import Module, register_pass
 from workbench.passes.resources.handle_cleanup import erase_unread_variables
 from workbench.passes.resources.lifting import Lifting
 
@@ -32,7 +32,7 @@ class LiftResourceOpsIntoMain(ModulePass):
           }, {
             "tf.Yield"(%old) : (tensor<f32>) -> ()
           }) {is_stateless = false} : (tensor<i1>) -> tensor<f32>
-          "tf.AssignVariableOp"(%v, %new) : (!handle, tensor<f32>) -> ()
+          "tf.AssignVariableOp"(%v, %new) {validate_shape = false} : (!handle, tensor<f32>) -> ()
           return
         }
     """
@@ -44,4 +44,5 @@ class LiftResourceOpsIntoMain(ModulePass):
         if len(main.regions[0].blocks) > 1:
             raise main.error("must have a single block for its variables to be lifted")
         Lifting(module, [main], assume_initialized=False).lift_into(main.body)
-        erase_unread_variables(module)
+        for function in (main, *reachable_functions([main])):
+            erase_unread_variables(function)

@@ -1,10 +1,8 @@
 """Reading and assigning variables, and finding the code that runs on the device."""
 
-from collections.abc import Mapping
-
 from workbench.dialects.tf import held_type
 from workbench.dialects.tf_device import RETURN, Cluster, ParallelExecute
-from workbench.ir import EMPTY, Builder, Module, Op, TensorType, Type, Value, reachable_functions
+from workbench.ir import Builder, Module, Op, TensorType, Type, Value, reachable_functions
 
 READ, ASSIGN = "tf.ReadVariableOp", "tf.AssignVariableOp"
 
@@ -14,8 +12,8 @@ def read(builder: Builder, handle: Value, element: Type) -> Value:
     return builder.value(READ, [handle], held_type(handle.type) or TensorType(None, element))
 
 
-def assign(builder: Builder, handle: Value, value: Value, attributes: Mapping[str, object] = EMPTY) -> Op:
-    return builder.op(ASSIGN, [handle, value], (), attributes)
+def assign(builder: Builder, handle: Value, value: Value) -> Op:
+    return builder.op(ASSIGN, [handle, value], (), {"validate_shape": False})
 
 
 def device_scopes(module: Module) -> list[Op]:

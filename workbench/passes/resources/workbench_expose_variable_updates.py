@@ -52,7 +52,7 @@ class ExposeVariableUpdates(ModulePass):
             %old = "tf.ReadVariableOp"(%table) : (!handle) -> tensor<4xf32>
             %new = "workbench.update"(%old, %rows, %x) {op = "tf.ResourceScatterMul", variables = [0]}
                 : (tensor<4xf32>, tensor<2xi32>, tensor<f32>) -> tensor<4xf32>
-            "tf.AssignVariableOp"(%table, %new) : (!handle, tensor<4xf32>) -> ()
+            "tf.AssignVariableOp"(%table, %new) {validate_shape = false} : (!handle, tensor<4xf32>) -> ()
             tf_device.return
           }) : () -> ()
           return
