@@ -1,7 +1,7 @@
 from dataclasses import dataclass
 
 from workbench.ir import Module, reachable_functions
-from workbench.passes import Module, register_pass
+from workbench.passes import ModulePass, register_pass
 from workbench.passes.resources.handle_cleanup import erase_unread_variables
 from workbench.passes.resources.lifting import Lifting
 
