@@ -17,6 +17,8 @@ CREATORS = (EMPTY_LIST, RESERVE, FROM_TENSOR)
 LIST_OPS = frozenset({*CREATORS, PUSH, POP, SET_ITEM, GET_ITEM, STACK, GATHER, SCATTER, LENGTH, ELEMENT_SHAPE})
 SIZE_OPERANDS = {EMPTY_LIST: (1,), RESERVE: (1,)}
 OPTIONAL_OPS = ("tf.OptionalFromValue", "tf.OptionalGetValue", "tf.OptionalNone")
+BLANKS = ("tf.OptionalNone", "tf.FakeParam")
+"""What a branch yields in place of a tensor that only the gradient of the other branch reads."""
 VARIANT_ARITHMETIC = ("tf.AddN", "tf.ZerosLike")
 """Gradients apply these to lists and optionals too."""
 

@@ -1,15 +1,15 @@
 """From the module that a compile op holds to pure StableHLO."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from numpy.typing import NDArray
 
 from workbench.analysis.device_support import folding_inputs, value_operands
-from workbench.analysis.tensor_lists import OPTIONAL_OPS
-from workbench.analysis.value_flow import BRANCHES, CALLS, LOOPS, flows, ops_run_by
+from workbench.analysis.tensor_lists import BLANKS, OPTIONAL_OPS
+from workbench.analysis.value_flow import BRANCHES, CALLS, LOOPS, bodies, flows, forwarded_from, ops_run_by
 from workbench.dialects import tf
-from workbench.ir import Module, Type, Value
+from workbench.ir import Module, Op, Type, Value
 from workbench.passes import Pass, Pipeline, expand
 from workbench.passes.legalization.workbench_apply_compile_metadata import ApplyCompileMetadata
 from workbench.passes.legalization.workbench_specialize_values import SpecializeValues
@@ -55,7 +55,7 @@ def value_arguments(module: Module) -> list[int]:
         for source, target in flows(op):
             sources.setdefault(target, []).append(source)
         if op.name in BRANCHES or op.name in OPTIONAL_OPS:
-            for result in op.results:
+            for result in op.results if op.name in OPTIONAL_OPS else _chosen_results(op):
                 sources.setdefault(result, []).extend(op.operands[:1])
         elif op.name not in CALLS and op.name not in LOOPS:
             pending += [op.operands[index] for index in value_operands(op)]
@@ -65,3 +65,11 @@ def value_arguments(module: Module) -> list[int]:
         pending += [source for source in dict.fromkeys(inputs) if source not in needed]
         needed.update(inputs)
     return [argument.index for argument in main.arguments if argument in needed and argument.type.dtype is not None]
+
+
+def _chosen_results(op: Op) -> Iterator[Value]:
+    """The results whose values depend on the branch. Gradients pass on shapes, which are the same in each that has one."""
+    for result, *yields in zip(op.results, *(block.terminator.operands for block in bodies(op)), strict=False):
+        makers = [forwarded_from(value).producer(*BLANKS, "tf.Shape", "tf.ShapeN") for value in yields]
+        if not all(makers) and not any(maker and maker.name in BLANKS for maker in makers):
+            yield result

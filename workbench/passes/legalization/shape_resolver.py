@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from workbench.analysis.device_support import HOST_TRANSFERS, STABLEHLO_DIALECTS, obstacle, value_operands
-from workbench.analysis.tensor_lists import LIST_OPS, VARIANT_ARITHMETIC
+from workbench.analysis.tensor_lists import BLANKS, LIST_OPS, VARIANT_ARITHMETIC
 from workbench.analysis.value_flow import is_invariant, only_forwards
 from workbench.dialects import tf
 from workbench.ir import Block, Builder, Function, Op, TensorType, Type, Value, WorkbenchError, is_integer, omit
@@ -16,8 +16,6 @@ from workbench.passes.legalization.list_shapes import ListShapes
 from workbench.passes.legalization.templates import constant_operands, is_written_out, preferred_constants, template
 from workbench.passes.legalization.workbench_flatten_program import erase_unused_ops, splice
 
-_BLANKS = ("tf.OptionalNone", "tf.FakeParam")
-"""What a branch yields in place of a tensor that only the gradient of the other branch reads."""
 _LONGEST_SHAPE = 64
 
 
@@ -29,7 +27,7 @@ def resolve_shapes(function: Function) -> None:
             raise function.error(f"takes a {argument.type} as argument {argument.index}, but a device takes {need}")
     resolver = _Resolver(function)
     resolver.resolve_block(function.body)
-    for blank in function.walk(*_BLANKS):
+    for blank in function.walk(*BLANKS):
         blank.replace_with(_zeros(blank, _declared_type(blank)), "nothing reads its elements")
     if any(map(tf.is_variant, function.body.terminator.operand_types)):
         raise function.body.terminator.error("returns a tensor list, which cannot leave a device; stack it first")
@@ -56,12 +54,12 @@ class _Resolver:
         elif name == "tf.WhileRegion":
             self.resolve_loop(op)
         elif _can_be_skipped(op):
-            if name == "tf.OptionalGetValue" and op.operands[0].producer(*_BLANKS) and op.result.type.is_static:
+            if name == "tf.OptionalGetValue" and op.operands[0].producer(*BLANKS) and op.result.type.is_static:
                 op.set_operand(0, _zeros(op, op.result.type))
             op.replace_with(op.operands, "it only hands on its operand")
         elif name in HOST_TRANSFERS:
             _retype(op.results, received_types(op))
-        elif name in _BLANKS:
+        elif name in BLANKS:
             op.result.type = _declared_type(op)
         elif op.dialect not in STABLEHLO_DIALECTS:
             self.resolve_computation(op)
@@ -138,7 +136,7 @@ class _Resolver:
     def merge_yields(self, op: Op, result: Value, blocks: Sequence[Block]) -> bool:
         """Type `result` as what all branches yield. True if its users could be given that without the branches."""
         yields = [(block.terminator, block.terminator.operands[result.index]) for block in blocks]
-        real = [(terminator, value) for terminator, value in yields if not value.producer(*_BLANKS)]
+        real = [(terminator, value) for terminator, value in yields if not value.producer(*BLANKS)]
         if not real:
             result.replace_uses(Builder.before(op).insert(yields[0][1].owner.clone()).result)
             return True
@@ -157,7 +155,7 @@ class _Resolver:
                 result.replace_uses(tf.constant(Builder.before(op), arrays[0], first.type))
                 return True
         for terminator, value in yields:
-            if value.producer(*_BLANKS):
+            if value.producer(*BLANKS):
                 terminator.set_operand(result.index, _zeros(terminator, first.type))
         return False
 
