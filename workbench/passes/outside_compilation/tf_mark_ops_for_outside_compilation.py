@@ -1,9 +1,8 @@
-from collections.abc import Iterator
 from dataclasses import dataclass
 
-from workbench.dialects.tf import is_string, is_variant
+from workbench.dialects.tf import is_resource, is_string, is_variant
 from workbench.dialects.tf_device import Cluster
-from workbench.ir import Module, Op, Type, Value
+from workbench.ir import Module, Op, Value
 from workbench.kernels import find_kernel
 from workbench.passes import ModulePass, register_pass
 from workbench.passes.outside_compilation.device_support import PADDED, DeviceSupport
@@ -16,7 +15,7 @@ class MarkOpsForOutsideCompilation(ModulePass):
     """Mark for the host the ops of a cluster that the device cannot run.
 
     Without `allow_soft_placement` on the cluster, such an op is an error. Ops follow a marked op to the
-    host if they share with it what cannot be transferred: a variant, a string or a data-dependent shape.
+    host if they share with it what cannot be transferred: a handle, a string or a data-dependent shape.
 
     Before:
         func.func @main(%x: tensor<f32>) {
@@ -98,19 +97,23 @@ def _has_data_dependent_shape(op: Op) -> bool:
 
 
 def _mark_type_followers(cluster: Op) -> None:
-    queue = list(filter(is_marked, cluster.walk()))
+    queue, seen = list(filter(is_marked, cluster.walk())), set[Value]()
     for op in queue:
-        for other, type_ in _untransferable_neighbours(op):
-            if not is_marked(other) and cluster.contains(other) and not marked_ancestor(other):
-                _follow(other, f"it shares a {type_}, which cannot be transferred, with {op.name} on the host")
-                queue.append(other)
+        for value in (*inputs(op), *op.results):
+            if value not in seen:
+                seen.add(value)
+                for other in _bound_to(value):
+                    if not is_marked(other) and cluster.contains(other) and not marked_ancestor(other):
+                        _follow(other, f"it shares a {value.type}, which cannot be transferred, with {op.name} there")
+                        queue.append(other)
 
 
-def _untransferable_neighbours(op: Op) -> Iterator[tuple[Op, Type]]:
-    yield from ((value.op, value.type) for value in inputs(op) if value.op and is_variant(value.type))
-    for result in op.results:
-        if is_variant(result.type) or is_string(result.type):
-            yield from ((user, result.type) for user in result.users if user.next)
+def _bound_to(value: Value) -> list[Op]:
+    """The ops that have to be on the host if one op that makes or uses `value` is."""
+    is_made_there = value.op is not None and is_marked(value.op)
+    if not (is_variant(value.type) or is_resource(value.type) or (is_string(value.type) and is_made_there)):
+        return []
+    return [op for op in (value.op, *value.users) if op and op.next]
 
 
 def _follow(op: Op, reason: str) -> None:
