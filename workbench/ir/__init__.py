@@ -8,7 +8,7 @@ from workbench.ir.dense import Dense
 from workbench.ir.errors import Diagnostic, WorkbenchError
 from workbench.ir.journal import Journal, current_journal
 from workbench.ir.locations import UNKNOWN, FileLocation, Location, NameLocation, fuse, node_name, source_position
-from workbench.ir.module import Function, Module
+from workbench.ir.module import Function, Module, Sample
 from workbench.ir.parser import parse_module, parse_type
 from workbench.ir.printer import print_op
 from workbench.ir.records import BlockRecord, OpRecord, ValueRecord
@@ -81,6 +81,7 @@ __all__ = [
     "OpRecord",
     "Opaque",
     "Region",
+    "Sample",
     "Shape",
     "Symbol",
     "TensorType",

@@ -18,6 +18,7 @@ Use = tuple["Op", int]
 """An op, and the index of one of its operands."""
 
 _next_id = itertools.count(1).__next__
+_MOVED = OpRecord(0, "", (), (), EMPTY, UNKNOWN, (), (), ())
 _new_record = tuple.__new__  # Half the cost of calling a NamedTuple class.
 
 
@@ -659,7 +660,8 @@ class Block:
             self._last = previous
         else:
             following._previous = previous
-        op._block = op._previous = op._next = op._order = op._verified = None
+        op._block = op._previous = op._next = op._order = None
+        op._verified = op._verified and _MOVED  # Its new place may not suit it.
         if self._symbols is not None and self._symbols.get(op.get("sym_name")) is op:
             del self._symbols[op.get("sym_name")]
         if (parent := self.parent) is not None and parent._record is not None:
@@ -769,6 +771,8 @@ def erase_all(ops: Iterable[Op], reason: str | None = None) -> None:
     for op in doomed:
         op._drop_operands()
         op._block = None
+    if journal := current_journal():
+        journal.origins_of_erased.update({op.id: op.origins for op in doomed if op.origins and not op._verified})
 
 
 def _renumbered(values: Sequence[Value]) -> tuple[Value, ...]:

@@ -24,6 +24,9 @@ class Journal:
     replaced_by: dict[int, tuple[int, ...]] = field(default_factory=dict)
     """For an op, the ops whose results took over its uses."""
 
+    origins_of_erased: dict[int, tuple[int, ...]] = field(default_factory=dict)
+    """An op that a pass makes and erases again is in no snapshot, yet others may be made from it."""
+
     reasons: dict[int, tuple[str, ...]] = field(default_factory=dict)
     """For an op, what was said with `op.explain`."""
 

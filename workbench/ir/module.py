@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Literal
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
 
 from workbench.ir.attributes import EMPTY, Dictionary
 from workbench.ir.core import Block, Op, Region, Value, omit, types_of
@@ -126,10 +126,18 @@ class Function(Op, name="func.func"):
             self.discard(side)
 
 
+class Sample(NamedTuple):
+    """Inputs that came with a program, and how to ask its source for the right answer."""
+
+    inputs: tuple[Any, ...]
+    reference: Callable[[Sequence[Any]], tuple[Sequence[Any], Mapping[int, Any]]] | None = None
+    """From inputs to the outputs, and the final value of each resource argument by its index."""
+
+
 class Module(Op, name="builtin.module"):
     """A program. `str(module)` is its MLIR text."""
 
-    __slots__ = ()
+    sample: Sample | None = None
 
     @staticmethod
     def empty(attributes: Mapping[str, object] = EMPTY, location: Location = UNKNOWN) -> Module:

@@ -27,7 +27,7 @@ def print_op(op: OpRecord, *, within: OpRecord | None = None, locations: bool = 
 
 
 class Printer:
-    """Custom syntax is written with the public methods. Override `op` to see where each op lands."""
+    """Custom syntax is written with the public methods."""
 
     def __init__(self, names: Names, aliases: LocationAliases | None = None, *, generic: bool = False) -> None:
         self.names = names
@@ -67,12 +67,15 @@ class Printer:
         for number, block in enumerate(region):
             if number or (shows_arguments and (block.arguments or not block.ops)):
                 self.write(outer + self._label(block, region))
-            self.newline = inner = outer + "  "
-            for op in block.ops:
-                self.write(inner)
-                self.op(op)
+            self.newline = outer + "  "
+            self.block(block)
         self.newline = outer
         self.write(outer + "}")
+
+    def block(self, block: BlockRecord) -> None:
+        for op in block.ops:
+            self.write(self.newline)
+            self.op(op)
 
     def _label(self, block: BlockRecord, region: RegionRecord) -> str:
         arguments = ", ".join(map(self.argument, block.arguments, block.argument_locations))

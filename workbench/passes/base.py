@@ -23,6 +23,11 @@ class Pass(ABC):
 
     name: ClassVar[str]
 
+    def __init_subclass__(cls) -> None:
+        # A pass from a notebook cell need not be registered, nor called anything but its class's name.
+        if "name" not in vars(cls):
+            cls.name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "-", cls.__name__).lower()
+
     @abstractmethod
     def apply(self, module: Module) -> None:
         """Change `module` in place, or raise a `WorkbenchError`."""

@@ -21,11 +21,11 @@ class Step(NamedTuple):
     """The innermost named pipeline that the pass came from, or ""."""
 
 
-Pipeline = str | Pass | type[Pass] | Iterable["Pipeline"]
+Pipeline = str | Pass | type[Pass] | Step | Iterable["Pipeline"]
 """Pipeline text, a pass, or a list of those."""
 
 
-def expand(pipeline: Pipeline | Step, phase: str = "") -> list[Step]:
+def expand(pipeline: Pipeline, phase: str = "") -> list[Step]:
     """The passes of `pipeline` in order, with named pipelines spelled out."""
     match pipeline:
         case Step():

@@ -1,0 +1,229 @@
+"""The few objects that users hold. They delegate downward, and import what they need when first used."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+from workbench.importers.text import parse
+from workbench.ir import Module, Op, OpRecord, WorkbenchError, verify
+from workbench.passes import Pipeline, Step, expand
+from workbench.stages import Compilation, Stage, StageKey
+from workbench.stages.editing import Edit
+
+if TYPE_CHECKING:
+    from workbench.debug.blobs import Blobs
+    from workbench.debug.check import Report
+    from workbench.debug.explain import History, OpKey, Placement
+    from workbench.debug.observing import OpValues
+    from workbench.debug.reduce import Predicate, Reduction
+    from workbench.debug.targets import TargetReport
+    from workbench.debug.traces import Comparison
+    from workbench.protos import HloProto
+    from workbench.runtime import Result
+    from workbench.widgets.stepper import Stepper
+
+
+class Trace(Compilation):
+    """Every stage of a compilation. In a notebook it shows as the stepper.
+
+    Methods that take `*inputs` use the trace's own when given none. Those that change the pipeline return a new trace.
+    """
+
+    # Running
+
+    def run(self, *inputs: Any, device: str | None = None) -> Result:
+        """Run the last stage on "tpu", "gpu" or "cpu"; by default on the best that has enough devices."""
+        return self.last.run(*inputs, device=device)
+
+    def compile_for(self, target: str) -> TargetReport:
+        """Compile each device program with the real TPU compiler, for a topology such as "v5e:2x2"."""
+        from workbench.debug.targets import compile_programs
+
+        return compile_programs(self, target)
+
+    # Asking
+
+    def check(
+        self, *inputs: Any, rtol: float | None = None, atol: float | None = None, device: str | None = None
+    ) -> Report:
+        """Run every stage that changed something, and name the first pass that changes the result."""
+        from workbench.debug.check import Tolerance, check
+
+        return check(self, inputs, Tolerance(rtol, atol), device)
+
+    def values(self, op: OpKey, *inputs: Any, stage: StageKey | None = None, device: str | None = None) -> OpValues:
+        """What an op computes, in `stage` or else in the first stage that has it."""
+        from workbench.debug.inputs import inputs_for
+        from workbench.debug.observing import values_of
+
+        return values_of(self, op, inputs_for(self, inputs)[0], None if stage is None else self[stage], device)
+
+    def first_non_finite(self, *inputs: Any, stage: StageKey = "first", device: str | None = None) -> OpValues | None:
+        """The first op to compute a NaN or an infinity."""
+        from workbench.debug.inputs import inputs_for
+        from workbench.debug.observing import first_non_finite
+
+        return first_non_finite(self[stage], inputs_for(self, inputs)[0], device)
+
+    def history(self, op: OpKey) -> History:
+        """What each pass did to an op, from its Python line to its HLO instructions."""
+        from workbench.debug.explain import history_of
+
+        return history_of(self, op)
+
+    def why(self, op: OpKey) -> Placement:
+        """Whether an op ends up on the host or the device, with the reasons that the passes recorded."""
+        from workbench.debug.explain import placement_of
+
+        return placement_of(self, op)
+
+    def step_into(self, stage: StageKey, until: Callable[[Op], object] | None = None, limit: int = 200) -> list[Stage]:
+        """A stage for each rewrite of one pass; with `until`, up to the first that touches a matching op."""
+        from workbench.debug.stepping import step_into
+
+        return step_into(self[stage], until, limit)
+
+    def compare(self, other: Trace) -> Comparison:
+        from workbench.debug.traces import compare
+
+        return compare(self, other)
+
+    # Changing
+
+    def insert(self, passes: Pipeline, *, after: StageKey | None = None, before: StageKey | None = None) -> Self:
+        """Add passes, by default at the end."""
+        return self._spliced(self.steps, self._gap(after, before), expand(passes))
+
+    def remove(self, *stages: StageKey) -> Self:
+        positions = {self._position(stage) for stage in stages}
+        return self.with_pipeline([step for position, step in enumerate(self.steps) if position not in positions])
+
+    def move(self, stage: StageKey, *, after: StageKey | None = None, before: StageKey | None = None) -> Self:
+        old, new = self._position(stage), self._gap(after, before)
+        return self._spliced([*self.steps[:old], *self.steps[old + 1 :]], new - (old < new), [self.steps[old]])
+
+    def edit(self, stage: StageKey, change: Module | str | Callable[[Module], object]) -> Self:
+        """Continue from other IR after `stage`: a module, its text, or a function that edits `stage.module`."""
+        module = parse(change) if isinstance(change, str) else change
+        if not isinstance(module, Module):
+            edit, module = module, self[stage].module
+            edit(module)
+        verify(module)
+        return self.insert(Edit(module.snapshot()), after=stage)
+
+    def _position(self, key: StageKey) -> int:
+        """Of a stage's pass in the pipeline. That may be one that failed, or that a failure kept from running."""
+        unreached = [step.pass_.name for step in self.steps[len(self.stages) - 1 :]]
+        if key in unreached and not any(stage.name == key for stage in self.stages):
+            return len(self.stages) - 1 + unreached.index(str(key))
+        if self[key] not in self.stages[1:]:
+            raise WorkbenchError(f"the stage {self[key].name} is not one of the pipeline's passes")
+        return self.index(key) - 1
+
+    def _gap(self, after: StageKey | None, before: StageKey | None) -> int:
+        if before is not None:
+            if after is not None:
+                raise WorkbenchError("give `after` or `before`, not both")
+            return self._position(before)
+        if after is None:
+            return len(self.steps)
+        return 0 if after in (0, "first", self.first.name, self.first) else self._position(after) + 1
+
+    def _spliced(self, steps: Sequence[Step], gap: int, new: Sequence[Step]) -> Self:
+        phase = steps[max(0, gap - 1)].phase if steps else ""
+        return self.with_pipeline([*steps[:gap], *(Step(s.pass_, s.phase or phase) for s in new), *steps[gap:]])
+
+    # Keeping
+
+    def reduce(
+        self, *inputs: Any, rtol: float | None = None, atol: float | None = None, device: str | None = None
+    ) -> Reduction:
+        """The smallest module on which the failing pass still fails, or the diverging pass still diverges."""
+        from workbench.debug.reduce import Tolerance, reduce_failure
+
+        return reduce_failure(self, inputs, Tolerance(rtol, atol), device)
+
+    def pin(self, path: str | os.PathLike[str], *inputs: Any) -> None:
+        """Write a self-contained notebook that fails under nbval if this behaviour changes."""
+        from workbench.debug.pin import pin
+
+        pin(self, path, inputs)
+
+    def save_html(self, path: str | os.PathLike[str]) -> None:
+        """Write the stepper as one page that needs no kernel."""
+        from workbench.widgets.page import save_page
+
+        save_page(self, path)
+
+    # Showing
+
+    def widget(self, stage: StageKey | None = None, view: str = "diff") -> Stepper:
+        """A stepper whose `stage`, `selection` and `view` are traits."""
+        from workbench.widgets.stepper import Stepper
+
+        return Stepper(self, stage=stage, view=view)
+
+    def __repr__(self) -> str:
+        from workbench.debug.overview import Overview
+
+        return repr(Overview(self))
+
+    def _repr_mimebundle_(self, **options: Any) -> Any:
+        return self.widget()._repr_mimebundle_(**options)
+
+
+def load(source: Any, *examples: Any, **keyword_examples: Any) -> Any:
+    """A `Module` from a file, a SavedModel, or a TensorFlow function with example arguments.
+
+    A directory or a log of TensorFlow's dumps gives a `Trace` of TensorFlow's own stages.
+    """
+    from workbench.importers.loading import load_program
+
+    loaded = load_program(source, *examples, **keyword_examples)
+    return loaded if isinstance(loaded, Module) else Trace(loaded, [])
+
+
+def trace(
+    module: Module | Trace,
+    pipeline: Pipeline | None = None,
+    *,
+    inputs: Sequence[Any] | None = None,
+    entry: str | None = None,
+) -> Trace:
+    """Compile a copy of `module`, keeping every stage.
+
+    `pipeline` is pipeline text, or a list of names and passes; by default, all that remains for this module.
+    `inputs` narrow the argument types, and are what `run` and `check` use when given none.
+    """
+    if isinstance(module, Trace):
+        return (
+            module.with_inputs(inputs, entry)
+            if pipeline is None
+            else trace(module.first.module, pipeline, inputs=inputs, entry=entry)
+        )
+    if not isinstance(module, Module):
+        raise WorkbenchError(f"trace takes a module, not a {type(module).__name__}; get one with load or parse")
+    return Trace.of(module, pipeline, inputs=inputs, entry=entry)
+
+
+def reduce(module: Module, predicate: Predicate, *, entry: str | None = None) -> Reduction:
+    """The smallest valid module for which `predicate` is still true. For a trace's failure, see `Trace.reduce`."""
+    from workbench.debug.reduce import reduce_while
+
+    return reduce_while(module, predicate, entry)
+
+
+def decode(op: Op | OpRecord) -> Blobs:
+    """The op's metadata, shardings, topology, device assignment, padding maps and embedded module, by attribute."""
+    from workbench.debug import blobs
+
+    return blobs.decode(op)
+
+
+def to_hlo(module: Module) -> HloProto:
+    """The `HloProto` of a StableHLO module."""
+    from workbench import xla
+
+    return xla.to_hlo(module)

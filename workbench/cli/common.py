@@ -1,0 +1,63 @@
+"""What the commands that compile a program share."""
+
+import argparse
+import sys
+
+from workbench import api
+from workbench.cli import COMMANDS
+from workbench.ir import WorkbenchError, to_bytes
+from workbench.passes import expand
+from workbench.xla.devices import KINDS
+
+
+def program_parser(command: str, *, runs: bool = False) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog=f"workbench {command}", description=f"{COMMANDS[command].capitalize()}.")
+    parser.add_argument("file", metavar="FILE", help="MLIR, StableHLO, a GraphDef, a SavedModel, or TensorFlow's dumps")
+    parser.add_argument("--inputs", metavar="IN.npz", help="arrays named arg0, arg1, ...")
+    parser.add_argument("--entry", metavar="NAME", help="the function to run, if the module does not say")
+    parser.add_argument("--pipeline", metavar="TEXT", type=_pipeline, help="passes to run in place of the default ones")
+    if runs:
+        parser.add_argument("--device", choices=KINDS, help="by default, the best that has enough devices")
+    return parser
+
+
+def add_tolerances(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--rtol", type=float, metavar="R", help="relative tolerance; by default it goes by the type")
+    parser.add_argument("--atol", type=float, metavar="A", help="absolute tolerance")
+
+
+def _pipeline(text: str) -> str:
+    try:
+        expand(text)
+    except WorkbenchError as error:
+        raise argparse.ArgumentTypeError(error.message) from None
+    return text
+
+
+def traced(options: argparse.Namespace, stage: str | None = None) -> api.Trace:
+    """The trace of the program on the command line. If only its first `stage` is wanted, no pass is run."""
+    program, inputs = api.load(options.file), None
+    if options.inputs:
+        from workbench.runtime.npz import read_inputs
+
+        inputs = read_inputs(options.inputs)
+    if stage in ("first", "0") and not isinstance(program, api.Trace):
+        return api.trace(program, [], entry=options.entry).with_inputs(inputs, options.entry)
+    trace = api.trace(program, options.pipeline, inputs=inputs, entry=options.entry)
+    for diagnostic in (diagnostic for stage_ in trace.stages for diagnostic in stage_.diagnostics):
+        print(diagnostic, file=sys.stderr)
+    if trace.error:
+        trace.error.offer_reproducer(_printing_command(options, len(trace) - 1))
+    return trace
+
+
+def _printing_command(options: argparse.Namespace, index: int) -> list[str]:
+    given = [
+        word for flag in ("inputs", "entry", "pipeline") if (v := getattr(options, flag)) for word in (f"--{flag}", v)
+    ]
+    return ["workbench", "trace", options.file, *given, "--print", str(index)]
+
+
+def emit(text: str) -> None:
+    sys.stdout.buffer.write(to_bytes(text if text.endswith("\n") else text + "\n"))
+    sys.stdout.flush()

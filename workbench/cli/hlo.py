@@ -1,0 +1,36 @@
+"""`workbench hlo`."""
+
+import sys
+from pathlib import Path
+
+from workbench.cli.common import emit, program_parser, traced
+from workbench.files import write_whole
+from workbench.ir import WorkbenchError
+
+PROTO_SUFFIXES = (".pb", ".binpb")
+
+
+def main(arguments: list[str]) -> int:
+    parser = program_parser("hlo")
+    parser.add_argument("--target", help="optimize for a TPU topology, such as v5e:2x2; needs the tpu extra")
+    parser.add_argument("-o", "--output", metavar="OUT", type=Path, help="an HloProto if it ends in .pb, else text")
+    options = parser.parse_args(arguments)
+    is_proto = options.output is not None and options.output.suffix in PROTO_SUFFIXES
+    if is_proto and options.target:
+        parser.error("optimized HLO is written as text; name a file that does not end in .pb")
+    trace, fits = traced(options), True
+    if not trace.programs:
+        raise trace.error or WorkbenchError(f"{options.file} has no device program: every op stays on the host")
+    if options.target:
+        report = trace.compile_for(options.target)
+        print(report, file=sys.stderr)
+        texts, fits = [compiled.hlo for compiled in report], report.fits
+    else:
+        texts = [program.hlo.text() for program in trace.programs]
+    for number, (program, text) in enumerate(zip(trace.programs, texts, strict=True)):
+        if options.output is None:
+            emit(text)
+        else:
+            path = options.output.with_stem(f"{options.output.stem}.{number}") if len(texts) > 1 else options.output
+            write_whole(path, program.hlo.program.SerializeToString() if is_proto else text)
+    return 0 if fits else 1

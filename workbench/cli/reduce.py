@@ -1,0 +1,48 @@
+"""`workbench reduce`."""
+
+import io
+import shlex
+import subprocess
+import sys
+from functools import partial
+
+import numpy as np
+
+from workbench import api
+from workbench.cli.common import add_tolerances, emit, program_parser, traced
+from workbench.files import write_whole
+from workbench.ir import Module, WorkbenchError, to_bytes
+
+
+def main(arguments: list[str]) -> int:
+    parser = program_parser("reduce", runs=True)
+    parser.epilog = "The failure is the pipeline's error, or else its first divergence, unless --test says otherwise."
+    add_tolerances(parser)
+    parser.add_argument("--test", metavar="COMMAND", help="keep modules on whose text, as its input, this exits with 0")
+    parser.add_argument("-o", "--output", metavar="OUT", help="by default, standard output")
+    parser.add_argument("--output-inputs", metavar="OUT.npz", help="gets the inputs that the reduced module takes")
+    options = parser.parse_args(arguments)
+    if options.test:
+        module = traced(options, "first").first.module
+        reduction = api.reduce(module, partial(_succeeds, options.test), entry=options.entry)
+    else:
+        reduction = traced(options).reduce(rtol=options.rtol, atol=options.atol, device=options.device)
+    print(reduction.parts()[0], file=sys.stderr)
+    command = shlex.join(["workbench", "opt", f"-pass-pipeline={reduction.pipeline_text}"])
+    text = (f"// {command}\n" if reduction.pipeline else "") + str(reduction.module)
+    if options.output_inputs and (sample := reduction.module.sample):
+        data = io.BytesIO()
+        np.savez(data, allow_pickle=False, **{f"arg{index}": array for index, array in enumerate(sample.inputs)})
+        write_whole(options.output_inputs, data.getvalue())
+    if options.output:
+        write_whole(options.output, text)
+    else:
+        emit(text)
+    return 0
+
+
+def _succeeds(command: str, module: Module) -> bool:
+    try:
+        return subprocess.run(shlex.split(command), input=to_bytes(str(module)), capture_output=True).returncode == 0
+    except (OSError, ValueError, IndexError) as problem:
+        raise WorkbenchError(f"cannot run the test {command!r}: {problem}") from None

@@ -1,0 +1,131 @@
+"""What happened to an op, and why it is where it is."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from workbench.debug.tables import Finding, Table
+from workbench.ir import Op, OpRecord, WorkbenchError, node_name, source_position
+from workbench.stages import BaseStage, Compilation, Stage
+from workbench.stages.index import Index
+from workbench.stages.lineage import Event, history
+
+OpKey = Op | OpRecord | int | str
+"""An op from any stage, its id, or the name of an op or a graph node: the first that has it."""
+
+MOST_OPS_NAMED = 4
+_CLUSTER_MARKS = ("_tpu_replicate", "_replication_info")
+
+
+def find_op(compilation: Compilation, key: OpKey, stages: Iterable[BaseStage] | None = None) -> tuple[Stage, OpRecord]:
+    """The first stage that has the op, and its record there."""
+
+    def matches(op: OpRecord) -> bool:
+        if not isinstance(key, str):
+            return op.id == (key if isinstance(key, int) else key.id)
+        return op.name == key or (not op.name.startswith("tf_executor.") and _node(op) == key)
+
+    def every_stage() -> Iterable[BaseStage]:
+        yield from compilation.stages
+        yield from compilation.all_stages[len(compilation.stages) :]
+
+    for stage in every_stage() if stages is None else stages:
+        if isinstance(stage, Stage) and not (stages is None and stage.is_idle):
+            for op in filter(matches, stage.record.walk()):
+                return stage, op
+    raise WorkbenchError(f"the trace has no op {key!r}" if stages is None else f"that stage has no op {key!r}")
+
+
+def _node(op: OpRecord) -> str:
+    return (node_name(op.location) or "").partition("@")[0]
+
+
+def describe(op: OpRecord) -> str:
+    """The op's name, its node's, and its place in the source."""
+    node, position = _node(op), source_position(op.location)
+    return op.name + (f' "{node}"' if node else "") + (f" at {position}" if position else "")
+
+
+@dataclass(frozen=True, repr=False)
+class History(Finding):
+    op: OpRecord
+    events: Sequence[Event]
+
+    def grouped(self) -> list[list[Event]]:
+        """Events of one kind in one stage, together."""
+        groups: dict[tuple[BaseStage, str], list[Event]] = {}
+        for event in self.events:
+            groups.setdefault((event.stage, event.what), []).append(event)
+        return list(groups.values())
+
+    def parts(self) -> Sequence[str | Table]:
+        rows = [
+            (group[0].stage.name, group[0].what, ops_named(group), reasons_given(group)) for group in self.grouped()
+        ]
+        return [describe(self.op), Table(("stage", "what", "ops", "why"), rows)]
+
+
+def ops_named(events: Sequence[Event]) -> str:
+    names = list(dict.fromkeys(event.op_name for event in events))
+    return ", ".join(names[:MOST_OPS_NAMED] + ["..."] * (len(names) > MOST_OPS_NAMED))
+
+
+def reasons_given(events: Sequence[Event]) -> str:
+    return "; ".join(dict.fromkeys(reason for event in events for reason in event.reasons))
+
+
+def history_of(compilation: Compilation, key: OpKey) -> History:
+    stage, op = find_op(compilation, key)
+    return History(op, history(op.id, stage, compilation.all_stages))
+
+
+@dataclass(frozen=True, repr=False)
+class Placement(Finding):
+    op: OpRecord
+    side: str
+    """"device", "host", or "erased" if nothing of the op is left."""
+    reasons: Sequence[tuple[str, str]]
+    """A pass's name, and what it recorded when it decided."""
+
+    def parts(self) -> Sequence[str | Table]:
+        verdict = "is erased" if self.side == "erased" else f"runs on the {self.side}"
+        return [f"{describe(self.op)} {verdict}", *(f"  {name}: {reason}" for name, reason in self.reasons)]
+
+
+def placement_of(compilation: Compilation, key: OpKey) -> Placement:
+    story = history_of(compilation, key)
+    final = compilation.stages[-1]
+    index = Index(final.record)
+    family = dict.fromkeys([story.op.id, *(event.op_id for event in story.events)])
+    embedded = [record for stage in compilation.stages for record in stage.journal.embedded.values()]
+    compiled = [op for record in embedded for op in record.walk() if not family.keys().isdisjoint((op.id, *op.origins))]
+    survivors = [index.ops[op_id] for op_id in family if op_id in index.ops]
+    if alike := [op for op in survivors if op.name == story.op.name]:
+        side = side_of(alike[0], index, None)
+    else:
+        side = "device" if compiled else side_of(survivors[0], index, None) if survivors else "erased"
+    reasons = list(dict.fromkeys((event.stage.name, reason) for event in story.events for reason in event.reasons))
+    if not reasons and side != "erased" and story.op.name.startswith("tf."):
+        cluster = next((story.op.attributes[mark] for mark in _CLUSTER_MARKS if mark in story.op.attributes), None)
+        if cluster and side == "device":
+            reasons = [("input", f"the program puts it in the TPU computation '{cluster}'")]
+        elif not cluster and side == "host" and any(compilation.first.record.walk("tf.TPUReplicateMetadata")):
+            reasons = [("input", "the program has it outside every TPU computation")]
+    return Placement(story.op, side, reasons)
+
+
+def side_of(op: OpRecord, index: Index, stage: BaseStage | None) -> str:
+    """Where the IR around `op` says that it runs: "device" or "host"."""
+    for holder in (op, *index.ancestors(op)):
+        attributes = holder.attributes
+        if attributes.get("_xla_outside_compilation"):
+            return "host"
+        if device := attributes.get("device"):
+            return "device" if "TPU:" in str(device) or "_CORE" in str(device) else "host"
+        is_marked = any(attributes.get(mark) for mark in _CLUSTER_MARKS)
+        if is_marked or holder.name.startswith(("tf_device.cluster", "tf.TPUExecute", "stablehlo.")):
+            return "device"
+        if holder.name == "func.func" and attributes["sym_name"] in index.device_functions:
+            return "device"
+    return "device" if stage and stage.site else "host"

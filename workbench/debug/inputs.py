@@ -1,0 +1,44 @@
+"""Inputs for a program that came with none."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workbench.dialects import tf
+from workbench.ir import I1, STRING, Function, Value, is_integer
+from workbench.stages import Compilation
+
+UNKNOWN_SIZE = 4
+
+
+def inputs_for(compilation: Compilation, given: Sequence[Any] = ()) -> tuple[Sequence[Any], bool]:
+    """The inputs given, else the program's own, else seeded ones; and whether they were drawn."""
+    source = compilation.first.source
+    if given or source.sample:
+        return compilation.first.inputs_or_sample(given), False
+    function = compilation.first.module.entry(source.entry)
+    return seeded_inputs(function), bool(function.arguments)
+
+
+def seeded_inputs(function: Function, seed: int = 0) -> list[NDArray[Any]]:
+    generator = np.random.default_rng(seed)
+    return [_drawn(function, argument, generator) for argument in function.arguments]
+
+
+def _drawn(function: Function, argument: Value, generator: np.random.Generator) -> NDArray[Any]:
+    type_ = tf.held_type(argument.type) if tf.is_resource(argument.type) else argument.type
+    if type_ is None or type_.shape is None or type_.dtype is None:
+        raise function.error(f"needs inputs: none can be made up for argument {argument.index}, a {argument.type}")
+    shape = [UNKNOWN_SIZE if size is None else size for size in type_.shape]
+    if type_.element is STRING:
+        return np.asarray(generator.integers(100, size=shape)).astype(bytes)
+    if type_.element is I1 or is_integer(type_):
+        # Integers are mostly labels and indices, and 0 and 1 are in every range.
+        return np.asarray(generator.integers(2, size=shape)).astype(type_.dtype)
+    values = generator.standard_normal(shape)
+    if type_.dtype.kind == "c":
+        values = values + 1j * generator.standard_normal(shape)
+    # Variables include variances and accumulators, whose roots get taken.
+    return np.asarray(np.abs(values) / 4 if tf.is_resource(argument.type) else values).astype(type_.dtype)

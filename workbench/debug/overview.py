@@ -1,0 +1,46 @@
+"""A trace as a table of its stages."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from workbench.debug.tables import Finding, Table
+from workbench.stages import BaseStage, Compilation, Stage
+
+SIGNS = {"added": "+", "removed": "-", "changed": "~", "moved": ">"}
+
+
+@dataclass(frozen=True, repr=False)
+class Overview(Finding):
+    compilation: Compilation
+    is_complete: bool = False
+    """Also list idle passes, device programs and times. Without those, the table is the same in every run."""
+
+    def parts(self) -> Sequence[str | Table]:
+        trace = self.compilation
+        stages = trace.all_stages if self.is_complete else trace.stages
+        rows, phase = [], ""
+        for index, stage in enumerate(stages):
+            if self.is_complete or not stage.is_idle:
+                row = [str(index), stage.name, _changes(stage), stage.phase if stage.phase != phase else ""]
+                time = [f"{stage.seconds * 1000:.1f}" if stage.seconds else ""] * self.is_complete
+                rows.append([*row[:3], *time, row[3]])
+                phase = stage.phase
+        header = ["#", "stage", "ops (+ added, - removed, ~ changed, > moved)", *["ms"] * self.is_complete, "phase"]
+        parts: list[str | Table] = [Table(header, rows)]
+        if idle := len(stages) - len(rows):
+            parts.append(f"{idle} more {'pass' if idle == 1 else 'passes'} changed nothing")
+        if self.is_complete:
+            parts += [
+                f"{program.name} ends early: {program.obstacle}" for program in trace.programs if program.obstacle
+            ]
+        elif trace.error:
+            parts.append(str(trace.error))
+        return parts
+
+
+def _changes(stage: BaseStage) -> str:
+    if not isinstance(stage, Stage):
+        return ""
+    if stage.before is None:
+        return str(sum(1 for _ in stage.record.walk()))
+    return " ".join(f"{SIGNS[kind]}{count}" for kind, count in stage.diff.counts.items() if count)

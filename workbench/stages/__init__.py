@@ -1,0 +1,8 @@
+"""A compilation and its stages, with diffs and lineage between them."""
+
+from workbench.stages.compilation import Compilation, StageKey
+from workbench.stages.diff import Diff
+from workbench.stages.failure import PassError
+from workbench.stages.stage import BaseStage, HloStage, Source, Stage
+
+__all__ = ["BaseStage", "Compilation", "Diff", "HloStage", "PassError", "Source", "Stage", "StageKey"]

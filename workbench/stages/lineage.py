@@ -1,0 +1,142 @@
+"""Following an op from stage to stage, through the passes that replace it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+from weakref import WeakKeyDictionary
+
+from workbench.ir import OpRecord
+from workbench.stages.stage import BaseStage, HloStage, Stage
+
+Happening = Literal["input", "made", "changed", "moved", "erased", "noted", "exported"]
+
+
+@dataclass(frozen=True)
+class Event:
+    """Something that a pass did to an op."""
+
+    stage: BaseStage
+    what: Happening
+    op_id: int
+    op_name: str
+    """For an exported op, the name of its HLO instruction."""
+    reasons: tuple[str, ...] = ()
+
+
+class _Births:
+    """The ops that first appear in a stage, with the earlier ops that they descend from."""
+
+    def __init__(self, stage: Stage) -> None:
+        self.ops = stage.diff.added if stage.before else {op.id: op for op in stage.record.walk()}
+        self.parents: dict[int, tuple[int, ...]] = {}
+        self.children: dict[int, list[int]] = {}
+        if stage.previous is None:
+            return
+        journal = stage.journal
+        replaced: dict[int, list[int]] = {}
+        for old, new_ops in journal.replaced_by.items():
+            for new in new_ops:
+                replaced.setdefault(new, []).append(old)
+        for op in self.ops.values():
+            pending, found = list(op.origins or replaced.get(op.id, ())), []
+            for origin in pending:
+                # An op that the same pass made stands for its own origins.
+                sooner = self.ops[origin].origins if origin in self.ops else journal.origins_of_erased.get(origin)
+                if sooner and origin not in stage.diff.removed:
+                    pending += [other for other in sooner if other not in pending]
+                else:
+                    found.append(origin)
+            self.parents[op.id] = tuple(found)
+            for parent in found:
+                self.children.setdefault(parent, []).append(op.id)
+
+
+_births: WeakKeyDictionary[Stage, _Births] = WeakKeyDictionary()
+
+
+def births(stage: Stage) -> _Births:
+    if stage not in _births:
+        _births[stage] = _Births(stage)
+    return _births[stage]
+
+
+def path_to(stage: BaseStage) -> list[BaseStage]:
+    """The stages from the input to `stage`."""
+    path = [stage]
+    while path[-1].previous is not None:
+        path.append(path[-1].previous)
+    return path[::-1]
+
+
+def ancestors(op_id: int, stage: BaseStage) -> list[int]:
+    """The op, then the ops that it was made from, nearest first."""
+    found = [op_id]
+    for earlier in reversed(path_to(stage)):
+        if isinstance(earlier, Stage) and earlier.previous and not earlier.is_idle:
+            parents = births(earlier).parents
+            found = list(dict.fromkeys([*found, *(parent for known in found for parent in parents.get(known, ()))]))
+    return found
+
+
+def descendants(op_id: int, stages: Iterable[BaseStage]) -> list[int]:
+    """The op, then the ops that `stages` made from it or put in its place, nearest first."""
+    found = {op_id: None}
+    for stage in stages:
+        if isinstance(stage, Stage) and not stage.is_idle:
+            heirs = [heir for known in found for heir in _heirs(known, stage)]
+            found.update(dict.fromkeys(heirs))
+    return list(found)
+
+
+def _heirs(op_id: int, stage: Stage) -> Sequence[int]:
+    made = births(stage).children.get(op_id, ())
+    if made or op_id not in stage.diff.removed:
+        return made
+    return stage.journal.replaced_by.get(op_id, ())[:1]
+
+
+def relatives(op_id: int, start: BaseStage, goal: BaseStage) -> list[int]:
+    """The ids under which the op of `start` may appear in `goal`, best first."""
+    here, there = path_to(start), path_to(goal)
+    shared = sum(a is b for a, b in zip(here, there, strict=False))
+    earlier = ancestors(op_id, start) if len(here) > shared else [op_id]
+    return list(dict.fromkeys(later for known in earlier for later in descendants(known, there[shared:])))
+
+
+def history(op_id: int, stage: BaseStage, stages: Sequence[BaseStage]) -> list[Event]:
+    """What happened, over `stages`, to the op of `stage`, to those it came from and to those made from it."""
+    past = set(path_to(stage))
+    later = [other for other in stages if other not in past and stage in path_to(other)]
+    family = dict.fromkeys([*reversed(ancestors(op_id, stage)), *descendants(op_id, later)])
+    names: dict[int, str] = {}
+    return [event for other in stages for event in _events(other, family, names)]
+
+
+def _events(stage: BaseStage, family: dict[int, None], names: dict[int, str]) -> Iterator[Event]:
+    if isinstance(stage, HloStage):
+        for name, origins in stage.origins.items():
+            if known := next((origin for origin in origins if origin in family), None):
+                yield Event(stage, "exported", known, name)
+    elif isinstance(stage, Stage):
+        for op_id in family:
+            what, op = _happening(op_id, stage)
+            if op is not None:
+                names[op_id] = op.name
+            reasons = stage.journal.reasons.get(op_id, ())
+            if op_id in names and (op is not None or reasons):
+                yield Event(stage, what, op_id, names[op_id], reasons)
+
+
+def _happening(op_id: int, stage: Stage) -> tuple[Happening, OpRecord | None]:
+    diff = stage.diff
+    if not stage.is_idle and (born := births(stage).ops.get(op_id)):
+        return "made" if stage.previous else "input", born
+    if op_id in diff.removed:
+        return "erased", diff.removed[op_id]
+    if op_id in diff.moved:
+        return "moved", diff.moved[op_id]
+    if op_id in diff.changed:
+        return "changed", diff.changed[op_id][1]
+    return "noted", None

@@ -1,0 +1,30 @@
+"""The first step of a trace that is given inputs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from workbench.dialects import tf
+from workbench.ir import Module, TensorType, Type, type_of
+from workbench.kernels import Variable
+from workbench.passes import Step
+from workbench.passes.preparation.workbench_specialize_inputs import SpecializeInputs
+from workbench.runtime.inputs import Parameter, accept_inputs
+
+
+def specialization(module: Module, inputs: Sequence[Any], entry: str | None) -> list[Step]:
+    """The pass that narrows the entry function to `inputs`; none if its types say all already."""
+    function = module.entry(entry)
+    declared = function.signature.inputs
+    accepted = accept_inputs(function, [Parameter(argument) for argument in function.arguments], inputs)
+    types = tuple(map(_narrowed, declared, accepted))
+    return [] if types == declared else [Step(SpecializeInputs(tuple(map(str, types)), entry or ""), "")]
+
+
+def _narrowed(declared: Type, value: Any) -> Type:
+    if isinstance(value, Variable):
+        if value.value is None:
+            return declared
+        return TensorType(declared.shape, tf.HandleType("resource", [type_of(value.value)]))
+    return TensorType(np.shape(value), declared.element) if isinstance(declared, TensorType) else declared

@@ -1,0 +1,182 @@
+"""A stage: the program as one pass left it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from workbench.ir import Diagnostic, Journal, Module, Op, OpRecord, Sample, WorkbenchError, print_op, restore
+from workbench.passes import Pass
+from workbench.stages.diff import Diff, diff_of
+
+if TYPE_CHECKING:
+    from workbench.protos import HloProto
+    from workbench.runtime import Result, Runner, Specialization
+
+
+@dataclass(frozen=True)
+class Source:
+    """What all stages of a trace share."""
+
+    entry: str | None = None
+    sample: Sample | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class ProgramSite:
+    """The compile op, in a stage of the host module, whose device program a stage is a form of."""
+
+    host: Stage
+    compile_op_id: int
+    name: str
+    specialization: Specialization | None
+    """What the stages are compiled for; None if that is not known."""
+
+    def stand_in(self, stage: BaseStage) -> Callable[[Specialization], Module | HloProto | None]:
+        """A program that is called in several ways runs as `stage` only in the way that it was traced for."""
+        is_general = self.specialization is None
+        return lambda wanted: stage.program if is_general or wanted == self.specialization else None
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class BaseStage:
+    name: str
+    previous: BaseStage | None = None
+    phase: str = ""
+    seconds: float = 0.0
+    source: Source = Source()
+    site: ProgramSite | None = None
+    """None in the host module."""
+    target: str | None = None
+    """The TPU topology that this stage was made for, if it is part of a `compile_for`."""
+    _runners: dict[str | None, Runner] = field(default_factory=dict, init=False)
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether the pass changed nothing."""
+        raise NotImplementedError
+
+    @property
+    def program(self) -> Module | HloProto:
+        """What runs, as a fresh copy."""
+        raise NotImplementedError
+
+    def runner(self, device: str | None = None) -> Runner:
+        """A new runner. A device stage runs inside its host module, in place of the compile op's own program."""
+        from workbench.runtime import Runner
+
+        if self.target:
+            raise WorkbenchError(f"the stage {self.name} was compiled for {self.target} only to be looked at")
+        if site := self.site:
+            return Runner(site.host.module, self.source.entry, device, {site.compile_op_id: site.stand_in(self)})
+        program = self.program
+        if not isinstance(program, Module):
+            from workbench.xla import from_hlo
+
+            program = from_hlo(program)
+        return Runner(program, self.source.entry, device)
+
+    def run(self, *inputs: Any, device: str | None = None) -> Result:
+        """Run this stage on `inputs`, by default those that came with the program.
+
+        `device` is "tpu", "gpu" or "cpu"; by default the best that has enough devices.
+        """
+        if device not in self._runners:
+            self._runners[device] = self.runner(device)
+        return self._runners[device].run(self.inputs_or_sample(inputs))
+
+    def inputs_or_sample(self, inputs: Sequence[Any]) -> Sequence[Any]:
+        return self.source.sample.inputs if self.source.sample and not inputs else inputs
+
+    def __repr__(self) -> str:
+        return f"<stage {self.name}{f' of {self.site.name}' if self.site else ''}>"
+
+    def _repr_mimebundle_(self, **options: object) -> dict[str, str]:
+        return {"text/plain": str(self).rstrip("\n")}
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Stage(BaseStage):
+    """A snapshot of MLIR. `str(stage)` is its text."""
+
+    record: OpRecord
+    pass_: Pass | None = None
+    journal: Journal = field(default_factory=Journal)
+    is_valid: bool = True
+    """False for what a failing pass left behind."""
+
+    @property
+    def module(self) -> Module:
+        """A fresh, editable copy. Its ops have the ids that they have here."""
+        module = restore(self.record)
+        module.sample = None if self.site else self.source.sample
+        return module
+
+    @property
+    def program(self) -> Module:
+        return self.module
+
+    @property
+    def before(self) -> Stage | None:
+        """The snapshot that the pass started from; None for the first of a module."""
+        return self.previous if isinstance(self.previous, Stage) and self.previous.site is self.site else None
+
+    @property
+    def is_idle(self) -> bool:
+        return self.before is not None and self.before.record is self.record
+
+    @cached_property
+    def diff(self) -> Diff:
+        """What the pass changed."""
+        return diff_of(self.before.record, self.record) if self.before and not self.is_idle else Diff()
+
+    @property
+    def diagnostics(self) -> list[Diagnostic]:
+        """The pass's remarks and warnings."""
+        return self.journal.diagnostics
+
+    def ops(self, *names: str) -> list[Op]:
+        """The ops with these names, or all, in a fresh copy of the module."""
+        return list(self.module.walk(*names))
+
+    def text(self, *, locations: bool = False, generic: bool = False) -> str:
+        # Custom syntax takes for granted that ops are well formed.
+        return print_op(self.record, locations=locations, generic=generic or not self.is_valid)
+
+    def __str__(self) -> str:
+        return self.text()
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class HloStage(BaseStage):
+    """A device program as HLO text: our export of it, or what one of XLA's own passes made of that."""
+
+    hlo: str
+    proto: HloProto | None = None
+    origins: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    """For an instruction's name, the ids of the StableHLO ops that it came from."""
+
+    @property
+    def is_idle(self) -> bool:
+        return isinstance(self.previous, HloStage) and self.previous.hlo == self.hlo
+
+    @property
+    def program(self) -> HloProto:
+        if self.proto is None:
+            raise WorkbenchError(f"the stage {self.name} is only text")
+        return self.proto
+
+    def text(self) -> str:
+        return self.hlo
+
+    def __str__(self) -> str:
+        return self.hlo
+
+
+def untouched(inputs: Sequence[Any]) -> list[Any]:
+    """`inputs`, such that a run leaves the caller's variables as they are."""
+    from workbench.kernels import Variable
+
+    return [Variable(given.value, given.name) if isinstance(given, Variable) else given for given in inputs]

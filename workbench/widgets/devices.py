@@ -1,0 +1,119 @@
+"""The Devices view: which replica and core runs what, how tensors are split, and a run's timeline."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from workbench import protos
+from workbench.debug.blobs import metadata_type
+from workbench.debug.explain import side_of
+from workbench.ir import OpRecord
+from workbench.stages import Stage
+from workbench.stages.index import Index
+from workbench.widgets.parts import Cell, Part, code, link, section, table, text
+
+if TYPE_CHECKING:
+    from workbench.runtime import Result
+
+MOST_PROGRAMS = 8
+MOST_SPANS = 150
+MOST_TILES = 64
+
+
+def describe_devices(stage: Stage, index: Index, final: Stage, final_number: int, result: Result | None) -> list[Part]:
+    """Programs are described as the `final` host stage has them, since only there is their metadata whole."""
+    sections = section("Timeline", _timeline(result)) if result else []
+    executes = list(final.record.walk("tf.TPUExecute", "tf.TPUExecuteAndUpdateVariables"))
+    for number, op in enumerate(list(final.record.walk("tf._TPUCompileMlir"))[:MOST_PROGRAMS]):
+        metadata = protos.decode_either(protos.TPUCompileMetadataProto, op.attributes.get("metadata", ""))
+        if metadata is not None:
+            own = _executes_of(op, executes, final.record)
+            sections += section(f"Device program {number}", _cores(metadata, own, final_number), _tensors(metadata))
+    sections += section(f"Ops by device in {stage.name}", _tally(stage, index))
+    return sections + (
+        [] if result else section("Timeline", text("Run a stage to see when the host and the devices work."))
+    )
+
+
+def _executes_of(compile_op: OpRecord, executes: list[OpRecord], module: OpRecord) -> list[tuple[int, OpRecord]]:
+    """The execute ops that take one of the compile op's keys, each with the key's core."""
+    cores = {value.id: core for core, value in enumerate(compile_op.results[1:])}
+    for holder in reversed(list(module.walk("tf_executor.island", "tf_device.launch"))):
+        passed = zip(holder.body.ops[-1].operands, holder.results, strict=False)
+        cores |= {outer.id: cores[inner.id] for inner, outer in passed if inner.id in cores}
+    return [(cores[op.operands[-1].id], op) for op in executes if op.operands[-1].id in cores]
+
+
+def _cores(metadata: Any, executes: list[tuple[int, OpRecord]], stage: int) -> Part | None:
+    def cell(core: int, replica: int) -> Cell:
+        ops = [op for its_core, op in executes if its_core == core]
+        device = ops[replica].attributes.get("device", "") if replica < len(ops) else ""
+        name = (
+            str(device)
+            .removeprefix("/job:localhost/replica:0")
+            .removeprefix("/task:0")
+            .replace("/device:", " ")
+            .strip()
+        )
+        return link(name, op=ops[replica].id, stage=stage) if name else "not placed yet"
+
+    cores, replicas = (
+        range(min(metadata.num_cores_per_replica, MOST_TILES)),
+        range(min(metadata.num_replicas, MOST_TILES)),
+    )
+    rows = [[f"core {core}", *(cell(core, replica) for replica in replicas)] for core in cores]
+    return table(rows, ["", *(f"replica {replica}" for replica in replicas)])
+
+
+def _tensors(metadata: Any) -> Part | None:
+    is_replicated = metadata.num_replicas > 1
+    rows: list[list[Cell]] = []
+    for number, arg in enumerate(metadata.args):
+        across = ("the same in each" if arg.is_same_data_across_replicas else "its own in each") * is_replicated
+        rows.append([f"argument {number}", code(metadata_type(arg)), _split(arg.sharding), across])
+    rows += [[f"result {number}", "", _split(result.sharding), ""] for number, result in enumerate(metadata.retvals)]
+    return table(rows, ["tensor", "type", "among cores", "among replicas" * is_replicated])
+
+
+def _split(sharding: Any) -> Cell:
+    if sharding.type == protos.OpSharding.MAXIMAL:
+        return f"on core {next(iter(sharding.tile_assignment_devices), 0)}"
+    dimensions, cores = list(sharding.tile_assignment_dimensions), protos.sharding_devices(sharding)
+    if sharding.type != protos.OpSharding.OTHER or not 0 < len(cores) == np.prod(dimensions) <= MOST_TILES:
+        return "whole on each" if sharding.type == protos.OpSharding.REPLICATED else protos.sharding_text(sharding)
+    copies = dimensions.pop() if sharding.replicate_on_last_tile_dim else 1
+    tiles = np.reshape(cores, (-1, dimensions[-1] if dimensions else 1, copies))
+    return {"kind": "tiling", "rows": [[f"core {', '.join(map(str, tile))}" for tile in row] for row in tiles]}
+
+
+def _tally(stage: Stage, index: Index) -> Part | None:
+    tallies: dict[str, Counter[str]] = {}
+    for op in stage.record.walk():
+        if not op.name.startswith(("tf_executor.", "func.", "tf_device.return")) and not op.regions:
+            device = next((d for holder in (op, *index.ancestors(op)) if (d := holder.attributes.get("device"))), None)
+            tallies.setdefault(str(device or side_of(op, index, stage)), Counter())[op.name.partition(".")[2]] += 1
+    rows = [
+        (
+            device,
+            str(tally.total()),
+            ", ".join(f"{name} ×{count}" if count > 1 else name for name, count in tally.most_common(8)),
+        )
+        for device, tally in sorted(tallies.items())
+    ]
+    return table(rows, ("where", "ops", "commonest"))
+
+
+def _timeline(result: Result) -> Part | None:
+    if not result.timeline:
+        return None
+    lanes = []
+    for name in dict.fromkeys(
+        sorted((event.lane for event in result.timeline), key=lambda lane: not lane.startswith("host"))
+    ):
+        events = sorted((event for event in result.timeline if event.lane == name), key=lambda e: e.start - e.end)
+        spans = [{"label": e.label, "start": e.start, "end": e.end, "op": e.op_id} for e in events[:MOST_SPANS]]
+        lanes.append({"name": name, "side": "host" if name.startswith("host") else "device", "spans": spans})
+    return {"kind": "timeline", "lanes": lanes, "seconds": max(event.end for event in result.timeline)}

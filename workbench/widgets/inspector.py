@@ -1,0 +1,138 @@
+"""What the inspector says of an op, or with none selected of the pass."""
+
+from __future__ import annotations
+
+import linecache
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import PurePath
+
+from workbench.debug.blobs import decode
+from workbench.debug.explain import History, ops_named, reasons_given, side_of
+from workbench.debug.observing import Execution, statistics
+from workbench.debug.tables import Table
+from workbench.dialects.tf_executor import YIELD, Island
+from workbench.ir import Dense, OpRecord, ValueRecord, node_name, source_position, type_of
+from workbench.kernels import find_kernel
+from workbench.passes.options import option_fields, spell_option
+from workbench.stages import BaseStage, Stage
+from workbench.stages.index import Index, defined_by
+from workbench.stages.lineage import Event
+from workbench.widgets.parts import MOST_ROWS, Cell, Part, code, from_finding, heat_map, link, section, table, text
+
+
+def inspect_pass(stage: BaseStage) -> Part:
+    pass_ = stage.pass_ if isinstance(stage, Stage) else None
+    sections: list[Part] = []
+    if pass_:
+        paragraphs = [text(" ".join(paragraph.split())) for paragraph in pass_.description().split("\n\n")]
+        options = [(name, spell_option(getattr(pass_, f.name))[:200]) for name, f in option_fields(type(pass_)).items()]
+        sections += section("What it does", *paragraphs, table([row for row in options if row[1]]))
+    if isinstance(stage, Stage) and stage.before:
+        sections += section("Here", table([line.split(": ", 1) for line in repr(stage.diff).splitlines()]))
+        sections += section("Remarks", *(text(str(diagnostic)) for diagnostic in stage.diagnostics[:MOST_ROWS]))
+    if pass_ and (example := pass_.example()) and example.before != example.after:
+        sections += section("Example: before", code(example.before)) + section("Example: after", code(example.after))
+    return {"title": stage.name, "subtitle": "Click an op to inspect it", "sections": sections}
+
+
+@dataclass(frozen=True)
+class Inspection:
+    stage: Stage
+    index: Index
+    op: OpRecord
+    history: History
+    executions: Sequence[Execution]
+    number_of: Callable[[BaseStage], int]
+    """A stage's index in the stepper."""
+
+    def describe(self, value_id: int | None = None) -> Part:
+        op, blobs = self.op, decode(self.op)
+        attributes = [(name, code(spelling)) for name, spelling in op.attributes.spellings if name not in blobs]
+        sections = [
+            *self._clicked(value_id),
+            *self._source(),
+            *self._values(),
+            *(part for name, blob in list(blobs.items())[:12] for part in self._blob(name, blob.content)),
+            *section("Operands", table([self._operand(v) for v in op.operands[:MOST_ROWS]], total=len(op.operands))),
+            *section("Results", table([self._result(v) for v in op.results[:MOST_ROWS]], total=len(op.results))),
+            *section("Attributes", table(attributes), is_closed=len(attributes) > 12),
+            *self._placement(),
+            *section("History", table([self._event(group) for group in self.history.grouped()])),
+        ]
+        return {"title": op.name, "subtitle": (node_name(op.location) or "").partition("@")[0], "sections": sections}
+
+    @staticmethod
+    def _blob(name: str, content: Sequence[str | Table]) -> list[Part]:
+        return section(f"{name}, decoded", *from_finding(content), is_closed=name.endswith("module"))
+
+    def _clicked(self, value_id: int | None) -> list[Part]:
+        definer = self.index.definitions.get(value_id or 0)
+        if definer is None:
+            return []
+        value = next(value for value in defined_by(definer) if value.id == value_id)
+        uses: list[Sequence[Cell]] = [("used by", self._link(user)) for user in self._users(value)]
+        return section(
+            "Clicked value", table([("type", code(value.type)), ("defined by", self._operand(value)[1]), *uses])
+        )
+
+    def _source(self) -> list[Part]:
+        if (position := source_position(self.op.location)) is None or position.file == "-":
+            return []
+        line = linecache.getline(position.file, position.line).strip() if not position.file.endswith(".mlir") else ""
+        return section("Source", text(f"{PurePath(position.file).name}:{position.line}"), code(line) if line else None)
+
+    def _values(self) -> list[Part]:
+        constant = self.op.attributes.get("value")
+        if self.executions:
+            arrays = [array for array in self.executions[0].values[:4] if array is not None]
+        else:
+            arrays = [constant.array] if isinstance(constant, Dense) and 1 < constant.array.size <= 2**24 else []
+        parts = [part for array in arrays for part in (text(f"{type_of(array)}: {statistics(array)}"), heat_map(array))]
+        times = f"The first of {len(self.executions)} times that it ran." * (len(self.executions) > 1 and bool(arrays))
+        return section("Value", *parts, text(times))
+
+    def _placement(self) -> list[Part]:
+        if not self.op.name.startswith(("tf.", "workbench.")):
+            return []
+        rows: list[Sequence[Cell]] = [
+            ("here on", self.op.attributes.get("device") or side_of(self.op, self.index, self.stage))
+        ]
+        reasons = dict.fromkeys(reason for event in self.history.events for reason in event.reasons)
+        rows += [("because", reason) for reason in list(reasons)[:6]]
+        if kernel := find_kernel(self.op.name):
+            rows += [
+                ("needs", f"the {need.name.lower()} of {name} at compile time") for name, need in kernel.needs.items()
+            ]
+        return section("Placement", table(rows))
+
+    def _operand(self, value: ValueRecord) -> tuple[Cell, Cell]:
+        definer = self.index.definitions.get(value.id)
+        if definer is None:
+            return code(value.type), "defined nowhere"
+        position = defined_by(definer).index(value) - len(definer.results)
+        return code(value.type), self._link(definer, f"argument {position} of " * (position >= 0))
+
+    def _result(self, value: ValueRecord) -> tuple[Cell, Cell]:
+        return code(value.type), table([[self._link(user, "→ ")] for user in self._users(value)[:8]]) or "unused"
+
+    def _users(self, value: ValueRecord) -> list[OpRecord]:
+        """Those of an island's result count as users of what it yields."""
+        users = []
+        for user in self.index.users.get(value.id, []):
+            if user.name == YIELD:
+                users += self._users(self.index.parents[user.id].results[user.operands.index(value)])
+            else:
+                users.append(user)
+        return users
+
+    def _link(self, op: OpRecord, prefix: str = "") -> Part:
+        if op.name == Island.NAME and len(op.children) == 2:
+            op = op.children[0]
+        label = f"@{op.attributes['sym_name']}" if op.name == "func.func" else op.name
+        return link(prefix + label, op=op.id)
+
+    def _event(self, events: Sequence[Event]) -> tuple[Cell, Cell]:
+        first, reasons = events[0], reasons_given(events)
+        where = link(first.stage.name, stage=self.number_of(first.stage), op=first.op_id)
+        return where, f"{first.what} {ops_named(events)}" + (f": {reasons}" if reasons else "")

@@ -1,0 +1,46 @@
+// Questions to the kernel. Answers that cannot change are kept, because a busy kernel answers nothing.
+
+const KEPT = 400;
+
+export class Channel {
+  #model;
+  #waiting = new Map();
+  #answers = new Map();
+  #prefix = Math.random().toString(36).slice(2); // Every view of the widget hears every answer.
+  #sent = 0;
+
+  constructor(model) {
+    this.#model = model;
+    model.on("msg:custom", ({ ticket, answer, error, progress }) => {
+      const asker = this.#waiting.get(ticket);
+      if (!asker) return;
+      if (progress) return asker.onProgress?.(progress);
+      this.#waiting.delete(ticket);
+      if (error) asker.reject(new Error(error));
+      else asker.resolve(answer);
+    });
+  }
+
+  ask(question, details = {}, onProgress = null) {
+    const ticket = `${this.#prefix}-${this.#sent++}`;
+    return new Promise((resolve, reject) => {
+      this.#waiting.set(ticket, { resolve, reject, onProgress });
+      this.#model.send({ ticket, question, details });
+    });
+  }
+
+  recall(question, details = {}) {
+    const key = JSON.stringify([question, details]);
+    if (!this.#answers.has(key)) {
+      const answer = this.ask(question, details);
+      answer.catch(() => this.#answers.delete(key));
+      this.#answers.set(key, answer);
+      if (this.#answers.size > KEPT) this.#answers.delete(this.#answers.keys().next().value);
+    }
+    return this.#answers.get(key);
+  }
+
+  forget() {
+    this.#answers.clear();
+  }
+}

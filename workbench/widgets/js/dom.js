@@ -1,0 +1,50 @@
+// Building elements. Children that are strings become text nodes, so a module's names are never markup.
+
+export function h(spec, properties = {}, ...children) {
+  const [tag, ...classes] = spec.split(".");
+  const element = document.createElement(tag || "div");
+  element.classList.add(...classes.filter(Boolean).map((name) => `wb-${name}`));
+  for (const [name, value] of Object.entries(properties)) {
+    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
+    else if (name === "style") Object.assign(element.style, value);
+    else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
+  }
+  return fill(element, ...children);
+}
+
+export function fill(element, ...children) {
+  element.replaceChildren(...children.flat(Infinity).filter((child) => child || child === 0));
+  return element;
+}
+
+export function button(label, title, onclick, classes = "") {
+  return h(`button.button.${classes}`, { type: "button", title, onclick }, label);
+}
+
+export function toggle(label, title, isOn, onchange) {
+  const element = button(label, title, () => {
+    isOn = !isOn;
+    element.setAttribute("aria-pressed", isOn);
+    onchange(isOn);
+  });
+  element.setAttribute("aria-pressed", isOn);
+  return element;
+}
+
+export function select(label, options, value, onchange) {
+  const choices = options.map(([key, text]) => h("option", { value: key, selected: key === value }, text));
+  return h("select.select", { "aria-label": label, title: label, onchange: (e) => onchange(e.target.value) }, choices);
+}
+
+export function notice(text) {
+  return h(".notice", {}, text);
+}
+
+export function count(number) {
+  return number >= 10000 ? `${Math.round(number / 1000)}k` : String(number);
+}
+
+export function duration(seconds) {
+  if (seconds >= 1) return `${seconds.toFixed(1)} s`;
+  return seconds >= 0.001 ? `${Math.round(seconds * 1000)} ms` : `${Math.round(seconds * 1e6)} µs`;
+}

@@ -1,0 +1,111 @@
+"""The stepper as a Jupyter widget."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+import anywidget
+import traitlets
+
+from workbench.debug.overview import Overview
+from workbench.ir import Op, OpRecord, WorkbenchError
+from workbench.progress import progress_to
+from workbench.stages import BaseStage, Compilation, StageKey
+from workbench.widgets import assets
+from workbench.widgets.session import Session
+
+QUESTIONS = ("document", "rows", "locate", "search", "follow", "inspect", "graph", "devices", "advance")
+ACTIONS = ("lower", "run", "check", "compile", "switch", "enter")
+
+
+class Stepper(anywidget.AnyWidget):
+    """Python can read, set and observe `stage`, `selection` and `view`."""
+
+    _esm = assets.script("saved_model.js") + 'export default { render: (await load("stepper.js")).render };'
+    _css = assets.STYLE
+
+    stage = traitlets.Any(0, help="The index of the stage on show. It can be set to a name or a stage.").tag(sync=True)
+    selection = traitlets.Any(None, help="The id of the selected op. It can be set to an op.").tag(sync=True)
+    view = traitlets.Enum(("diff", "ir", "graph", "devices"), "diff").tag(sync=True)
+    outline = traitlets.Dict().tag(sync=True)
+
+    def __init__(self, trace: Compilation, *, stage: StageKey | None = None, view: str = "diff") -> None:
+        self._session = Session(trace)
+        super().__init__(view=view)
+        if stage is None and trace.error:
+            self.stage = trace.error.broken
+            self.selection = trace.error.op_id
+        elif stage is not None:
+            self.stage = stage
+        self.outline = self._session.outline()
+        self.on_msg(self._answer)
+
+    @property
+    def trace(self) -> Compilation:
+        """The trace on show, which is a new one after a pass was switched on or off."""
+        return self._session.trace
+
+    @property
+    def current_stage(self) -> BaseStage:
+        return self._session.stage(self.stage)
+
+    @property
+    def selected_op(self) -> Op | None:
+        """The selected op, in a fresh copy of the stage on show."""
+        ops = self._session.mlir(self.current_stage).module.walk() if self.selection else ()
+        return next((op for op in ops if op.id == self.selection), None)
+
+    @traitlets.validate("stage")
+    def _stage_number(self, proposal: Any) -> int:
+        key, session = proposal["value"], self._session
+        is_listed = isinstance(key, int) and any(entry["index"] == key for entry in self.outline.get("stages", ()))
+        if is_listed:
+            return int(key)
+        number = session.number_of(session.trace[key])
+        self.outline = session.outline()  # Looking it up may have traced the device programs.
+        return number
+
+    @traitlets.validate("selection")
+    def _op_id(self, proposal: Any) -> int | None:
+        op = proposal["value"]
+        if not isinstance(op, Op | OpRecord | int | None):
+            raise WorkbenchError(f"the selection is an op, an op's id or None, not {op!r}")
+        return op if isinstance(op, int | None) else op.id
+
+    @traitlets.observe("stage")
+    def _follow_selection(self, change: Any) -> None:
+        is_from_browser = "stage" in self._property_lock
+        if self.selection is not None and not is_from_browser:
+            self.selection = self._session.follow(self.selection, change["old"], change["new"])
+
+    def _answer(self, widget: object, message: dict[str, Any], buffers: object) -> None:
+        ticket, question = message["ticket"], message["question"]
+
+        def report(text: str, done: int, total: int) -> None:
+            self.send({"ticket": ticket, "progress": {"text": text, "done": done, "total": total}})
+
+        try:
+            if question not in QUESTIONS + ACTIONS:
+                raise WorkbenchError(f"the kernel knows no question '{question}'")
+            with progress_to(report):
+                answer = getattr(self._session, question)(**message["details"])
+            if question in (*ACTIONS, "advance"):
+                self.outline = answer.get("outline", answer)
+            reply = {"answer": answer}
+        except KeyboardInterrupt:
+            reply = {"error": "Interrupted."}
+        except Exception as error:  # Unanswered, the browser would wait for ever.
+            reply = {"error": str(error) if isinstance(error, WorkbenchError) else f"{type(error).__name__}: {error}"}
+        self.send({"ticket": ticket, **_encodable(reply)})
+
+    def _repr_mimebundle_(self, **options: Any) -> Any:
+        """Where the widget cannot run, as in a notebook read without a kernel, it is a table of the stages."""
+        data, metadata = super()._repr_mimebundle_(**options) or ({}, {})
+        overview = Overview(self.trace)
+        return {**data, "text/plain": repr(overview), "text/html": overview._repr_html_()}, metadata
+
+
+def _encodable(reply: dict[str, Any]) -> Any:
+    """Strings from a module may hold bytes that are not UTF-8, which a message cannot."""
+    return json.loads(json.dumps(reply, ensure_ascii=False).encode("utf-8", "replace"))

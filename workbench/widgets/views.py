@@ -1,0 +1,156 @@
+"""Answers to the browser's questions about a trace. None of them changes it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+from workbench.debug.explain import History
+from workbench.debug.observing import Execution
+from workbench.ir import OpRecord, WorkbenchError
+from workbench.stages import BaseStage, Compilation, Diff, HloStage, Stage
+from workbench.stages.index import Index
+from workbench.stages.lineage import history, path_to, relatives
+from workbench.widgets.documents import PAGE_SIZE, Document, Pair, align
+from workbench.widgets.inspector import Inspection, inspect_pass
+from workbench.widgets.listing import Listing, listing_of
+
+if TYPE_CHECKING:
+    from workbench.runtime import Result
+
+Answer = dict[str, Any]
+
+FIRST_INNER_STAGE = 100_000
+"""The steps inside a pass are numbered from here, so that the trace's own stages keep their indices."""
+HUNKS_ON_SCREEN = 8
+
+
+class Views:
+    def __init__(self, trace: Compilation) -> None:
+        self.trace = trace
+        self.inner: list[Stage] = []
+        self.runs: dict[BaseStage, tuple[Result, dict[int, list[Execution]]]] = {}
+        # Each of these is as big as a stage, so only those around the one on show are kept.
+        self.listing = lru_cache(6)(self._listing)
+        self.index = lru_cache(3)(self._index)
+        self.pairs = lru_cache(4)(self._pairs)
+        self.laid_out = lru_cache(4)(self._laid_out)
+
+    @property
+    def stages(self) -> list[BaseStage]:
+        trace = self.trace
+        if trace.error:
+            return [*trace.stages, trace.error.broken]
+        return trace.all_stages if trace.has_traced_programs else list(trace.stages)
+
+    def stage(self, number: int) -> BaseStage:
+        stages, position = (
+            (self.inner, number - FIRST_INNER_STAGE) if number >= FIRST_INNER_STAGE else (self.stages, number)
+        )
+        if not 0 <= position < len(stages):
+            raise WorkbenchError(f"there is no stage {number}")
+        return stages[position]
+
+    def number_of(self, stage: BaseStage) -> int:
+        return FIRST_INNER_STAGE + self.inner.index(stage) if stage in self.inner else self.stages.index(stage)
+
+    def mlir(self, stage: BaseStage) -> Stage:
+        """`stage`, or for HLO the StableHLO that it was exported from."""
+        return next(earlier for earlier in reversed(path_to(stage)) if isinstance(earlier, Stage))
+
+    def _listing(self, stage: BaseStage) -> Listing:
+        return self.listing(stage.previous) if stage.is_idle and stage.previous else listing_of(stage)
+
+    def _index(self, stage: Stage) -> Index:
+        return self.index(stage.before) if stage.is_idle and stage.before else Index(stage.record)
+
+    def _pairs(self, stage: BaseStage) -> list[Pair] | None:
+        before = stage.previous
+        if stage.is_idle or type(before) is not type(stage) or before is None or before.site is not stage.site:
+            return None
+        return align(self.listing(before), self.listing(stage), stage.diff if isinstance(stage, Stage) else Diff())
+
+    def _laid_out(self, stage: BaseStage, layout: str) -> Document:
+        pairs = None if layout == "ir" else self.pairs(stage)
+        return Document(layout, self.listing(stage), self.listing(stage.previous) if pairs else None, pairs)
+
+    # The questions
+
+    def document(self, stage: int, layout: str, selection: int | None = None) -> Answer:
+        """The document's shape, with the pages that will be on screen first: a step takes one round trip."""
+        document = self.laid_out(self.stage(stage), layout)
+        facts, row = document.describe(), document.locate(selection)
+        hunks = [start for start in facts["changes"] if start >= (row or 0)][:HUNKS_ON_SCREEN]
+        near = [(row or 0) + offset for offset in (-PAGE_SIZE // 2, 0, PAGE_SIZE)] + [
+            h + d for h in hunks for d in (-3, 9)
+        ]
+        pages = {position // PAGE_SIZE for position in near if 0 <= position < len(document)}
+        return {**facts, "selected_row": row, "pages": {str(page): document.page(page) for page in pages}}
+
+    def rows(self, stage: int, layout: str, page: int) -> list[Any]:
+        return self.laid_out(self.stage(stage), layout).page(page)
+
+    def locate(self, stage: int, layout: str, op: int) -> int | None:
+        return self.laid_out(self.stage(stage), layout).locate(op)
+
+    def search(self, stage: int, layout: str, query: str) -> list[int]:
+        return self.laid_out(self.stage(stage), layout).search(query)
+
+    def follow(self, op: int, start: int, goal: int) -> int | None:
+        """What the op of one stage is in another. In the stage that erases it for good, it is still itself."""
+        target = self.mlir(self.stage(goal))
+        present = self.index(target).ops
+        if op in present:
+            return op
+        family = relatives(op, self.stage(start), target)
+        return next((one for table in (present, target.diff.removed) for one in family if one in table), None)
+
+    def inspect(self, stage: int, op: int | None = None, value: int | None = None) -> Answer:
+        shown = self.stage(stage)
+        holder = self.mlir(shown)
+        if op in holder.diff.removed and holder.before:
+            holder = holder.before
+        if op is None or (record := self.index(holder).ops.get(op)) is None:
+            return inspect_pass(shown)
+        stages = [*path_to(holder)[: None if holder in self.inner else 0]] or self.stages
+        story = History(record, history(op, holder, stages))
+        executions = self.runs[holder][1].get(op, []) if holder in self.runs else []
+        return Inspection(holder, self.index(holder), record, story, executions, self.number_of).describe(value)
+
+    def graph(
+        self, stage: int, function: int | None = None, selection: int | None = None, toggled: Collection[int] = ()
+    ) -> Answer:
+        from workbench.widgets.graph import FunctionGraph, layout, shown_op
+
+        shown = self.stage(stage)
+        if isinstance(shown, HloStage):
+            raise WorkbenchError("HLO is shown as text. The stage before it has the same program as a graph.")
+        holder = self.mlir(shown)
+        index = self.index(holder)
+        functions = [op for op in holder.record.children if op.name == "func.func" and op.regions[0]]
+        if not functions:
+            raise WorkbenchError("This stage has no function to draw.")
+        focus = index.ops.get(selection or 0)
+        candidates = [op.id for op in (focus, *index.ancestors(focus))] if focus else []
+        chosen = min(functions, key=lambda op: (op.id not in candidates, op.id != function, not _is_entry(op)))
+        graph = FunctionGraph(holder, index, chosen, focus if chosen.id in candidates else None, toggled)
+        return {
+            "svg": layout(graph.dot),
+            "function": chosen.id,
+            "functions": [(op.id, f"@{op.attributes['sym_name']}") for op in functions[:1000]],
+            "selected_node": focus and shown_op(focus).id,
+            "remark": graph.remark,
+        }
+
+    def devices(self, stage: int) -> list[Answer]:
+        from workbench.widgets.devices import describe_devices
+
+        shown = self.stage(stage)
+        result = self.runs[shown][0] if shown in self.runs else None
+        holder, final = self.mlir(shown), self.trace.stages[-1]
+        return describe_devices(holder, self.index(holder), final, self.number_of(final), result)
+
+
+def _is_entry(function: OpRecord) -> bool:
+    return "tf.entry_function" in function.attributes or function.attributes["sym_name"] == "main"
