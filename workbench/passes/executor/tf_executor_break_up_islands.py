@@ -3,9 +3,9 @@ from dataclasses import dataclass
 
 from workbench.analysis.side_effects import SideEffects
 from workbench.dialects.tf_executor import Island
-from workbench.ir import Builder, Module, Op, Value
+from workbench.ir import Module, Op, Value
 from workbench.passes import ModulePass, register_pass
-from workbench.passes.executor.islands import dissolve, fill_empty, is_empty, islands_of, isolate, only_graph
+from workbench.passes.executor.islands import dissolve, fill_empty, is_empty, islands_of, isolate, only_graph, pin
 
 _Predecessors = dict[Op, list[Op]]
 
@@ -77,7 +77,10 @@ def _break_up(island: Island, predecessors: _Predecessors) -> Value:
     for op, earlier in predecessors.items():
         inputs = [controls[other] for other in earlier] if earlier or producers[op] else start
         controls[op] = isolate(op, island, inputs).control
-    return _joined([control for op, control in controls.items() if op not in followed], island)[0]
+    last = [op for op in controls if op not in followed]
+    if not island.is_used:
+        pin([controls[op] for op in last if _may_finish_late(op)])
+    return _joined([controls[op] for op in last], island)[0]
 
 
 def _may_finish_late(op: Op) -> bool:

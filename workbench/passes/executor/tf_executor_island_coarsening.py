@@ -2,7 +2,7 @@ from collections import deque
 from dataclasses import dataclass
 
 from workbench.dialects.tf_executor import Graph, Island, is_control
-from workbench.ir import Builder, Function, Op, erase_all
+from workbench.ir import Builder, Function, Op, erase_all, fuse
 from workbench.passes import FunctionPass, register_pass
 from workbench.passes.executor.islands import input_nodes
 
@@ -106,6 +106,7 @@ def _merge(members: list[Island], host: Island) -> None:
     controls = dict.fromkeys(value for island in members for value in island.operands if value.owner not in group)
     ops = [op for island in members for op in island.body.ops_without_terminator]
     merged = Island.build(Builder.before(host, [host, *members]), ops, [value for _, value in escaping], controls)
+    merged.location = fuse([members[0].location, members[-1].location])
     for (output, _), result in zip(escaping, merged.outputs, strict=True):
         output.replace_uses(result)
     for island in members:

@@ -1,6 +1,9 @@
+from collections import defaultdict
 from dataclasses import dataclass
+from itertools import count
 
 from workbench.dialects.tf_device import ParallelExecute
+from workbench.dialects.tf_executor.parallel_ids import PARALLEL_IDS
 from workbench.ir import Function
 from workbench.passes import FunctionPass, register_pass
 from workbench.passes.export.branches import (
@@ -52,10 +55,11 @@ class ParallelExecuteToIslands(FunctionPass):
     legacy_graph_export: bool = True
 
     def run(self, function: Function) -> None:
-        for group, (island, parallel) in enumerate(alone_in_islands(function, ParallelExecute)):
+        groups: defaultdict[object, count[int]] = defaultdict(count)  # Each replica numbers its own.
+        for island, parallel in alone_in_islands(function, ParallelExecute):
             branches = [branch_island(island, parallel, block) for block in parallel.blocks]
             replace_by_branches(island, branches, [output for branch in branches for output in branch.outputs])
             if self.legacy_graph_export:
                 pin_unused(branches)
             else:
-                label_and_split(branches, parallel, f"p{group}")
+                label_and_split(branches, parallel, f"p{next(groups[parallel.get(PARALLEL_IDS)])}")
