@@ -1,0 +1,40 @@
+PYTHON ?= python3
+EXTRAS ?= test,lint
+BIN := .venv/bin
+
+comma := ,
+INSTALLED := .venv/installed-$(subst $(comma),-,$(EXTRAS))
+export PATH := $(abspath $(BIN)):$(PATH)
+
+.PHONY: lab test lint notebooks docs bench fuzz
+
+lab: $(INSTALLED)  ## Open JupyterLab on the tour
+	$(BIN)/jupyter lab --ServerApp.root_dir=notebooks --LabApp.default_url=/lab/tree/01_tour.ipynb $(LAB_FLAGS)
+
+test: $(INSTALLED)  ## Run every test, notebooks included
+	$(BIN)/pytest --nbval --numprocesses auto --maxprocesses 4 --dist loadscope tests notebooks
+
+lint: $(INSTALLED)  ## Check style, types and layering
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+notebooks: $(INSTALLED)  ## Refresh the notebooks' outputs
+	$(BIN)/python scripts/refresh_notebooks.py
+
+docs: $(INSTALLED)  ## Regenerate the pass reference and the op table
+	$(BIN)/python scripts/generate_pass_reference.py
+	$(BIN)/python scripts/generate_op_table.py
+
+bench:  ## Measure speed beside TensorFlow and JAX
+	$(MAKE) .venv/installed-test-tensorflow EXTRAS=test,tensorflow
+	$(BIN)/python -m tests.benchmarks
+
+fuzz: $(INSTALLED)  ## Fuzz the parser for much longer than `make test` does
+	FUZZ_ROUNDS=200000 $(BIN)/pytest tests/ir/test_fuzzing.py
+
+$(INSTALLED): pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable '.[$(EXTRAS)]'
+	touch $@
