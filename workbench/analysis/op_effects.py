@@ -61,10 +61,6 @@ def _instance(*attributes: str) -> Callable[[Op], str | None]:
     return lambda op: ";".join(str(op.get(name, "")) for name in attributes)
 
 
-def _unordered(op: Op) -> None:
-    return None
-
-
 def _unless_given_tokens(op: Op) -> str | None:
     return None if any(is_resource(operand.type) for operand in op.operands) else ""
 
@@ -92,12 +88,13 @@ _STATE_RULES = (
     _StateRule(("Recv", "XlaRecv"), ("receive",)),
     _StateRule(("XlaHostCompute", "_XlaHostComputeMlir"), ("send", "receive", "host compute")),
     _StateRule(("RandomUniformInt",), ("random generator",)),
-    _StateRule(("RandomUniform",), ("random generator",), _unordered),
+    _StateRule(("RandomUniform",), ("random generator",), lambda op: str(op.id)),
     _StateRule(("Random",), ("random generator",)),
     _StateRule(("Collective",), ("collective",), _unless_given_tokens),
     _StateRule(("NcclAllReduce",), ("nccl",), _instance("device")),
     _StateRule(("TPUExecute",), ("TPU",)),
-    _StateRule(("XlaLaunch", "GlobalIterId"), ("launch",), _unordered),
+    _StateRule(("XlaLaunch",), ("XLA launch",)),
+    _StateRule(("GlobalIterId",), ("iteration",), lambda op: None),
     _StateRule(("_XlaRun",), ("XLA run",)),
     _StateRule(("GeneratorDataset",), ("generator",)),
     _StateRule(("RecordEventMetricForTensor",), ("event metrics",)),

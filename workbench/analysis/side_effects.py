@@ -133,9 +133,9 @@ class SideEffects:
     def _call_accesses(self, op: Op) -> list[tuple[Resource, Access]]:
         """A callee may update any handle that it is given, and whatever it reaches by itself."""
         effects = list(_effects_within(op))
-        if not effects and op.name in CALLS:
-            return []
         handles = [value for value in (*op.operands, *op.results) if is_resource(value.type)]
+        if not effects and not handles and op.name in CALLS:
+            return []
         found = [(resource, Access.UPDATE) for handle in handles for resource in self.aliases.resources(handle)]
         for target, access in effects:
             if isinstance(target, Value):

@@ -81,13 +81,6 @@ def set_controls(node: Op, controls: Iterable[Value]) -> None:
     node.operands = [*(operand for operand in node.operands if operand.type is not CONTROL), *controls]
 
 
-def pin(controls: Sequence[Value]) -> None:
-    """Have their graph fetch `controls`, so that those islands run although nothing uses them."""
-    if controls:
-        fetch = controls[0].block.terminator
-        fetch.operands = [*fetch.operands, *controls]
-
-
 def input_nodes(node: Op) -> list[Op]:
     """The other ops of its graph that `node` reads or waits for, each once."""
     values = (*node.operands, *node.captured_values())

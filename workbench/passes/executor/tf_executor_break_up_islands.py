@@ -5,12 +5,9 @@ from workbench.analysis.side_effects import SideEffects
 from workbench.dialects.tf_executor import Island
 from workbench.ir import Module, Op, Value
 from workbench.passes import ModulePass, register_pass
-from workbench.passes.executor.islands import dissolve, fill_empty, is_empty, islands_of, isolate, only_graph, pin
+from workbench.passes.executor.islands import dissolve, fill_empty, is_empty, islands_of, isolate, only_graph
 
 _Predecessors = dict[Op, list[Op]]
-
-# TensorFlow's runtime may hand on the results of these before their effects have happened.
-_CONTROL_FLOW = ("tf.If", "tf.Case", "tf.While")
 
 
 @register_pass("tf-executor-break-up-islands")
@@ -60,6 +57,9 @@ class BreakUpIslands(ModulePass):
                 for user in output.users:
                     awaited.setdefault(island.block.ancestor_of(user) or user, []).append(done)
             dissolve(island, island.yielded, [done])
+        for graph in graphs:
+            late = [island.control for island in islands_of(graph) if _may_finish_late(island.wrapped)]
+            awaited[graph.fetch] = [*reversed(late), *awaited.get(graph.fetch, [])]
         for node, controls in awaited.items():
             inputs = {operand.owner for operand in node.operands}
             added = [control for control in dict.fromkeys(reversed(controls)) if control.owner not in inputs]
@@ -77,14 +77,12 @@ def _break_up(island: Island, predecessors: _Predecessors) -> Value:
     for op, earlier in predecessors.items():
         inputs = [controls[other] for other in earlier] if earlier or producers[op] else start
         controls[op] = isolate(op, island, inputs).control
-    last = [op for op in controls if op not in followed]
-    if not island.is_used:
-        pin([controls[op] for op in last if _may_finish_late(op)])
-    return _joined([controls[op] for op in last], island)[0]
+    return _joined([control for op, control in controls.items() if op not in followed], island)[0]
 
 
-def _may_finish_late(op: Op) -> bool:
-    return op.name == "tf.StatefulPartitionedCall" or (op.name in _CONTROL_FLOW and not op.get("is_stateless"))
+def _may_finish_late(op: Op | None) -> bool:
+    """TensorFlow's runtime may hand on the results of control flow before its effects have happened."""
+    return op is not None and op.name in ("tf.If", "tf.Case", "tf.While") and not op.get("is_stateless")
 
 
 def _joined(controls: Sequence[Value], before: Island) -> Sequence[Value]:

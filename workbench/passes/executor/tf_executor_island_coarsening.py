@@ -1,10 +1,14 @@
 from collections import deque
 from dataclasses import dataclass
+from heapq import heappop, heappush
 
 from workbench.dialects.tf_executor import Graph, Island, is_control
 from workbench.ir import Builder, Function, Op, erase_all, fuse
 from workbench.passes import FunctionPass, register_pass
 from workbench.passes.executor.islands import input_nodes
+
+_Groups = dict[Op, deque[Op]]
+"""The nodes to merge, in order, by the one whose place they take."""
 
 
 @register_pass("tf-executor-island-coarsening")
@@ -39,9 +43,9 @@ class CoarsenIslands(FunctionPass):
     def run(self, function: Function) -> None:
         for graph in function.walk(Graph, post_order=True):
             _gather_fetches(graph.fetch)
-            for host, members in _Grouping(graph).groups().items():
+            for host, members in _groups(graph).items():
                 if len(members) > 1:
-                    _merge(list(members), host)
+                    _merge([island for island in members if isinstance(island, Island)], host)
 
 
 def _gather_fetches(fetch: Op) -> None:
@@ -52,49 +56,47 @@ def _gather_fetches(fetch: Op) -> None:
     fetch.operands = island.results if controls else island.outputs
 
 
-class _Grouping:
-    """An island joins its latest input or its earliest user. Nothing lies between the two, so no cycle can form."""
-
-    def __init__(self, graph: Graph) -> None:
-        nodes = graph.body.ops
-        self.position = {node: index for index, node in enumerate(nodes)}
-        self.host = {node: node for node in nodes}
-        self.members = {node: deque([node]) for node in nodes if isinstance(node, Island)}
-        self.inputs = {node: input_nodes(node) for node in nodes}
-        self.users: dict[Op, list[Op]] = {node: [] for node in nodes}
-        for node, inputs in self.inputs.items():
-            for other in inputs:
-                self.users[other].append(node)
-
-    def groups(self) -> dict[Island, deque[Island]]:
-        """The islands to merge, in order, by the one whose place they take."""
-        count = None
-        while count != len(self.members):
-            count = len(self.members)
-            for island in list(self.members):
-                target = max(self._neighbours(island, self.inputs), key=self.position.__getitem__, default=None)
-                if isinstance(target, Island):
-                    self.members[target].extend(self._release(island, target))
-            for island in reversed(list(self.members)):
-                target = min(self._neighbours(island, self.users), key=self.position.__getitem__, default=None)
-                if isinstance(target, Island):
-                    self.members[target].extendleft(reversed(self._release(island, target)))
-        return self.members
-
-    def _neighbours(self, island: Island, edges: dict[Op, list[Op]]) -> list[Op]:
-        edges[island] = [
-            host for host in dict.fromkeys(map(self.host.__getitem__, edges[island])) if host is not island
-        ]
-        return edges[island]
-
-    def _release(self, island: Island, target: Island) -> deque[Island]:
-        self.inputs[target] += self.inputs.pop(island)
-        self.users[target] += self.users.pop(island)
-        self.host.update(dict.fromkeys(self.members[island], target))
-        return self.members.pop(island)
+def _groups(graph: Graph) -> _Groups:
+    inputs = {node: input_nodes(node) for node in graph.body.ops}
+    users: dict[Op, list[Op]] = {node: [] for node in inputs}
+    for node, others in inputs.items():
+        for other in others:
+            users[other].append(node)
+    groups, count = {node: deque([node]) for node in inputs}, 0
+    while count != len(groups):
+        count = len(groups)
+        _join_nearest(groups, inputs, backward=True)
+        _join_nearest(groups, users, backward=False)
+    return groups
 
 
-def _merge(members: list[Island], host: Island) -> None:
+def _join_nearest(groups: _Groups, edges: dict[Op, list[Op]], *, backward: bool) -> None:
+    """Let each island join its latest input, or its earliest user. Nothing lies between, so no cycle can form."""
+    hosts = list(reversed(groups) if backward else groups)
+    rank = {node: index for index, host in enumerate(hosts) for node in groups[host]}
+    heaps = [sorted({rank[other] for node in groups[host] for other in edges[node]}) for host in hosts]
+    for index, host in enumerate(hosts):
+        heap = heaps[index]
+        while heap and heap[0] <= index:
+            heappop(heap)
+        if heap and isinstance(host, Island) and isinstance(target := hosts[nearest := heap[0]], Island):
+            # Always the smaller into the larger, or a long chain would take quadratic time.
+            smaller, heaps[nearest] = sorted([heap, heaps[nearest]], key=len)
+            for neighbour in smaller:
+                heappush(heaps[nearest], neighbour)
+            moved = groups.pop(host)
+            groups[target] = _chained(groups[target], moved) if backward else _chained(moved, groups[target])
+
+
+def _chained(front: deque[Op], back: deque[Op]) -> deque[Op]:
+    if len(front) >= len(back):
+        front.extend(back)
+        return front
+    back.extendleft(reversed(front))
+    return back
+
+
+def _merge(members: list[Island], host: Op) -> None:
     group, graph = set(members), host.block
     escaping = []
     for island in members:

@@ -6,7 +6,7 @@ from workbench.dialects.tf_executor import Island
 from workbench.dialects.tf_executor.parallel_ids import PARALLEL_IDS, branch_ids
 from workbench.ir import Block, Builder, Function, Op, Value
 from workbench.ir.core import AnyOp
-from workbench.passes.executor.islands import dissolve, is_empty, pin, split
+from workbench.passes.executor.islands import dissolve, is_empty, split
 
 
 def alone_in_islands(function: Function, kind: type[AnyOp]) -> list[tuple[Island, AnyOp]]:
@@ -29,7 +29,10 @@ def replace_by_branches(island: Island, branches: Sequence[Island], outputs: Seq
 
 
 def pin_unused(branches: Sequence[Island]) -> None:
-    pin([branch.control for branch in branches if not branch.is_used])
+    """Have the graph fetch the branches that nothing else needs, so that they still run."""
+    if unused := [branch.control for branch in branches if not branch.is_used]:
+        fetch = branches[0].block.terminator
+        fetch.operands = [*fetch.operands, *unused]
 
 
 def label_and_split(branches: Sequence[Island], origin: Op, group: str) -> None:
