@@ -1,0 +1,130 @@
+"""Turning the replicated inputs and outputs around a cluster into a `tf_device.replicate`."""
+
+from collections.abc import Sequence
+
+from workbench.dialects.tf.replication import (
+    PARTITIONED_INPUT,
+    PARTITIONED_OUTPUT,
+    REPLICATED_INPUT,
+    REPLICATED_OUTPUT,
+    require_inputs,
+    require_outputs,
+)
+from workbench.dialects.tf_device import RETURN, Cluster, Replicate
+from workbench.ir import Block, Builder, Op, Value, erase_all
+from workbench.passes.clustering.outlining import substitute
+
+
+def connect_partitioned_outputs(cluster: Cluster, cores: int) -> None:
+    """With one replica, make each partitioned output read the cluster directly, as the TPU rewrite needs."""
+    for result in cluster.results:
+        for output in _partitioned_outputs(result, 1, cores):
+            source = output.operands[0]
+            output.set_operand(0, result)
+            _erase_unused_identities(source)
+
+
+def replicate(cluster: Cluster, replicas: int, cores: int) -> Replicate:
+    """Put `cluster` in a new replicate op, with the partitioning of its inputs and outputs."""
+    captured = cluster.captured_values()
+    inputs = _replicated_inputs(captured, replicas, cores)
+    body = Block([op.operands[0].type for op in inputs], [op.location for op in inputs])
+    per_replica = dict(zip((op.result for op in inputs), body.arguments, strict=True))
+    for value in captured:
+        if (partitioned := value.producer(PARTITIONED_INPUT)) and not per_replica.keys().isdisjoint(
+            partitioned.operands
+        ):
+            per_replica[value] = body.append(partitioned.clone(dict(per_replica))).result
+    substitute(cluster.body, per_replica)
+    erase_all([value.op for value in captured if value.op and value.op.name == PARTITIONED_INPUT and not value.is_used])
+
+    outside = Builder.after(cluster)
+    inside = Builder.at_end(body, cluster)
+    inside.insert(cluster)
+    outputs = {result: _partitioned_outputs(result, replicas, cores) for result in cluster.results}
+    uses = {result: result.uses for result in cluster.results}
+    returned: list[Value] = []
+    for result, partitioned_outputs in outputs.items():
+        if partitioned_outputs:
+            first = partitioned_outputs[0]
+            returned += inside.insert(first.clone({first.operands[0]: result})).results
+        else:
+            returned.append(result)
+    inside.op(RETURN, returned)
+
+    mirrored = [index for index, op in enumerate(inputs) if op.get("is_mirrored_variable")]
+    op = Replicate.build(
+        outside,
+        replicas,
+        [op.operands for op in inputs if not op.get("is_packed")],
+        [op.operands[0] for op in inputs if op.get("is_packed")],
+        body,
+        {"_mirrored_variable_indices": mirrored} if mirrored else {},
+    )
+    for source in inputs:
+        source.record_replacement(op)
+
+    index = 0
+    for result, partitioned_outputs in outputs.items():
+        if partitioned_outputs:
+            _replace_partitioned(partitioned_outputs, [op.results_of(index + core) for core in range(cores)])
+            _require_only_partitioned(result, [user for user, _ in uses[result]])
+        else:
+            for user, position in uses[result]:
+                if user.name == REPLICATED_OUTPUT:
+                    user.replace_with(op.results_of(index))
+                else:  # Such as an identity that only keeps the cluster alive.
+                    user.set_operand(position, op.results_of(index)[0])
+        index += cores if partitioned_outputs else 1
+    return op
+
+
+def _replicated_inputs(captured: Sequence[Value], replicas: int, cores: int) -> list[Op]:
+    """In order of first use, with the packed ones last."""
+    values: list[Value] = []
+    for value in captured:
+        if partitioned := value.producer(PARTITIONED_INPUT):
+            require_inputs(partitioned, cores, "core")
+        values += partitioned.operands if partitioned else [value]
+    inputs = dict.fromkeys(op for value in values if (op := value.producer(REPLICATED_INPUT)))
+    for op in inputs:
+        require_inputs(op, replicas, "replica")
+    return sorted(inputs, key=lambda op: bool(op.get("is_packed")))
+
+
+def _partitioned_outputs(result: Value, replicas: int, cores: int) -> list[Op]:
+    """The op that splits `result` among the cores, for each replica; or none."""
+    found: list[Op] = []
+    for output in result.users:
+        if output.name == REPLICATED_OUTPUT:
+            require_outputs(output, replicas, "replica")
+            for value in output.results:
+                copies = [value]
+                for copy in copies:
+                    copies += [user.result for user in copy.users if user.name == "tf.Identity"]
+                    found += [user for user in copy.users if user.name == PARTITIONED_OUTPUT]
+    if found and len(found) != replicas:
+        raise found[0].error(f"splits a result in {len(found)} of {replicas} replicas; all or none must be split")
+    for op in found:
+        require_outputs(op, cores, "core")
+    return found
+
+
+def _replace_partitioned(outputs: Sequence[Op], by_core: Sequence[Sequence[Value]]) -> None:
+    for replica, output in enumerate(outputs):
+        source = output.operands[0]
+        output.replace_with([values[replica] for values in by_core])
+        _erase_unused_identities(source)
+
+
+def _require_only_partitioned(result: Value, users: Sequence[Op]) -> None:
+    for user in users:
+        if user.name != REPLICATED_OUTPUT or user.is_used:
+            raise user.error(f"needs all of result {result.index} of a cluster, which leaves it split among cores")
+        user.erase()
+
+
+def _erase_unused_identities(value: Value) -> None:
+    while (identity := value.producer("tf.Identity")) and not value.is_used:
+        value = identity.operands[0]
+        identity.erase()

@@ -1,0 +1,38 @@
+from dataclasses import dataclass
+
+from workbench.dialects.tf_device import Cluster
+from workbench.ir import Module, reachable_functions
+from workbench.passes import ModulePass, register_pass
+from workbench.passes.clustering.marks import discard_marks
+
+
+@register_pass("tf-tpu-cleanup-cluster-attributes")
+@dataclass(frozen=True)
+class CleanUpClusterAttributes(ModulePass):
+    """Remove cluster marks, devices and colocation from the ops in clusters and in the functions that they call.
+
+    Before:
+        func.func @main(%x: tensor<f32>) -> tensor<f32> {
+          %0 = "tf_device.cluster"() ({
+            %1 = "tf.Neg"(%x) {_class = ["loc:@w"], _replication_info = "step", device = "/device:CPU:0"} : (tensor<f32>) -> tensor<f32>
+            tf_device.return %1 : tensor<f32>
+          }) {_replication_info = "step"} : () -> tensor<f32>
+          return %0 : tensor<f32>
+        }
+
+    After:
+        func.func @main(%x: tensor<f32>) -> tensor<f32> {
+          %0 = "tf_device.cluster"() ({
+            %1 = "tf.Neg"(%x) : (tensor<f32>) -> tensor<f32>
+            tf_device.return %1 : tensor<f32>
+          }) {_replication_info = "step"} : () -> tensor<f32>
+          return %0 : tensor<f32>
+        }
+    """
+
+    def run(self, module: Module) -> None:
+        clusters = list(module.walk(Cluster))
+        for scope in (*clusters, *reachable_functions(clusters)):
+            for op in scope.walk():
+                if not isinstance(op, Cluster):
+                    discard_marks(op, "_class")
