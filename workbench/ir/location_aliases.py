@@ -2,10 +2,12 @@
 
 from workbench.ir.locations import Location, walk_location
 from workbench.ir.records import OpRecord
+from workbench.ir.registry import SPECS
 
 
 class LocationAliases:
-    def __init__(self, root: OpRecord) -> None:
+    def __init__(self, root: OpRecord, *, generic: bool = False) -> None:
+        self._generic = generic
         self._depths: dict[Location, int] = {}
         self._needed_early: set[Location] = set()
         self._visit_op(root)
@@ -23,9 +25,11 @@ class LocationAliases:
 
     def _visit_op(self, op: OpRecord) -> None:
         self._visit(op.location)
+        # Of the ops with custom syntax, only a function prints its arguments' locations.
+        locates_arguments = self._generic or op.name == "func.func" or not SPECS[op.name].print
         for region in op.regions:
             for block in region:
-                for location in block.argument_locations:
+                for location in block.argument_locations if locates_arguments else ():
                     self._visit(location)
                     if location not in self._needed_early:
                         self._needed_early.update(walk_location(location))

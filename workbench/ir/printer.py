@@ -19,7 +19,7 @@ _UNPREFIXED_DIALECT = {None: "builtin.", "builtin.module": "builtin.", "func.fun
 def print_op(op: OpRecord, *, within: OpRecord | None = None, locations: bool = False, generic: bool = False) -> str:
     """The text of `op`, with the value names that it has `within` an enclosing op."""
     with collector_paused():
-        aliases = LocationAliases(op) if locations else None
+        aliases = LocationAliases(op, generic=generic) if locations else None
         printer = Printer(Names(within or op, generic=generic), aliases, generic=generic)
         printer.op(op)
         text = "".join(printer.pieces) + "\n"
