@@ -69,14 +69,6 @@ def compilation_result(op: Op, operands: Values, scope: Scope) -> Values:
     return [np.array(b"", object)]
 
 
-async def as_replica(job: Job[Values], replica: int) -> Values:
-    """`job`, whose errors say which replica failed."""
-    try:
-        return await job
-    except WorkbenchError as error:
-        raise error.note(f"in replica {replica}") from error.__cause__
-
-
 async def _in_each_replica(plain: Rule, name: str, count: int | None, op: Op, operands: Values, scope: Scope) -> Values:
     captured = {value: scope.frame[value] for value in op.captured_values()} if name and op.regions else {}
     spread = [value for value in (*operands, *captured.values()) if isinstance(value, PerReplica)]
@@ -94,14 +86,18 @@ async def _in_each_replica(plain: Rule, name: str, count: int | None, op: Op, op
         frame = (captured or scope.frame) if op.regions else {}
         frame = {value: in_replica(held, replica) for value, held in frame.items()}
         own = replace(scope, frame=frame, replicas=replicas, replica=replica)
-        return as_replica(_apply(plain, op, [in_replica(value, replica) for value in operands], own), replica)
+        return _apply(plain, op, [in_replica(value, replica) for value in operands], own)
 
     outcomes = await scope.run.scheduler.gather(map(job, range(count)))
     return [PerReplica(values) for values in zip(*outcomes, strict=True)]
 
 
 async def _apply(plain: Rule, op: Op, operands: Values, scope: Scope) -> Values:
-    results = plain(op, operands, scope)
+    try:
+        results = plain(op, operands, scope)
+    except WorkbenchError as error:
+        scope.add_replica(error)
+        raise
     values: Values = await results if inspect.iscoroutine(results) else results
     return values
 

@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import inspect
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from workbench.dialects.tf_executor import Graph, Island, is_control
-from workbench.ir import Block, Function, Op, Value
+from workbench.dialects.tf_executor.parallel_ids import parallel_branches
+from workbench.ir import Block, Function, Op, Value, WorkbenchError
 from workbench.runtime.annotations import Annotations
 from workbench.runtime.replicas import in_replica
 from workbench.runtime.rules import Rule, Values, call_kernel, find_rule
 from workbench.runtime.scopes import Scope, Settings
-
-PARALLEL_IDS = "_parallel_execution_ids"
-"""What export leaves on the ops of replicas and parallel regions: `r0:3,p1:0` is replica 3, and then region 0."""
 
 
 class Step(NamedTuple):
@@ -25,8 +22,8 @@ class Step(NamedTuple):
     may_wait: bool
     operands: Sequence[Value]
     results: Sequence[Value]
-    replica: int | None
-    """The replica for which export copied the op."""
+    copy: tuple[str, int] | None
+    """The replicate op and the replica for which export copied the op."""
     device: str
 
     def inputs(self) -> list[Value]:
@@ -48,9 +45,9 @@ def step_for(op: Op, annotations: Annotations | None) -> Step:
     if annotations is not None:
         rule, operands = annotations.adapt(op, rule, operands)
     may_wait = inspect.iscoroutinefunction(rule)
-    copies = re.findall(r"r\d+:(\d+)", str(op.get(PARALLEL_IDS, "")))
+    copies = [(group, int(own)) for group, own in parallel_branches(op).items() if group[0] == "r" and own.isdecimal()]
     device = op.get("device") if may_wait and isinstance(op.get("device"), str) else ""
-    return Step(op, rule, may_wait, operands, results, int(copies[-1]) if copies else None, device)
+    return Step(op, rule, may_wait, operands, results, copies[-1] if copies else None, device)
 
 
 def annotations_around(block: Block, settings: Settings) -> Annotations | None:
@@ -62,13 +59,18 @@ def annotations_around(block: Block, settings: Settings) -> Annotations | None:
 
 def perform(step: Step, scope: Scope) -> None:
     """Evaluate a step that never waits."""
-    if step.replica is not None:
+    if step.copy:
         scope = _placed(step, scope)
-    _store(step, step.rule(step.op, [scope.frame[operand] for operand in step.operands], scope), scope)
+    try:
+        results = step.rule(step.op, [scope.frame[operand] for operand in step.operands], scope)
+    except WorkbenchError as error:
+        scope.add_replica(error)
+        raise
+    _store(step, results, scope)
 
 
 async def perform_waiting(step: Step, scope: Scope) -> None:
-    if step.replica is not None or step.device:
+    if step.copy or step.device:
         scope = _placed(step, scope)
     _store(step, await step.rule(step.op, [scope.frame[operand] for operand in step.operands], scope), scope)
 
@@ -113,8 +115,8 @@ def _plan(block: Block, settings: Settings) -> Plan:
 
 
 def _placed(step: Step, scope: Scope) -> Scope:
-    replica = scope.replica if step.replica is None or scope.replicas else step.replica
-    return replace(scope, replica=replica, device=step.device or scope.device)
+    group, replica = step.copy if step.copy and not scope.replicas else (scope.exported_from, scope.replica)
+    return replace(scope, exported_from=group, replica=replica, device=step.device or scope.device)
 
 
 def _store(step: Step, values: Values, scope: Scope) -> None:

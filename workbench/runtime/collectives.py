@@ -75,25 +75,32 @@ def permute(op: Op, inputs: list[Tensor], pairs: Tensor) -> list[Tensor]:
     return [inputs[sources[index]] if index in sources else np.zeros_like(own) for index, own in enumerate(inputs)]
 
 
+@rule("tf.CollectiveAssignGroupV2")
+def assign_group(op: Op, operands: Values, scope: Scope) -> Values:
+    groups, member, base_key = map(np.asarray, operands)
+    if groups.ndim != 2 or member.size != 1 or len(places := np.argwhere(groups == member)) != 1:
+        raise op.error(f"does not find {member.tolist()} once in the groups {groups.tolist()}")
+    return [np.array(groups.shape[1], np.int32), np.array(base_key + places[0, 0], np.int32)]
+
+
 @collective("tf.CollectiveReduceV2", "tf.CollectiveReduceScatterV2")
-def reduce_all_replicas(op: Op, inputs: list[Tensor], *keys: Tensor) -> list[Tensor]:
+def reduce_by_key(op: Op, inputs: list[Tensor], groups: Tensor) -> list[Tensor]:
     def combine(members: list[Tensor]) -> list[Tensor]:
         total = _reduced(members, op["merge_op"])
         total = _divided(total, len(members)) if attribute(op, "final_op") == "Div" else total
         return np.split(total, len(members)) if "Scatter" in op.name else [total] * len(members)
 
-    return _by_group(inputs, _groups_of_size(op, keys[0], len(inputs)), combine)
+    return _by_group(inputs, groups, combine)
 
 
 @collective("tf.CollectiveGatherV2")
-def gather(op: Op, inputs: list[Tensor], *keys: Tensor) -> list[Tensor]:
-    groups = _groups_of_size(op, keys[0], len(inputs))
+def gather_by_key(op: Op, inputs: list[Tensor], groups: Tensor) -> list[Tensor]:
     return _by_group(inputs, groups, lambda members: [np.concatenate(members)] * len(members))
 
 
 @collective("tf.CollectiveAllToAllV2")
-def all_to_all_rows(op: Op, inputs: list[Tensor], *keys: Tensor) -> list[Tensor]:
-    return _by_group(inputs, _groups_of_size(op, keys[0], len(inputs)), lambda members: _swapped(members, 0, 0))
+def all_to_all_by_key(op: Op, inputs: list[Tensor], groups: Tensor) -> list[Tensor]:
+    return _by_group(inputs, groups, lambda members: _swapped(members, 0, 0))
 
 
 def _exchange(exchange: Exchange, op: Op, operands: list[Values]) -> Sequence[Tensor]:
@@ -101,14 +108,20 @@ def _exchange(exchange: Exchange, op: Op, operands: list[Values]) -> Sequence[Te
     if len(shapes := dict.fromkeys(own.shape for own in inputs)) > 1:
         raise op.error(f"needs one shape in all replicas, but gets {' and '.join(str(list(own)) for own in shapes)}")
     try:
-        return exchange(op, inputs, *[np.asarray(value) for value in operands[0][1:]])
+        others = [_groups_by_key(operands)] if op.name.endswith("V2") else map(np.asarray, operands[0][1:])
+        return exchange(op, inputs, *others)
     except (ValueError, IndexError, TypeError) as problem:
         raise op.error(f"failed in {len(inputs)} replicas: {problem}") from None
 
 
-def _groups_of_size(op: Op, size: Tensor, count: int) -> Tensor:
-    require(size.item() == count, f"a group of {size.item()} cannot be told from the operands; only one of all can")
-    return np.arange(count)[None]
+def _groups_by_key(operands: list[Values]) -> Tensor:
+    """The V2 ops give a group's size and key in place of its members."""
+    groups: dict[int, list[int]] = {}
+    for replica, own in enumerate(operands):
+        groups.setdefault(np.asarray(own[2]).item(), []).append(replica)
+    size = np.asarray(operands[0][1]).item()
+    require(all(len(group) == size for group in groups.values()), f"the groups {groups} are not of size {size}")
+    return np.array(list(groups.values()))
 
 
 def _by_group(inputs: list[Tensor], groups: Tensor, combine: Callable[[list[Tensor]], list[Tensor]]) -> list[Tensor]:

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import TypeVar
 
 from workbench.dialects.tf import is_resource
-from workbench.ir import Builder, Dense, Integer, Module, Shape, Type, WorkbenchError, restore
+from workbench.ir import Builder, Dense, Integer, Module, Shape, TensorType, Type, WorkbenchError, restore
 from workbench.passes import run_pass
 from workbench.protos import HloProto
 from workbench.runtime.distributed import devices_for
@@ -93,6 +93,11 @@ class Compiler:
             module = stand_in if isinstance(stand_in, Module) else from_hlo(stand_in)
             return LoadedProgram(module, self.devices, program.cores)
         module, types = program.module, specialization.argument_types
+        # An argument that was padded to its declared size has been cut again.
+        main = module.entry()
+        for argument in (main.arguments[padding.padded] for padding in self.paddings):
+            argument.type = TensorType(None, argument.type.element)
+        main.update_signature()
         try:
             for pass_ in device_passes(program.metadata, types, specialization.constants, self.devices.kind):
                 warnings += [note for note in run_pass(pass_, module).diagnostics if note.severity == "warning"]

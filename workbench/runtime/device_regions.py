@@ -8,7 +8,6 @@ from workbench.analysis.devices import core_alias, is_tpu, parse_device, replica
 from workbench.dialects.tf_device import Cluster, Launch, ParallelExecute, Replicate
 from workbench.dialects.tf_device.ops import CLUSTER_FUNC, LAUNCH_FUNC
 from workbench.ir import Op, callee
-from workbench.runtime.annotations import as_replica
 from workbench.runtime.blocks import call, evaluate_block
 from workbench.runtime.padding import padding_maps, unpadded
 from workbench.runtime.replicas import Replicas
@@ -56,7 +55,7 @@ async def replicate(op: Op, operands: Values, scope: Scope) -> Values:
     def job(replica: int) -> Job[Values]:
         own = replace(scope, frame=scope.frame.copy(), replicas=replicas, replica=replica)
         arguments = [*operands[replica : split : replicas.count], *operands[split:]]
-        return as_replica(evaluate_block(op.body, arguments, own), replica)
+        return evaluate_block(op.body, arguments, own)
 
     outcomes = await scope.run.scheduler.gather(map(job, range(op.n)))
     return [value for values in zip(*outcomes, strict=True) for value in values]

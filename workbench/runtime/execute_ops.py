@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import deque
 from collections.abc import Hashable
 from functools import partial
@@ -11,7 +12,6 @@ import numpy as np
 from workbench.analysis.devices import DeviceName, parse_device
 from workbench.ir import Module, Op, omit
 from workbench.kernels import Variable
-from workbench.runtime.blocks import PARALLEL_IDS
 from workbench.runtime.channels import Channel, Channels, Endpoint
 from workbench.runtime.compile_ops import Compilations
 from workbench.runtime.execution import Arrival, can_run_alone, execute
@@ -78,9 +78,9 @@ class Meetings:
 
     async def attend(self, arrival: Arrival) -> Values:
         op, scope, program = arrival.op, arrival.scope, arrival.compilation.compiler.program
-        replicate = scope.replicas or str(op.get(PARALLEL_IDS, "")).partition(":")[0] * (program.replicas > 1)
+        replicate = scope.replicas or scope.exported_from
         seats = self._queues.setdefault((program.digest, replicate), {})
-        seat = (arrival.core, scope.replica if scope.replicas else scope.device or (op, scope.replica))
+        seat = (arrival.core, scope.replica if replicate else scope.device or op)
         results: Future[Values] = Future()
         seats.setdefault(seat, deque()).append((arrival, results))
         if len(seats) >= program.replicas * program.cores:
@@ -97,6 +97,8 @@ class Meetings:
 
     async def _execute(self, tickets: dict[int, list[Ticket]]) -> None:
         arrivals = {replica: [arrival for arrival, _ in cores] for replica, cores in tickets.items()}
+        for _, future in itertools.chain(*tickets.values()):
+            self._run.scheduler.forget(future)
         results = await execute(arrivals)
         # Replica 0 goes on last, so that its writes to a variable that all replicas share are the ones that stay.
         for replica in reversed(tickets):

@@ -12,7 +12,6 @@ import numpy as np
 from workbench.dialects.tf import is_resource, resource_of
 from workbench.ir import Module, Op, TensorType, Type, element_type, type_of
 from workbench.kernels import Variable
-from workbench.runtime.annotations import as_replica
 from workbench.runtime.blocks import call
 from workbench.runtime.channels import Endpoint
 from workbench.runtime.compile_ops import Compilation
@@ -128,21 +127,24 @@ async def execute(arrivals: Mapping[int, Sequence[Arrival]]) -> dict[int, list[V
         ).note("they exchange values here", collective)
     group = Replicas(compiler.program.replicas)
 
-    async def alone(replica: Replica) -> Values:
+    async def alone(replica: Replica) -> list[Values]:
         if isinstance(program := programs[replica.specialization], Module):
             return await _evaluate(program, replica, group)
         return (await _launch(compiler.compiled_alone(replica.specialization, replica.number), [replica]))[0]
 
-    jobs = [as_replica(alone(replica), replica.number) for replica in replicas]
-    return dict(zip(arrivals, map(list, await run.scheduler.gather(jobs)), strict=True))
+    return dict(zip(arrivals, await run.scheduler.gather(map(alone, replicas)), strict=True))
 
 
 def can_run_alone(arrival: Arrival) -> bool:
+    """Whether a replica exchanges nothing with the others, and either knows its number or has no use for it."""
     compiler = arrival.compilation.compiler
     if compiler.program.cores > 1:
         return False
     program = compiler.compiled(Replica([arrival], arrival.scope.replica).specialization)
-    return isinstance(program, Module) or program.collective is None
+    is_numbered = bool(arrival.scope.replicas or arrival.scope.exported_from)
+    if isinstance(program, Module):
+        return is_numbered
+    return program.collective is None and (is_numbered or not any(program.module.walk("stablehlo.replica_id")))
 
 
 async def _launch(program: LoadedProgram, replicas: Sequence[Replica]) -> list[list[Values]]:

@@ -6,12 +6,14 @@ Only edges order a graph. So that a missing edge shows, the choice goes against 
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
 
+from workbench.analysis.side_effects import SideEffects, is_pure, must_execute
 from workbench.dialects.tf import is_resource
-from workbench.dialects.tf_executor import Graph
+from workbench.dialects.tf_executor import Graph, is_control
 from workbench.ir import Function, Op, Value
+from workbench.passes.executor.islands import input_nodes
+from workbench.runtime.programs import COMPILE
 
 ASSERT = "tf.TPUCompileSucceededAssert"
-_ALWAYS_RUN = (ASSERT, "tf._InternalTestMustExecuteTrait_")
 _READS = ("tf.ReadVariableOp", "tf.VariableShape", "tf.VarIsInitializedOp", "tf.ResourceGather", "tf.ResourceGatherNd")
 
 
@@ -23,23 +25,36 @@ class Urgency(IntEnum):
     """A later node uses the same variable, one of the two writes it, and no path leads from this one to that."""
 
 
-def producers(node: Op, graph: Graph) -> list[Op]:
-    inputs = [*node.operands, *(node.captured_values() if node.regions else ())]
-    return list(dict.fromkeys(value.op for value in inputs if value.op and value.op.parent is graph))
+def live_nodes(graph: Graph, trust_edges: bool) -> dict[Op, list[Op]]:
+    """The nodes that lead to a fetch, each with those that it waits for.
 
-
-def live_nodes(graph: Graph) -> list[Op]:
-    """The nodes that lead to a fetch. A V1 `main` that names no fetches runs whole, as in TensorFlow."""
-    nodes, function = graph.body.ops_without_terminator, graph.enclosing(Function)
-    if function and function.symbol == "main" and "tf.entry_function" not in function:
-        return nodes
-    pending = [graph.fetch, *(node for node in nodes if any(node.walk(*_ALWAYS_RUN)))]
+    As in TensorFlow, a V1 `main` that names no fetches runs whole.
+    """
+    nodes, function = graph.body.ops, graph.enclosing(Function) or graph
+    needs = {node: input_nodes(node) for node in nodes}
+    if not trust_edges and _is_being_exported(graph, function):
+        effects = SideEffects(function)
+        needs = {node: list(dict.fromkeys([*needs[node], *effects.predecessors(node)])) for node in nodes}
+    is_whole = function.get("sym_name") == "main" and "tf.entry_function" not in function
+    pending = [node for node in nodes if is_whole or node is graph.fetch or any(map(must_execute, node.walk()))]
     live = set(pending)
     while pending:
-        found = [node for node in producers(pending.pop(), graph) if node not in live]
+        found = [node for node in needs[pending.pop()] if node not in live]
         live.update(found)
         pending += found
-    return [node for node in nodes if node in live]
+    return {node: needs[node] for node in nodes[:-1] if node in live}
+
+
+def _is_being_exported(graph: Graph, function: Op) -> bool:
+    """Export splits a function into islands several passes before it adds control edges.
+
+    Until then effects happen in the order written. Such a graph has effects, but not one control edge. So has an
+    imported one whose effects nobody asked for, but that names no control outputs and has no device ops.
+    """
+    if any(is_control(operand) for node in graph.body.ops for operand in node.operands) or is_pure(graph):
+        return False
+    is_lowered = any(op.dialect == "tf_device" or op.name == COMPILE for op in graph.walk())
+    return is_lowered or function.get("tf.entry_function", {}).get("control_outputs") != ""
 
 
 def running_order(nodes: Sequence[Op], predecessors: Sequence[Sequence[int]]) -> list[int]:
@@ -60,6 +75,11 @@ def running_order(nodes: Sequence[Op], predecessors: Sequence[Sequence[int]]) ->
         urgencies.append(Urgency.TOUCHES_VARIABLE if writes else plain)
         for earlier in _not_before(index, conflicts, predecessors):
             urgencies[earlier] = Urgency.RACES
+    for index in reversed(range(len(nodes))):
+        if urgencies[index] is Urgency.CHECKS_COMPILATION:
+            for source in predecessors[index]:
+                if urgencies[source] is Urgency.TOUCHES_NO_VARIABLE:
+                    urgencies[source] = Urgency.CHECKS_COMPILATION
     return sorted(range(len(nodes)), key=lambda index: (urgencies[index], -index))
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from workbench.dialects.tf_executor import Graph, Island, is_control
 from workbench.ir import Op, Value
 from workbench.runtime.blocks import Step, annotations_around, evaluate_block, perform, perform_waiting, step_for
-from workbench.runtime.graph_order import live_nodes, producers, running_order
+from workbench.runtime.graph_order import live_nodes, running_order
 from workbench.runtime.rules import Values, rule
 from workbench.runtime.scheduling import Future
 from workbench.runtime.scopes import Scope, Settings
@@ -27,13 +27,14 @@ class Schedule:
 
     def __init__(self, graph: Op, settings: Settings) -> None:
         assert isinstance(graph, Graph)
-        annotations, ops = annotations_around(graph.body, settings), live_nodes(graph)
+        annotations, needs = annotations_around(graph.body, settings), live_nodes(graph, settings.trust_edges)
+        ops = list(needs)
         steps = [step_for(op, annotations) for op in ops]
         inputs = [[value for value in dict.fromkeys(step.inputs()) if value.block is graph.body] for step in steps]
         position = {op: index for index, op in enumerate(ops)}
         predecessors = []
         for op, values in zip(ops, inputs, strict=True):
-            sources = dict.fromkeys([*producers(op, graph), *(value.op for value in values if value.op)])
+            sources = dict.fromkeys([*needs[op], *(value.op for value in values if value.op)])
             if any(source not in position for source in sources):
                 raise op.error("needs the real size of a padded input, from a node that leads to no fetch")
             predecessors.append([position[source] for source in sources])

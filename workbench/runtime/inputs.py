@@ -1,11 +1,14 @@
 """Checking what a caller passes against the entry function's arguments."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from workbench.analysis.value_flow import flows
 from workbench.dialects.tf import held_type, is_resource, without_ref
+from workbench.dialects.tf_device import Replicate
+from workbench.dialects.tf_executor import YIELD
 from workbench.ir import (
     STRING,
     Function,
@@ -16,21 +19,25 @@ from workbench.ir import (
     element_type,
     is_float,
     is_integer,
+    reachable_functions,
     shapes_agree,
     to_bytes,
 )
 from workbench.kernels import Variable
 from workbench.kernels.handles import HANDLES, Reference
 
+_ACCESSES = ("tf.ReadVariableOp", "tf.ResourceGather", *(f"tf.Assign{kind}VariableOp" for kind in ("", "Add", "Sub")))
+
 
 class Parameter:
     """An argument of the entry function, and how a caller's value becomes its value."""
 
-    def __init__(self, argument: Value) -> None:
+    def __init__(self, argument: Value, type_: Type | None) -> None:
+        """`type_` is that of the tensor, or of what the variable holds."""
         self.argument = argument
         self.is_reference = without_ref(argument.type) is not argument.type
         self.is_variable = self.is_reference or is_resource(argument.type)
-        self.type = _tensor_type(argument)
+        self.type = type_
         self._dtype = self.type.dtype if self.type else None
         self._is_text = self.type is not None and self.type.element is STRING
         self._shape = self.type.shape if self.type else None
@@ -96,13 +103,40 @@ def accept_inputs(function: Function, parameters: Sequence[Parameter], inputs: S
     return [parameter.accept(given) for parameter, given in zip(parameters, inputs, strict=True)]
 
 
-def _tensor_type(argument: Value) -> Type | None:
-    """The type of the argument, or of what it holds. A handle that does not say has the dtype that is read from it."""
-    if not is_resource(argument.type):
-        return without_ref(argument.type)
-    reads = (user.result.type.element for user in argument.users if user.name == "tf.ReadVariableOp")
-    element = next(reads, None)
-    return held_type(argument.type) or (TensorType(None, element) if element else None)
+def parameters_of(function: Function) -> list[Parameter]:
+    types = [held_type(type_) if is_resource(type_) else without_ref(type_) for type_ in function.signature.inputs]
+    forwards = _forwarded_handles(function) if None in types else {}
+    pairs = zip(function.arguments, types, strict=True)
+    return [Parameter(argument, type_ or _type_in_use(argument, forwards)) for argument, type_ in pairs]
+
+
+def _forwarded_handles(function: Function) -> dict[Value, list[Value]]:
+    """For each resource handle, the values that it is passed on as."""
+    forwards: dict[Value, list[Value]] = {}
+    for op in (op for holder in (function, *reachable_functions([function])) for op in holder.walk()):
+        pairs: Iterable[tuple[Value, Value]] = flows(op)
+        if op.name == YIELD and op.parent:
+            pairs = zip(op.operands, op.parent.results, strict=False)
+        elif op.name.startswith(("tf.TPUReplicatedInput", "tf.TPUPartitionedInput")):
+            pairs = [(operand, op.result) for operand in op.operands]
+        elif isinstance(op, Replicate):
+            pairs = [(operand, argument) for argument in op.body.arguments for operand in op.operands_of(argument)]
+        for source, target in pairs:
+            if is_resource(source.type):
+                forwards.setdefault(source, []).append(target)
+    return forwards
+
+
+def _type_in_use(handle: Value, forwards: Mapping[Value, Sequence[Value]]) -> Type | None:
+    """The element type that is read from or written to a handle which does not say what it holds."""
+    aliases, seen = [handle], {handle}
+    for alias in aliases:
+        for user in alias.users:
+            if user.name in _ACCESSES:
+                return TensorType(None, (user.results or user.operands)[-1].type.element)
+        aliases += [target for target in forwards.get(alias, ()) if target not in seen]
+        seen.update(forwards.get(alias, ()))
+    return None
 
 
 def _strings(array: Any) -> Any:

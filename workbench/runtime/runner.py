@@ -12,7 +12,7 @@ from workbench.ir import Module, WorkbenchError
 from workbench.kernels import Variable
 from workbench.runtime.blocks import call
 from workbench.runtime.compiling import StandIn
-from workbench.runtime.inputs import Parameter, accept_inputs
+from workbench.runtime.inputs import accept_inputs, parameters_of
 from workbench.runtime.loading import HLO_DIALECTS, is_stablehlo
 from workbench.runtime.programs import COMPILE
 from workbench.runtime.result import HOST, Result
@@ -28,6 +28,7 @@ class Runner:
     entry: the function to run; by default the module's entry.
     device: `tpu`, `gpu` or `cpu` for compiled programs; by default the best kind of which there are enough.
     programs: for the id of a compile op, what runs in place of its device program.
+    trust_edges: order graphs by their edges alone, even one that looks as if export had yet to add them.
     """
 
     def __init__(
@@ -36,18 +37,20 @@ class Runner:
         entry: str | None = None,
         device: str | None = None,
         programs: Mapping[int, StandIn] | None = None,
+        *,
+        trust_edges: bool = False,
     ) -> None:
         self.function = module.entry(entry)
         if device is not None:
             choose_devices(1, device)
         if programs and (unknown := programs.keys() - {op.id for op in module.walk(COMPILE)}):
             raise WorkbenchError(f"the module has no compile op with the id {min(unknown)}")
-        self._settings = Settings(device, dict(programs or {}))
-        self._parameters = [Parameter(argument) for argument in self.function.arguments]
+        self._settings = Settings(device, dict(programs or {}), trust_edges)
+        self._parameters = parameters_of(self.function)
         if is_stablehlo(module) and any(op.dialect in HLO_DIALECTS for op in module.walk()):
             self._call = run_whole
         else:
-            require_support(self.function)
+            require_support(self.function, trust_edges)
             self._call = call
 
     def run(self, inputs: Sequence[Any] = (), observer: Observer | None = None) -> Result:

@@ -94,7 +94,7 @@ class Scheduler:
 
     def resolve(self, future: Future[Outcome], value: Outcome) -> None:
         future.value, future.is_done = value, True
-        self._waits.pop(future, None)
+        self.forget(future)
         self._ready.extend(future.callbacks)
 
     def wait(
@@ -104,6 +104,10 @@ class Scheduler:
         if not future.is_done:
             self._waits[future] = Wait(op, describe, go_ahead)
         return future
+
+    def forget(self, future: Future[Any]) -> None:
+        """What `future` was noted to wait for has come, although its value has not."""
+        self._waits.pop(future, None)
 
     def post(self, action: Callable[[], object]) -> None:
         """From any thread: have `action` called once no job can run."""

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from workbench.ir import Diagnostic, Op, Value
+from workbench.ir import Diagnostic, Op, Value, WorkbenchError
 from workbench.kernels import Context, Variable
 from workbench.runtime.programs import Specialization
 from workbench.runtime.replicas import PerReplica, Replicas, in_replica
@@ -34,6 +34,7 @@ class Settings:
 
     device: str | None
     stand_ins: Mapping[int, Any]
+    trust_edges: bool
     context: Context = field(default_factory=Context)
     _prepared: dict[Hashable, Any] = field(default_factory=dict)
 
@@ -77,6 +78,8 @@ class Scope:
     frame: dict[Value, Any]
     replicas: Replicas | None = None
     replica: int = 0
+    exported_from: str = ""
+    """After export, which has no `replicas`, its name for the replicate op."""
     device: str = ""
     is_on_host: bool = False
     """Placed on the host, whose variables all replicas share."""
@@ -91,6 +94,10 @@ class Scope:
             return operands
         view = self.replicas.view
         return [view(value, self.replica) if isinstance(value, Variable) else value for value in operands]
+
+    def add_replica(self, error: WorkbenchError) -> None:
+        if self.replicas is not None or self.exported_from:
+            error.note(f"in replica {self.replica}")
 
     def record(self, op: Op, start: float, label: str | None = None) -> None:
         """Add host work that ends now to the timeline."""

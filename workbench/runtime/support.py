@@ -7,13 +7,13 @@ from workbench.runtime.graph_order import live_nodes
 from workbench.runtime.rules import find_rule
 
 
-def require_support(entry: Function) -> None:
+def require_support(entry: Function, trust_edges: bool = False) -> None:
     functions = dict.fromkeys([entry, *reachable_functions([entry])])
     ops = [op for function in functions for op in function.walk()]
     pruned: set[Op] = set()
     for graph in ops:
         if isinstance(graph, Graph):
-            for node in set(graph.body.ops_without_terminator).difference(live_nodes(graph)):
+            for node in set(graph.body.ops_without_terminator).difference(live_nodes(graph, trust_edges)):
                 pruned.update([node, *node.walk()])
 
     def is_handled(op: Op) -> bool:
