@@ -57,6 +57,7 @@ class _Decomposer:
         self.stacked: list[tuple[Op, list[Value]]] = []
         """Replaced last: until then, rows that an op uses as a plain tensor would be taken for a list."""
         self.originals: dict[Function, Function] = {}
+        """What functions were before they were changed, for a user with lists of other sizes."""
         self.variants: dict[object, tuple[Function, Layouts] | None] = {}
 
     def layouts(self, values: Sequence[Value]) -> Layouts:
@@ -181,11 +182,12 @@ class _Decomposer:
                 raise function.error("needs a body of one block for its tensor lists to become buffers")
             return function, {}
         is_shared = is_called and function.is_public and "tf.entry_function" not in function
-        if not any(map(is_variant, function.signature.inputs + function.signature.results)):
-            if is_shared and any(function.walk(*MAKERS)):
+        original = self.originals.get(function, function)
+        if not any(map(is_variant, original.signature.inputs + original.signature.results)):
+            if is_shared and any(function.walk(*MAKERS)):  # As in TensorFlow, it now belongs to its caller.
                 function["sym_visibility"] = "private"
-        elif is_shared or function in self.originals:
-            copy = self.originals.get(function, function).clone()
+        elif is_shared or original is not function:
+            copy = original.clone()
             copy.update({"sym_name": f"{function.symbol}_tensorlist_decomposed", "sym_visibility": "private"})
             function = self.module.add(copy)
         else:

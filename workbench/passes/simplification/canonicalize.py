@@ -9,6 +9,7 @@ from workbench.passes.simplification.patterns import (
     constants,
     dead_code,
     layout,
+    lists,
     loops,
     wrappers,
 )
@@ -64,5 +65,5 @@ class Canonicalize(ModulePass):
 
 
 def all_patterns() -> list[Pattern]:
-    topics = (constants, arithmetic, layout, branches, loops, wrappers)
+    topics = (constants, arithmetic, layout, lists, branches, loops, wrappers)
     return [*dead_code.PATTERNS, constants.fold_pattern(), *(pattern for topic in topics for pattern in topic.PATTERNS)]

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from functools import reduce
 
-from workbench.dialects.tf import HandleType, ShapeAttribute, held_type, is_resource, most_general
-from workbench.ir import Op, TensorType, Type
+from workbench.dialects.tf import HandleType, ShapeAttribute, held_type, is_resource, most_general, most_refined
+from workbench.ir import Op, TensorType, Type, WorkbenchError, parse_module, types_of
 
 Rule = Callable[[Op, Sequence[Type]], Sequence[Type] | None]
 Resize = Callable[[int, int], int]
@@ -27,11 +27,15 @@ def _resized(type_: Type, factors: dict[int, int], resize: Resize) -> Type:
 
 def _factors(op: Op, count: int) -> dict[int, int]:
     if op.name.endswith("V2"):
-        return dict(enumerate(op.require("partition_dims", tuple)))
+        if not all(isinstance(parts, int) for parts in op.require("partition_dims", tuple)):
+            raise op.error("needs integers in 'partition_dims'")
+        return dict(enumerate(op["partition_dims"]))
     return {op.get("partition_dim", 0): count}
 
 
 def _partitioned_input(op: Op, types: Sequence[Type]) -> list[Type]:
+    if not types:
+        raise op.error("needs at least one operand")
     return [_resized(_common(types), _factors(op, len(types)), lambda size, parts: size * parts)]
 
 
@@ -62,6 +66,23 @@ def _stated(op: Op, types: Sequence[Type]) -> list[Type] | None:
     return [TensorType(stated.shape, type_.element) for stated, type_ in zip(shapes, op.result_types, strict=True)]
 
 
+def _host_computed(op: Op, types: Sequence[Type]) -> Sequence[Type] | None:
+    """The op holds a copy of what the host does, as a module of its own."""
+    from workbench.passes.simplification.tf_shape_inference import infer_shapes
+
+    if not op.get("host_mlir_module"):
+        return None
+    try:
+        host = parse_module(op.require("host_mlir_module", str))
+        function = host.entry("host_func")
+    except WorkbenchError as error:
+        raise op.error(f"has a host_mlir_module that cannot be used: {error.message}") from None
+    for argument, type_ in zip(function.arguments, types, strict=False):
+        argument.type = most_refined(argument.type, type_) or argument.type
+    infer_shapes(host)
+    return types_of(function.returned)
+
+
 _SHAPE_PRESERVING = (
     "CollectivePermute", "CollectiveReduce", "CollectiveReduceV2", "CrossReplicaSum", "NcclAllReduce",
     "TPUReplicatedOutput", "XlaAllReduce",
@@ -72,6 +93,7 @@ _WITH_STATED_SHAPES = (
 )  # fmt: skip
 
 TPU_RULES: dict[str, Rule] = {
+    "tf._XlaHostComputeMlir": _host_computed,
     "tf.AllToAll": _all_to_all,
     "tf.TPUPartitionedInput": _partitioned_input,
     "tf.TPUPartitionedInputV2": _partitioned_input,
