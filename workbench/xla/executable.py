@@ -47,16 +47,17 @@ class Executable:
             raise WorkbenchError(f"{replicas} replicas of {cores} cores cannot run on {devices}")
         module = _without_donation(modernized(program) if isinstance(program, Module) else from_hlo(program))
         self.devices = devices
+        self._marked = Marked(module)
+        verified = jaxlib.require_program(self._marked)
         self.signature = module.entry("main").signature
         self._is_partitioned = cores > 1
         self._local = [devices.members[index] for index in devices.local]
         # XLA takes one buffer from each device whatever the array's sharding says, so they may all differ.
         mesh = jax.sharding.Mesh(np.array(devices.members), ("devices",))
         self._sharding = jax.NamedSharding(mesh, jax.sharding.PartitionSpec())
-        self._marked = Marked(module)
         with self._located("cannot compile"):
             self._loaded = jaxlib.compile_and_load(
-                jaxlib.to_mlir(self._marked), devices.members, replicas, cores, list(map(self._callable, callbacks))
+                verified, devices.members, replicas, cores, list(map(self._callable, callbacks))
             )
 
     def run(self, arguments: Sequence[Sequence[Any]]) -> list[list[jax.Array]]:
@@ -116,7 +117,8 @@ def put(array: Any, device: Any) -> jax.Array:
 
 
 def _without_donation(module: Module) -> Module:
-    if not any(name in notes for notes in module.entry("main").argument_attributes for name in _DONATIONS):
+    main = module.lookup("main")
+    if not (main and any(name in notes for notes in main.argument_attributes for name in _DONATIONS)):
         return module
     copy = restore(module.snapshot())
     main = copy.entry("main")

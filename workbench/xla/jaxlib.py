@@ -10,6 +10,7 @@ import jax
 import jax.extend
 import numpy as np
 from jax._src import xla_bridge
+from jax.experimental import topologies
 from jax.interpreters import mlir
 from jaxlib import _hlo, _jax, xla_client
 from jaxlib.mlir import ir, passmanager
@@ -68,6 +69,17 @@ def to_mlir(module: Module | Marked) -> Any:
 def verify(module: Module) -> None:
     """Raise an error at the first op that breaks a rule of StableHLO."""
     to_mlir(module)
+
+
+def require_program(marked: Marked) -> Any:
+    """As `to_mlir`, for a module that XLA is to compile."""
+    if not any(op.name == "func.func" and op.attributes["sym_name"] == "main" for op in marked.root.children):
+        raise marked.error("XLA needs a function @main, and this module has none", "")
+    for op in marked.ops:
+        if op.name.startswith("tf"):
+            message = f"'{op.name}' op cannot be compiled by XLA; legalize the module to StableHLO first"
+            raise WorkbenchError(message, op.location, op.id)
+    return to_mlir(marked)
 
 
 def custom_syntax(module: Module) -> str:
@@ -206,10 +218,12 @@ def has_started() -> bool:
     return bool(xla_bridge.backends_are_initialized())
 
 
-@cache
-def private_cpu_devices(count: int) -> list[Any]:
-    """Virtual devices of a client of our own: JAX's has a fixed number, and belongs to the user."""
+def new_cpu_devices(count: int) -> list[Any]:
+    """The virtual devices of a new client: JAX's own has a fixed number, and belongs to the user."""
     return list(xla_client.make_cpu_client(num_devices=count).devices())
+
+
+private_cpu_devices = cache(new_cpu_devices)
 
 
 def compile_and_load(
@@ -220,11 +234,32 @@ def compile_and_load(
     return devices[0].client.compile_and_load(module, xla_client.DeviceList(tuple(devices)), options, list(callbacks))
 
 
-def compile_only(text: str, devices: Sequence[Any], replicas: int, cores: int, flags: Mapping[str, str]) -> Any:
+def topology_devices(target: str) -> list[Any]:
+    """The cores of a TPU topology. This loads libtpu."""
+    chips = [*map(int, target.partition(":")[2].split("x")), 1]
+    # A host has up to 2x2 chips, and older libtpu assumes that each is full.
+    options = {"chips_per_host_bounds": [min(chips[0], 2), min(chips[1], 2), 1]} if 1 in chips[:2] else {}
+    return list(topologies.get_topology_desc(target, "tpu", **options).devices)
+
+
+def compile_only(text: bytes, devices: Sequence[Any], replicas: int, cores: int, flags: Mapping[str, str]) -> Any:
     """An `Executable` for the devices of a topology, which need not exist."""
     module = ir.Module.parse(text, _context())
     options = _compile_options(module, devices, replicas, cores, flags)
     return devices[0].client.compile(module, xla_client.DeviceList(tuple(devices)), options)
+
+
+def statistics(executable: Any) -> dict[str, Any]:
+    """The optimized `hlo` of an `Executable`, its `flops` and its `memory`."""
+    sizes = executable.get_compiled_memory_stats()
+    memory = {
+        "arguments": sizes.argument_size_in_bytes,
+        "outputs": sizes.output_size_in_bytes - sizes.alias_size_in_bytes,
+        "temporaries": sizes.temp_size_in_bytes,
+        "code": sizes.generated_code_size_in_bytes,
+    }
+    flops = executable.cost_analysis().get("flops", 0.0)
+    return {"hlo": executable.hlo_modules()[0].to_string(), "flops": flops, "memory": memory}
 
 
 def execute(executable: Any, arguments: Sequence[jax.Array]) -> list[list[jax.Array]]:

@@ -1,0 +1,6 @@
+"""The real TPU compiler, for a TPU that need not be there."""
+
+from workbench.xla.targets.compilation import Buffer, Compilation, Memory
+from workbench.xla.targets.compiler import compile_for
+
+__all__ = ["Buffer", "Compilation", "Memory", "compile_for"]
