@@ -99,3 +99,15 @@ def test_recursion_is_refused():
     text = with_functions(in_cluster(f"%v: {HANDLE}", call), f"func.func @f(%v: {HANDLE}) {{ {call} return }}")
     with pytest.raises(WorkbenchError, match="calls @f recursively"):
         transformed(text, LIFT)
+
+
+def test_lifting_into_main_reaches_through_calls_and_needs_no_cluster():
+    text = f"""
+    func.func @main(%v: {HANDLE}, %x: {T}) -> {T} {{
+      %0 = "tf.StatefulPartitionedCall"(%v, %x) {{f = @f}} : ({HANDLE}, {T}) -> {T}
+      return %0 : {T}
+    }}
+    func.func private @f(%a: {HANDLE}, %x: {T}) -> {T} {{ {ASSIGN_THEN_READ.replace("%b", "%a")} return %out : {T} }}"""
+    lifted = transformed(text, f"{LIFT}-for-main-function")
+    assert names(lifted.entry())[:3] == ["tf.ReadVariableOp", "tf.StatefulPartitionedCall", "tf.AssignVariableOp"]
+    assert_same_values(parse(text), lifted, PAIR)

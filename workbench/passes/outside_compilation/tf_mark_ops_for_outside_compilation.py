@@ -5,8 +5,8 @@ from workbench.dialects.tf_device import Cluster
 from workbench.ir import Module, Op, Value
 from workbench.kernels import find_kernel
 from workbench.passes import ModulePass, register_pass
-from workbench.passes.outside_compilation.device_support import PADDED, DeviceSupport
 from workbench.passes.outside_compilation.markers import MARKER, inputs, is_marked, marked_ancestor
+from workbench.passes.outside_compilation.obstacles import PADDED, Obstacles
 
 
 @register_pass("tf-mark-ops-for-outside-compilation")
@@ -39,9 +39,9 @@ class MarkOpsForOutsideCompilation(ModulePass):
     """
 
     def run(self, module: Module) -> None:
-        support = DeviceSupport()
+        obstacles = Obstacles()
         for cluster in module.walk(Cluster):
-            _mark_unsupported(cluster, support)
+            _mark_unsupported(cluster, obstacles)
             _mark_shape_followers(cluster)
             _mark_type_followers(cluster)
             for op in cluster.walk():
@@ -50,13 +50,13 @@ class MarkOpsForOutsideCompilation(ModulePass):
                     op.explain(f"it goes to the host with the {ancestor.name} around it")
 
 
-def _mark_unsupported(cluster: Op, support: DeviceSupport) -> None:
+def _mark_unsupported(cluster: Op, obstacles: Obstacles) -> None:
     is_soft, count = cluster.get("allow_soft_placement") is True, 0
     refused: list[tuple[Op, str]] = []
     for op in cluster.walk(post_order=True):
         if op.get(MARKER):
             op.explain("it runs on the host: the program asks for outside compilation")
-        if not (obstacle := support.obstacle(op)):
+        if not (obstacle := obstacles.of(op)):
             continue
         if is_soft or op.name in PADDED:
             op[MARKER] = f"auto{count}"

@@ -1,46 +1,34 @@
-"""Which ops a device program may contain."""
+"""What keeps an op of a cluster off the device."""
 
+from workbench.analysis import device_support
 from workbench.dialects.calls import CALLERS
 from workbench.dialects.tf import HandleType, is_string, without_ref
 from workbench.ir import Function, Op, Type, referenced_functions
-from workbench.kernels import device_obstacle
 
 
 def _tf(names: str) -> frozenset[str]:
     return frozenset(f"tf.{name}" for name in names.split())
 
 
-_WRITTEN_OUT = _tf("""
-    CaseRegion IfRegion WhileRegion Yield NoOp
-    AllToAll CollectiveAllToAllV2 CollectiveAssignGroupV2 CollectiveGatherV2 CollectivePermute CollectiveReduceScatterV2
-    CollectiveReduceV2 CrossReplicaSum XlaAllReduce XlaReduceScatter XlaReplicaId
-    XlaSharding XlaSpmdFullToShardShape XlaSpmdShardToFullShape
-    XlaHostCompute XlaRecvFromHost XlaSendToHost _XlaHostComputeMlir
-    InfeedDequeue InfeedDequeueTuple OutfeedEnqueue OutfeedEnqueueTuple
-""")
-"""Ops that only make sense on the device, and that no kernel describes."""
-
-_REWRITTEN = _tf("""
+_TOLERATED = _tf("""
+    NoOp Print InfeedDequeue InfeedDequeueTuple OutfeedEnqueue OutfeedEnqueueTuple
     BroadcastArgs BroadcastGradientArgs ConcatOffset Empty ListDiff Range Rank
     XlaSetBound XlaSetDynamicDimensionSize SymbolicGradient RecvTPUEmbeddingActivations SendTPUEmbeddingGradients
     StackV2 StackCloseV2 StackPopV2 StackPushV2
     TensorArrayV3 TensorArrayCloseV3 TensorArrayConcatV3 TensorArrayGatherV3 TensorArrayGradV3 TensorArrayReadV3
     TensorArrayScatterV3 TensorArraySizeV3 TensorArraySplitV3 TensorArrayWriteV3
-    EmptyTensorList TensorListElementShape TensorListFromTensor TensorListGather TensorListGetItem TensorListLength
-    TensorListPopBack TensorListPushBack TensorListReserve TensorListScatterIntoExistingList TensorListSetItem
-    TensorListStack AssignVariableOp ReadVariableOp
 """)
-"""Ops that TensorFlow leaves in a cluster because folding or a later pass removes them."""
+"""Ops that TensorFlow leaves in a cluster: they fold, a later pass removes them, or they mean nothing on the host."""
 
 PADDED = _tf("DynamicPartition NonMaxSuppressionV3 Unique UniqueV2 Where")
 """Ops with data-dependent shapes that TensorFlow compiles by padding. Here they run on the host."""
 
 
-class DeviceSupport:
+class Obstacles:
     def __init__(self) -> None:
         self.by_function: dict[Function, str | None] = {}
 
-    def obstacle(self, op: Op) -> str | None:
+    def of(self, op: Op) -> str | None:
         """Why `op` itself cannot be in a device program, as words that follow its name; None if it can."""
         # An assertion is dropped when it is compiled, which is cheaper than asking the host.
         if op.dialect not in ("tf", "workbench", "func") or op.name == "tf.Assert":
@@ -48,16 +36,16 @@ class DeviceSupport:
         if any(map(_holds_strings, (*op.operand_types, *op.result_types))):
             return "works on strings, which XLA does not have"
         if op.name in CALLERS:
-            return next(filter(None, map(self.function_obstacle, referenced_functions(op))), None)
-        if op.dialect == "func" or op.name in _WRITTEN_OUT or op.name in _REWRITTEN:
+            return next(filter(None, map(self.of_function, referenced_functions(op))), None)
+        if op.dialect == "func" or op.name in _TOLERATED:
             return None
-        return device_obstacle(op)
+        return device_support.obstacle(op)
 
-    def function_obstacle(self, function: Function) -> str | None:
+    def of_function(self, function: Function) -> str | None:
         if function not in self.by_function:
             self.by_function[function] = None
             for op in function.walk():
-                if obstacle := self.obstacle(op):
+                if obstacle := self.of(op):
                     self.by_function[function] = f"calls @{function.symbol}, in which {op.name} {obstacle}"
                     break
         return self.by_function[function]
