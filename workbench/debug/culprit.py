@@ -19,11 +19,11 @@ def first_differing_op(
 ) -> Culprit | None:
     """None if every op that both stages have agrees, as when a write to a variable was dropped."""
     earlier: dict[int, list[Execution]] = {}
-    for execution in observe(before, inputs, device)[1]:
+    for execution in observe(before.runner(device, op_by_op=True), inputs)[1]:
         earlier.setdefault(execution.op.id, []).append(execution)
     replaced = {new[0]: old for old, new in reversed(after.journal.replaced_by.items()) if len(new) == 1}
     runs: dict[tuple[int, int], int] = {}
-    for execution in observe(after, inputs, device)[1]:
+    for execution in observe(after.runner(device, op_by_op=True), inputs)[1]:
         op, replica = execution.op, execution.replica
         run = runs[op.id, replica] = runs.get((op.id, replica), -1) + 1
         if op.id in earlier:

@@ -15,6 +15,7 @@ OpKey = Op | OpRecord | int | str
 """An op from any stage, its id, or the name of an op or a graph node: the first that has it."""
 
 MOST_OPS_NAMED = 4
+_VERBS = {"input": "has", "noted": "decided on", "exported": "exported as"}
 _CLUSTER_MARKS = ("_tpu_replicate", "_replication_info")
 
 
@@ -52,23 +53,28 @@ class History(Finding):
     op: OpRecord
     events: Sequence[Event]
 
-    def grouped(self) -> list[list[Event]]:
-        """Events of one kind in one stage, together."""
-        groups: dict[tuple[BaseStage, str], list[Event]] = {}
+    def by_stage(self) -> dict[BaseStage, list[Event]]:
+        groups: dict[BaseStage, list[Event]] = {}
         for event in self.events:
-            groups.setdefault((event.stage, event.what), []).append(event)
-        return list(groups.values())
+            groups.setdefault(event.stage, []).append(event)
+        return groups
 
     def parts(self) -> Sequence[str | Table]:
-        rows = [
-            (group[0].stage.name, group[0].what, ops_named(group), reasons_given(group)) for group in self.grouped()
-        ]
-        return [describe(self.op), Table(("stage", "what", "ops", "why"), rows)]
+        rows = [(stage.name, told(events), reasons_given(events)) for stage, events in self.by_stage().items()]
+        return [describe(self.op), Table(("stage", "what happened", "why" * any(row[2] for row in rows)), rows)]
 
 
-def ops_named(events: Sequence[Event]) -> str:
-    names = list(dict.fromkeys(event.op_name for event in events))
-    return ", ".join(names[:MOST_OPS_NAMED] + ["..."] * (len(names) > MOST_OPS_NAMED))
+def told(events: Sequence[Event]) -> str:
+    """One stage's events in a line, such as `erased tf.Relu; made stablehlo.maximum`."""
+    names: dict[tuple[str, str], dict[str, None]] = {}
+    for event in events:
+        names.setdefault((event.what, event.destination), {})[event.op_name] = None
+    return "; ".join(
+        f"{_VERBS.get(what, what)} {', '.join(list(ops)[:MOST_OPS_NAMED])}"
+        + (f" and {len(ops) - MOST_OPS_NAMED} more" if len(ops) > MOST_OPS_NAMED else "")
+        + (f" into {destination}" if destination else "")
+        for (what, destination), ops in names.items()
+    )
 
 
 def reasons_given(events: Sequence[Event]) -> str:

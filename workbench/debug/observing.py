@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 from workbench.debug.explain import OpKey, describe, find_op
 from workbench.debug.tables import Finding, Table
 from workbench.ir import Op, OpRecord, WorkbenchError, is_float, type_of
-from workbench.stages import BaseStage, Compilation, Stage
+from workbench.stages import Compilation, Stage
 from workbench.stages.lineage import relatives
 from workbench.stages.stage import untouched
 
 if TYPE_CHECKING:
-    from workbench.runtime import Result
+    from workbench.runtime import Result, Runner
 
 _PASSING_ON = ("tf_executor.", "tf_device.", "func.")
 
@@ -30,10 +30,8 @@ class Execution(NamedTuple):
     values: tuple[NDArray[Any] | None, ...]
 
 
-def observe(
-    stage: BaseStage, inputs: Sequence[Any], device: str | None = None, only: int | None = None
-) -> tuple[Result, list[Execution]]:
-    """Run `stage`, and keep what each op that is evaluated by itself gives, in order."""
+def observe(runner: Runner, inputs: Sequence[Any], only: int | None = None) -> tuple[Result, list[Execution]]:
+    """Run, and keep what each op that is evaluated by itself gives, in order."""
     executions: list[Execution] = []
 
     def keep(op: Op, replica: int | None, values: Sequence[Any]) -> None:
@@ -41,7 +39,7 @@ def observe(
             arrays = tuple(np.asarray(value) if hasattr(value, "shape") else None for value in values)
             executions.append(Execution(op.snapshot(), replica or 0, arrays))
 
-    return stage.runner(device).run(untouched(inputs), observer=keep), executions
+    return runner.run(untouched(inputs), observer=keep), executions
 
 
 def statistics(array: NDArray[Any]) -> str:
@@ -94,7 +92,7 @@ def values_of(
         if not heirs:
             raise WorkbenchError(f"nothing is left of {describe(op)} in the stage {stage.name}")
         found, op = stage, heirs[0]
-    _, executions = observe(found, inputs, device, only=op.id)
+    _, executions = observe(found.runner(device, op_by_op=True), inputs, only=op.id)
     if not executions:
         raise WorkbenchError(f"{describe(op)} did not run in the stage {found.name}", op.location, op.id)
     return OpValues(found, op, executions)
@@ -102,7 +100,7 @@ def values_of(
 
 def first_non_finite(stage: Stage, inputs: Sequence[Any], device: str | None = None) -> OpValues | None:
     """The first op to compute a NaN or an infinity. Constants, such as the -inf of a mask, do not count."""
-    for execution in observe(stage, inputs, device)[1]:
+    for execution in observe(stage.runner(device, op_by_op=True), inputs)[1]:
         arrays = [a for a in execution.values if a is not None and (a.dtype.kind == "c" or is_float(type_of(a)))]
         if not execution.op.name.endswith((".Const", ".constant")) and not all(np.isfinite(a).all() for a in arrays):
             return OpValues(stage, execution.op, [execution])

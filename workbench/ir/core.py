@@ -271,6 +271,13 @@ class Op:
         self._edited("changed")
         return result
 
+    def add_results(self, types: Iterable[Type]) -> tuple[Value, ...]:
+        """Add many results at the end, in one step."""
+        added = tuple([Value(type_, self, index) for index, type_ in enumerate(types, len(self._results))])
+        self._results += added
+        self._edited("changed")
+        return added
+
     def erase_results(self, indices: Collection[int]) -> None:
         if any(self._results[index]._uses for index in indices):
             raise self.error("cannot lose a result that is still used")
@@ -441,6 +448,8 @@ class Op:
         copy = type(self)(self._name, operands, self.result_types, self._attributes, regions, self._location)
         copy.origins = (self.id,)
         copy.successors = self.successors
+        if journal := current_journal():
+            journal.copied.add(self.id)
         mapping.update(zip(self._results, copy._results, strict=True))
         return copy
 
@@ -545,6 +554,14 @@ class Block:
         self._argument_locations = (*locations[: argument.index], location, *locations[argument.index :])
         self._edited()
         return argument
+
+    def add_arguments(self, types: Iterable[Type], location: Location = UNKNOWN) -> tuple[Value, ...]:
+        """Add many arguments at the end, in one step."""
+        added = tuple([Value(type_, self, index) for index, type_ in enumerate(types, len(self._arguments))])
+        self._arguments += added
+        self._argument_locations += (location,) * len(added)
+        self._edited()
+        return added
 
     def erase_arguments(self, indices: Collection[int]) -> None:
         for index in indices:

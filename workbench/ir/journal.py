@@ -27,6 +27,9 @@ class Journal:
     origins_of_erased: dict[int, tuple[int, ...]] = field(default_factory=dict)
     """An op that a pass makes and erases again is in no snapshot, yet others may be made from it."""
 
+    copied: set[int] = field(default_factory=set)
+    """The ops that were cloned."""
+
     reasons: dict[int, tuple[str, ...]] = field(default_factory=dict)
     """For an op, what was said with `op.explain`."""
 

@@ -285,8 +285,10 @@ class Parser(LocationParser):
         return region
 
     def _fill(self, block: Block, arguments: Sequence[Argument]) -> None:
-        for name, type_, location in arguments:
-            self._define(name, block.add_argument(type_, location), self.position)
+        if arguments:
+            for argument, value in zip(arguments, block.add_arguments(a.type for a in arguments), strict=True):
+                self._define(argument.name, value, self.position)
+            block._argument_locations = tuple(argument.location for argument in arguments)
         while self._op_into(block):
             pass
 

@@ -20,6 +20,8 @@ class Diff:
     """Before and after, where the op's own operands, types or attributes differ."""
     moved: dict[int, OpRecord] = field(default_factory=dict)
     """Ops in another block than before, or out of their former order."""
+    new_parents: dict[int, OpRecord] = field(default_factory=dict)
+    """For an op that moved to another block, the op that holds it now."""
 
     def __bool__(self) -> bool:
         return bool(self.added or self.removed or self.changed or self.moved)
@@ -45,36 +47,40 @@ def _tally(ops: Iterable[OpRecord], most: int = 8) -> str:
     return ", ".join(shown + [f"{sum(count for _, count in counts[most:])} more"] * (len(counts) > most))
 
 
+_Places = dict[int, tuple[OpRecord, int, OpRecord]]
+"""By id: an op, the id of its block, and its parent."""
+
+
 def diff_of(before: OpRecord, after: OpRecord) -> Diff:
     """Costs what changed: a record that both snapshots share is not entered."""
     diff = Diff()
     with collector_paused():
-        left: dict[int, tuple[OpRecord, int]] = {}
-        arrived: dict[int, tuple[OpRecord, int]] = {}
+        left: _Places = {}
+        arrived: _Places = {}
         pairs = [(before, after)]
         for old, new in pairs:
             if _differs(old, new):
                 diff.changed[new.id] = old, new
             if old.regions or new.regions:
                 pairs += _pair_children(old, new, left, arrived, diff)
-        for op_id, (new, block_id) in arrived.items():
+        for op_id, (new, block_id, parent) in arrived.items():
             if op_id not in left:
                 diff.added[op_id] = new
                 continue
-            old, old_block_id = left.pop(op_id)
+            old, old_block_id, _ = left.pop(op_id)
             if block_id != old_block_id:
-                diff.moved[op_id] = new
+                diff.moved[op_id], diff.new_parents[op_id] = new, parent
             if old is not new and _differs(old, new):
                 diff.changed[op_id] = old, new
-        diff.removed.update({op_id: old for op_id, (old, _) in left.items()})
+        diff.removed.update({op_id: old for op_id, (old, _, _) in left.items()})
     return diff
 
 
 def _pair_children(
     old: OpRecord,
     new: OpRecord,
-    left: dict[int, tuple[OpRecord, int]],
-    arrived: dict[int, tuple[OpRecord, int]],
+    left: _Places,
+    arrived: _Places,
     diff: Diff,
 ) -> Iterator[tuple[OpRecord, OpRecord]]:
     """Yield the children that stayed in their block but were edited, and note those that left or arrived."""
@@ -85,27 +91,27 @@ def _pair_children(
         stayed = []
         for op in block.ops:
             if (position := positions.pop(op.id, None)) is None:
-                _note(op, block.id, arrived)
+                _note(op, block.id, new, arrived)
                 continue
             stayed.append((position, op))
             if old_ops[position] is not op:
                 yield old_ops[position], op
         for position in positions.values():
-            _note(old_ops[position], block.id, left)
+            _note(old_ops[position], block.id, old, left)
         in_order = longest_increasing([position for position, _ in stayed])
         if len(in_order) < len(stayed):
             diff.moved.update({op.id: op for position, op in stayed if position not in in_order})
     for block in old_blocks.values():
         for op in block.ops:
-            _note(op, block.id, left)
+            _note(op, block.id, old, left)
 
 
-def _note(op: OpRecord, block_id: int, table: dict[int, tuple[OpRecord, int]]) -> None:
-    table[op.id] = op, block_id
+def _note(op: OpRecord, block_id: int, parent: OpRecord, table: _Places) -> None:
+    table[op.id] = op, block_id, parent
     for region in op.regions:
         for block in region:
             for child in block.ops:
-                _note(child, block.id, table)
+                _note(child, block.id, op, table)
 
 
 def _blocks(op: OpRecord) -> list[BlockRecord]:

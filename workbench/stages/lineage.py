@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 from weakref import WeakKeyDictionary
@@ -23,6 +23,8 @@ class Event:
     op_name: str
     """For an exported op, the name of its HLO instruction."""
     reasons: tuple[str, ...] = ()
+    destination: str = ""
+    """The op or function that it moved into."""
 
 
 class _Births:
@@ -70,13 +72,13 @@ def path_to(stage: BaseStage) -> list[BaseStage]:
     return path[::-1]
 
 
-def ancestors(op_id: int, stage: BaseStage) -> list[int]:
-    """The op, then the ops that it was made from, nearest first."""
-    found = [op_id]
+def ancestors(op_id: int, stage: BaseStage) -> dict[int, BaseStage | None]:
+    """The op, then the ops that it was made from, nearest first; each of those with the stage that used it."""
+    found: dict[int, BaseStage | None] = {op_id: None}
     for earlier in reversed(path_to(stage)):
         if isinstance(earlier, Stage) and earlier.previous and not earlier.is_idle:
             parents = births(earlier).parents
-            found = list(dict.fromkeys([*found, *(parent for known in found for parent in parents.get(known, ()))]))
+            found |= {parent: earlier for known in found for parent in parents.get(known, ()) if parent not in found}
     return found
 
 
@@ -91,17 +93,21 @@ def descendants(op_id: int, stages: Iterable[BaseStage]) -> list[int]:
 
 
 def _heirs(op_id: int, stage: Stage) -> Sequence[int]:
-    made = births(stage).children.get(op_id, ())
-    if made or op_id not in stage.diff.removed:
-        return made
-    return stage.journal.replaced_by.get(op_id, ())[:1]
+    born = births(stage)
+    made = born.children.get(op_id, [])
+    if op_id in stage.diff.removed:
+        # Casts and launches that came along do not take the op's place, so the ops that got its uses come first.
+        successors = stage.journal.replaced_by.get(op_id, ())
+        return [*(heir for heir in successors if heir in made), *made] or successors[:1]
+    # What is only built around a surviving op, such as a cluster, is not made of it; a copy is.
+    return [heir for heir in made if stage.before is None or op_id in stage.journal.copied]
 
 
 def relatives(op_id: int, start: BaseStage, goal: BaseStage) -> list[int]:
     """The ids under which the op of `start` may appear in `goal`, best first."""
     here, there = path_to(start), path_to(goal)
     shared = sum(a is b for a, b in zip(here, there, strict=False))
-    earlier = ancestors(op_id, start) if len(here) > shared else [op_id]
+    earlier = list(ancestors(op_id, start)) if len(here) > shared else [op_id]
     return list(dict.fromkeys(later for known in earlier for later in descendants(known, there[shared:])))
 
 
@@ -109,12 +115,16 @@ def history(op_id: int, stage: BaseStage, stages: Sequence[BaseStage]) -> list[E
     """What happened, over `stages`, to the op of `stage`, to those it came from and to those made from it."""
     past = set(path_to(stage))
     later = [other for other in stages if other not in past and stage in path_to(other)]
-    family = dict.fromkeys([*reversed(ancestors(op_id, stage)), *descendants(op_id, later)])
+    family = dict(reversed(ancestors(op_id, stage).items())) | dict.fromkeys(descendants(op_id, later))
     names: dict[int, str] = {}
-    return [event for other in stages for event in _events(other, family, names)]
+    events: list[Event] = []
+    for other in stages:
+        events += _events(other, family, names)
+        family = {member: last for member, last in family.items() if last is not other}
+    return events
 
 
-def _events(stage: BaseStage, family: dict[int, None], names: dict[int, str]) -> Iterator[Event]:
+def _events(stage: BaseStage, family: Collection[int], names: dict[int, str]) -> Iterator[Event]:
     if isinstance(stage, HloStage):
         for name, origins in stage.origins.items():
             if known := next((origin for origin in origins if origin in family), None):
@@ -126,7 +136,11 @@ def _events(stage: BaseStage, family: dict[int, None], names: dict[int, str]) ->
                 names[op_id] = op.name
             reasons = stage.journal.reasons.get(op_id, ())
             if op_id in names and (op is not None or reasons):
-                yield Event(stage, what, op_id, names[op_id], reasons)
+                parent = stage.diff.new_parents.get(op_id)
+                symbol = parent and parent.attributes.get("sym_name")
+                yield Event(
+                    stage, what, op_id, names[op_id], reasons, f"@{symbol}" if symbol else parent.name if parent else ""
+                )
 
 
 def _happening(op_id: int, stage: Stage) -> tuple[Happening, OpRecord | None]:

@@ -10,14 +10,14 @@ from workbench.ir import Module, TensorType, Type, type_of
 from workbench.kernels import Variable
 from workbench.passes import Step
 from workbench.passes.preparation.workbench_specialize_inputs import SpecializeInputs
-from workbench.runtime.inputs import Parameter, accept_inputs
+from workbench.runtime.inputs import accept_inputs, parameters_of
 
 
 def specialization(module: Module, inputs: Sequence[Any], entry: str | None) -> list[Step]:
     """The pass that narrows the entry function to `inputs`; none if its types say all already."""
     function = module.entry(entry)
     declared = function.signature.inputs
-    accepted = accept_inputs(function, [Parameter(argument) for argument in function.arguments], inputs)
+    accepted = accept_inputs(function, parameters_of(function), inputs)
     types = tuple(map(_narrowed, declared, accepted))
     return [] if types == declared else [Step(SpecializeInputs(tuple(map(str, types)), entry or ""), "")]
 

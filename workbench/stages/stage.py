@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from workbench.protos import HloProto
     from workbench.runtime import Result, Runner, Specialization
 
+_ADDS_CONTROL_EDGES = "tf-executor-update-control-dependencies"
+
 
 @dataclass(frozen=True)
 class Source:
@@ -63,29 +65,43 @@ class BaseStage:
         """What runs, as a fresh copy."""
         raise NotImplementedError
 
-    def runner(self, device: str | None = None) -> Runner:
+    def runner(self, device: str | None = None, *, op_by_op: bool = False) -> Runner:
         """A new runner. A device stage runs inside its host module, in place of the compile op's own program."""
         from workbench.runtime import Runner
 
         if self.target:
             raise WorkbenchError(f"the stage {self.name} was compiled for {self.target} only to be looked at")
+        options = {"trust_edges": self._has_control_edges(), **({"op_by_op": True} if op_by_op else {})}
         if site := self.site:
-            return Runner(site.host.module, self.source.entry, device, {site.compile_op_id: site.stand_in(self)})
+            return Runner(
+                site.host.module, self.source.entry, device, {site.compile_op_id: site.stand_in(self)}, **options
+            )
         program = self.program
         if not isinstance(program, Module):
             from workbench.xla import from_hlo
 
             program = from_hlo(program)
-        return Runner(program, self.source.entry, device)
+        return Runner(program, self.source.entry, device, **options)
+
+    def _has_control_edges(self) -> bool:
+        """Between two passes of the export a graph has none, and runs in the order written. After them, edges rule."""
+        stage: BaseStage | None = self
+        while stage and stage.name not in ("tf-executor-split-into-island-per-op", _ADDS_CONTROL_EDGES):
+            stage = stage.previous
+        return stage is not None and stage.name == _ADDS_CONTROL_EDGES
 
     def run(self, *inputs: Any, device: str | None = None) -> Result:
         """Run this stage on `inputs`, by default those that came with the program.
 
         `device` is "tpu", "gpu" or "cpu"; by default the best that has enough devices.
         """
+        return self.warm_runner(device).run(self.inputs_or_sample(inputs))
+
+    def warm_runner(self, device: str | None = None) -> Runner:
+        """The runner that `run` uses, which keeps what it has compiled."""
         if device not in self._runners:
             self._runners[device] = self.runner(device)
-        return self._runners[device].run(self.inputs_or_sample(inputs))
+        return self._runners[device]
 
     def inputs_or_sample(self, inputs: Sequence[Any]) -> Sequence[Any]:
         return self.source.sample.inputs if self.source.sample and not inputs else inputs

@@ -99,7 +99,7 @@ def _tally(stage: Stage, index: Index) -> Part | None:
         (
             device,
             str(tally.total()),
-            ", ".join(f"{name} ×{count}" if count > 1 else name for name, count in tally.most_common(8)),
+            ", ".join(f"{count} {name}" if count > 1 else name for name, count in tally.most_common(8)),
         )
         for device, tally in sorted(tallies.items())
     ]

@@ -75,7 +75,7 @@ class FunctionGraph:
                 inside = {op.id for op in path}
                 centre = next((op for op in children if op.id in inside), None) or self._most_telling(children)
                 children = _neighbourhood(centre, children, max(room, MOST_NODES // 3) // 2)
-                self.remark = f"{len(children)} of {len(box.children)} ops, around {_name(shown_op(centre))}; select any to move there"
+                self.remark = f"{len(children)} of {len(box.children)} ops, around {_name(shown_op(centre))}"
             self._open[box.id] = children
             room -= len(children)
             boxes += [shown for shown in map(shown_op, children) if shown.regions]

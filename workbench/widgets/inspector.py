@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import PurePath
 
 from workbench.debug.blobs import decode
-from workbench.debug.explain import History, ops_named, reasons_given, side_of
+from workbench.debug.explain import History, reasons_given, side_of, told
 from workbench.debug.observing import Execution, statistics
 from workbench.debug.tables import Table
 from workbench.dialects.tf_executor import YIELD, Island
@@ -58,7 +58,7 @@ class Inspection:
             *section("Results", table([self._result(v) for v in op.results[:MOST_ROWS]], total=len(op.results))),
             *section("Attributes", table(attributes), is_closed=len(attributes) > 12),
             *self._placement(),
-            *section("History", table([self._event(group) for group in self.history.grouped()])),
+            *section("History", table([self._event(group) for group in self.history.by_stage().values()])),
         ]
         return {"title": op.name, "subtitle": (node_name(op.location) or "").partition("@")[0], "sections": sections}
 
@@ -85,7 +85,8 @@ class Inspection:
     def _values(self) -> list[Part]:
         constant = self.op.attributes.get("value")
         if self.executions:
-            arrays = [array for array in self.executions[0].values[:4] if array is not None]
+            values = () if self.op.name == "tf._TPUCompileMlir" else self.executions[0].values[:4]
+            arrays = [array for array in values if array is not None]
         else:
             arrays = [constant.array] if isinstance(constant, Dense) and 1 < constant.array.size <= 2**24 else []
         parts = [part for array in arrays for part in (text(f"{type_of(array)}: {statistics(array)}"), heat_map(array))]
@@ -134,5 +135,5 @@ class Inspection:
 
     def _event(self, events: Sequence[Event]) -> tuple[Cell, Cell]:
         first, reasons = events[0], reasons_given(events)
-        where = link(first.stage.name, stage=self.number_of(first.stage), op=first.op_id)
-        return where, f"{first.what} {ops_named(events)}" + (f": {reasons}" if reasons else "")
+        where = link(first.stage.name, stage=self.number_of(first.stage), op=events[-1].op_id)
+        return where, told(events) + (f": {reasons}" if reasons else "")

@@ -30,7 +30,8 @@ _PAGE = """<!doctype html>
 <link rel="icon" href="data:,">
 <title>{title}</title>
 <style>
-:root {{ color-scheme: light dark; --jp-layout-color0: light-dark(#fff, #111); --jp-ui-font-color0: light-dark(#1b1b1b, #eee); }}
+:root {{ color-scheme: light dark; --jp-layout-color0: light-dark(#fff, #111); }}
+:root {{ --jp-ui-font-color0: light-dark(#1b1b1b, #eee); }}
 body {{ --wb-height: 100vh; margin: 0; }}
 {style}
 .wb-stepper {{ border: 0; border-radius: 0; resize: none; }}
@@ -101,7 +102,7 @@ class _Saver:
         if isinstance(stage, Stage):
             later = [other for other in session.stages[number + 1 :] if stage in path_to(other)]
             self.relatives |= {
-                op: (ancestors(op, stage), descendants(op, later)) for op in ops if op not in self.relatives
+                op: (list(ancestors(op, stage)), descendants(op, later)) for op in ops if op not in self.relatives
             }
         return {
             "documents": documents,

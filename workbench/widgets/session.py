@@ -104,7 +104,7 @@ class Session(Views):
         shown = self.stage(stage)
         try:
             inputs, were_drawn = inputs_for(self.trace)
-            result, executions = observe(shown, inputs, device)
+            result, executions = observe(shown.warm_runner(device), inputs)
         except WorkbenchError as error:
             culprit = error.op_id and self.follow(error.op_id, stage, stage)
             return self._done("bad", str(error), **({"op": culprit} if culprit else {}))

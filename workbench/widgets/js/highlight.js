@@ -34,7 +34,7 @@ function closing(tokens, start, open, close) {
   return -1;
 }
 
-// Folds attribute dictionaries and operand types away, but never what the pass edited or a constant's value.
+// Folds attribute dictionaries and operand types away, but never what the pass edited, a device or a constant.
 function abridge(tokens) {
   const kept = [];
   for (let index = 0; index < tokens.length; index++) {
@@ -48,7 +48,8 @@ function abridge(tokens) {
     } else if (isSignature && tokens[end + 2]?.text === "->") {
       index = end + 3;
     } else {
-      kept.push({ text: `${text}…${tokens[end].text}`, kind: "elided", title: whole });
+      const device = whole.match(/[{ ]device = "(?:[^"]*device:)?([^"]+)"/)?.[1];
+      kept.push({ text: `${text}…${device ? ` on ${device}` : ""}${tokens[end].text}`, kind: "elided", title: whole });
       index = end;
     }
   }

@@ -31,7 +31,7 @@ function table({ header, rows }, stepper) {
 }
 
 function code({ text }) {
-  return h("code.snippet", {}, text.split("\n").map((line) => h("div", {}, highlight({ text: line }))));
+  return h(".snippet", {}, text.split("\n").map((line) => h("div", {}, highlight({ text: line }))));
 }
 
 // Blue is below zero and orange above; what is not finite is crossed out, so that colour is not the only sign.
