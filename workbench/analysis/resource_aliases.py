@@ -62,10 +62,10 @@ class ResourceAliases:
         holder = handle.block.parent or self._scope
         function = holder if isinstance(holder, Function) else holder.enclosing(Function) or self._scope
         if function not in self._handles:
-            self._handles[function] = by_resource = {}
+            self._handles[function] = {}
             for value in _handles_in(function):
                 for resource in self.resources(value):
-                    by_resource.setdefault(resource, []).append(value)
+                    self._handles[function].setdefault(resource, []).append(value)
         by_resource = self._handles[function]
         resources = by_resource if self.is_unknown(handle) else (*self.resources(handle), UNKNOWN_STATE)
         return list(dict.fromkeys(value for resource in resources for value in by_resource.get(resource, ())))
@@ -104,7 +104,7 @@ class ResourceAliases:
         if isinstance(holder, Replicate):
             return holder.operands_of(argument)
         if holder is not None and holder.name == "tf.WhileRegion":
-            return _carried(holder, argument.index)
+            return [value for value in _carried(holder, argument.index) if value is not argument]
         return [UNKNOWN_STATE]
 
     def _call_sources(self, op: Op, index: int) -> Sequence[Resource]:

@@ -4,6 +4,8 @@ from workbench.dialects.tf_device import CLUSTER_FUNC, Replicate
 from workbench.ir import Module, Value, callee
 from workbench.passes import ModulePass, register_pass
 
+_MIRRORED = "_mirrored_variable_indices"
+
 
 @register_pass("tf-annotate-parameter-replication")
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class AnnotateParameterReplication(ModulePass):
     def run(self, module: Module) -> None:
         for cluster in module.walk(CLUSTER_FUNC):
             if replicate := cluster.enclosing(Replicate):
-                mirrored = set(replicate.get("_mirrored_variable_indices", ()))
+                mirrored = set(replicate.require(_MIRRORED, tuple) if _MIRRORED in replicate else ())
                 same = {
                     index: True
                     for index, source in enumerate(map(_source, cluster.operands))
