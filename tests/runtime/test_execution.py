@@ -227,6 +227,26 @@ def test_cores_take_uneven_tiles_and_values_of_their_own(is_evaluated):
     assert (head.tolist(), tail[0], total) == ([2, 4], 6, 12)
 
 
+def test_replicas_of_several_cores_return_their_tiles():
+    tiled, whole = "{devices=[2]0,1}", "{replicated}"
+    core = """%y:2 = "tf.TPUExecute"(TILE, %scale, KEY) : ($T, $F, $K) -> ($T, $F)
+      tf_device.return %y#0 : $T"""
+    text = f"""func.func @main(%a: $T, %b: $T, %s: $F, %t: $F) -> ($T, $T, $T, $T) {{
+      {compile_op(SHARDED, replicas=2, cores=2, shardings=[tiled, whole], result_shardings=[tiled, whole])}
+      %0:4 = tf_device.replicate([%s, %t] as %scale: $F) {{n = 2 : i32}} {{
+        %tiles:2 = "tf_device.parallel_execute"() ({{
+          {core.replace("TILE", "%a").replace("KEY", "%key#1")}
+        }}, {{
+          {core.replace("TILE", "%b").replace("KEY", "%key#2")}
+        }}) : () -> ($T, $T)
+        tf_device.return %tiles#0, %tiles#1 : $T, $T
+      }}
+      return %0#0, %0#2, %0#1, %0#3 : $T, $T, $T, $T
+    }}"""
+    tiles = np.reshape(outputs(text, f32(1, 2), f32(3, 0), 2.0, 10.0), (2, 4))
+    assert tiles[:, :3].tolist() == [[2, 4, 6], [10, 20, 30]]
+
+
 MIXED = """func.func @main(%x: $T) -> $T {
   %0 = "tf.Square"(%x) : ($T) -> $T
   %1 = "stablehlo.all_reduce"(%0) ({

@@ -179,6 +179,19 @@ def test_partitioned_variables_are_seen_as_one():
     np.testing.assert_equal(result.outputs, [[30, 40], [10, 20]])
 
 
+@pytest.mark.parametrize(("dimension", "expected"), [(-1, [[1, 2], [3, 4]]), (1, [[1, 2], [4, 6]])])
+def test_under_manual_sharding_each_core_computes_by_itself(dimension, expected):
+    matrix, manual = "tensor<2x2xf32>", f'dim = {dimension} : i64, manual_sharding = "{{devices=[2,2]0,1,2,3}}"'
+    text = f"""func.func @main(%x: {matrix}) -> {matrix} {{
+      %axis = "tf.Const"() {{value = dense<0> : $I}} : () -> $I
+      %0 = "tf.XlaSpmdFullToShardShape"(%x) {{{manual}}} : ({matrix}) -> tensor<*xf32>
+      %1 = "tf.Cumsum"(%0, %axis) : (tensor<*xf32>, $I) -> tensor<*xf32>
+      %2 = "tf.XlaSpmdShardToFullShape"(%1) {{{manual}, full_shape = #tf_type.shape<2x2>}} : (tensor<*xf32>) -> {matrix}
+      return %2 : {matrix}
+    }}"""
+    assert outputs(text, [[1.0, 2.0], [3.0, 4.0]]) == [expected]
+
+
 def test_a_padding_map_cuts_each_replica_to_its_size():
     text = f"""func.func @main(%a: $D, %b: $D, %m: $I, %n: $I) -> ($D, $D) {{
       "tf.TPUReplicateMetadata"() {{{ON_TPU}, num_replicas = 2 : i64, padding_map = ["\\18\\01"]}} : () -> ()

@@ -84,6 +84,17 @@ def test_a_stand_in_talks_to_the_host_too():
     np.testing.assert_equal(runner.run(INPUTS).outputs, EXPECTED)
 
 
+def test_a_loop_tells_the_host_its_condition_even_if_xla_foresees_it():
+    device = program().replace(
+        '"tf.Yield"(%more)', '"tf.XlaSendToHost"(%more) {key = "more"} : ($B) -> ()\n"tf.Yield"(%more)'
+    )
+    listening = """%ordinal = "tf._TPUDeviceOrdinalPlaceholder"() : () -> tensor<i64>
+      %more = "tf._XlaRecvAtHostV2"(%key#1, %ordinal) {key = "more"} : ($K, tensor<i64>) -> $B"""
+    text = host().replace(compile_op(program(), replicas=2), compile_op(device, replicas=2))
+    text = text.replace('%more = "tf.Less"(%i, %count) : ($I, $I) -> $B', listening, 1)
+    assert outputs(text, *INPUTS) == EXPECTED
+
+
 def test_the_host_computes_while_the_device_program_runs():
     timeline = run(host(), *INPUTS).timeline
     device = next(event for event in timeline if event.label == "tf.TPUExecute")

@@ -55,7 +55,8 @@ class Channels:
     async def receive(self, channel: Channel, op: Op) -> Values:
         if messages := self._messages[channel]:
             return messages.popleft()
-        self._receivers[channel].append(arrival := Future())
+        arrival: Future[Values] = Future()
+        self._receivers[channel].append(arrival)
         return await self._scheduler.wait(arrival, op, channel.describe)
 
     def is_awaited(self, endpoint: Endpoint) -> bool:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from workbench.dialects.tf import attribute
 from workbench.ir import Op
 from workbench.kernels.arrays import require, widened
-from workbench.runtime.rules import Values, rule
+from workbench.runtime.rules import PerCore, Values, rule
 from workbench.runtime.scopes import Scope
 
 Tensor = NDArray[Any]
@@ -104,6 +104,8 @@ def all_to_all_by_key(op: Op, inputs: list[Tensor], groups: Tensor) -> list[Tens
 
 
 def _exchange(exchange: Exchange, op: Op, operands: list[Values]) -> Sequence[Tensor]:
+    if isinstance(operands[0][0], PerCore):
+        return _exchange_shards(exchange, op, operands)
     inputs = [np.asarray(own[0]) for own in operands]
     if len(shapes := dict.fromkeys(own.shape for own in inputs)) > 1:
         raise op.error(f"needs one shape in all replicas, but gets {' and '.join(str(list(own)) for own in shapes)}")
@@ -112,6 +114,16 @@ def _exchange(exchange: Exchange, op: Op, operands: list[Values]) -> Sequence[Te
         return exchange(op, inputs, *others)
     except (ValueError, IndexError, TypeError) as problem:
         raise op.error(f"failed in {len(inputs)} replicas: {problem}") from None
+
+
+def _exchange_shards(exchange: Exchange, op: Op, operands: list[Values]) -> list[Any]:
+    """Each core exchanges with its peers in the other replicas, unless the op reduces over cores as well."""
+    cores = range(len(operands[0][0]))
+    by_core = [_exchange(exchange, op, [[own[0][core], *own[1:]] for own in operands]) for core in cores]
+    by_replica = [list(shards) for shards in zip(*by_core, strict=True)]
+    if op.get("mode") == "CrossReplicaAndPartition":
+        return [_reduced(shards, op["reduce_op"]) for shards in by_replica]
+    return [PerCore(shards) for shards in by_replica]
 
 
 def _groups_by_key(operands: list[Values]) -> Tensor:

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from workbench.ir import Op, callee, resolve
 from workbench.runtime.blocks import call, evaluate_block
@@ -37,12 +38,12 @@ async def call_on_core(op: Op, operands: Values, scope: Scope) -> Values:
 @rule("tf.If", "tf.IfRegion")
 async def branch(op: Op, operands: Values, scope: Scope) -> Values:
     if_true, if_false = _bodies(op, scope, "then_branch", "else_branch")
-    return await (if_true if is_true(operands[0]) else if_false)(operands[1:])
+    return await (if_true if _is_true(op, operands[0]) else if_false)(operands[1:])
 
 
 @rule("tf.Case", "tf.CaseRegion")
 async def switch(op: Op, operands: Values, scope: Scope) -> Values:
-    branches, index = _bodies(op, scope), np.asarray(operands[0])
+    branches, index = _bodies(op, scope), _choice(op, operands[0])
     if index.size != 1:
         raise op.error(f"needs one branch index, but gets {index.size}")
     return await branches[index.item() if 0 <= index.item() < len(branches) else -1](operands[1:])
@@ -54,15 +55,21 @@ async def loop(op: Op, operands: Values, scope: Scope) -> Values:
     while True:
         goes_on, *forwarded = await condition(operands)
         operands = forwarded or operands
-        if not is_true(goes_on):
+        if not _is_true(op, goes_on):
             return operands
         operands = await body(operands)
 
 
-def is_true(predicate: Any) -> bool:
+def _is_true(op: Op, predicate: Any) -> bool:
     """TensorFlow's rule: a scalar unless it is zero or an empty string, any other tensor unless it is empty."""
-    array = np.asarray(predicate)
+    array = _choice(op, predicate)
     return bool(array.item() if array.ndim == 0 else array.size)
+
+
+def _choice(op: Op, value: Any) -> NDArray[Any]:
+    if not hasattr(value, "shape"):
+        raise op.error("decides by a value that is not one tensor, which runs only once compiled")
+    return np.asarray(value)
 
 
 def _bodies(op: Op, scope: Scope, *attributes: str) -> list[Body]:

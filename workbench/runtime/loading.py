@@ -22,6 +22,7 @@ from workbench.passes.legalization.workbench_legalize_host_transfers import (
 )
 from workbench.runtime.distributed import from_all_processes
 from workbench.runtime.rules import Values
+from workbench.runtime.shard_results import with_shard_results
 from workbench.xla import Devices
 
 if TYPE_CHECKING:
@@ -122,11 +123,14 @@ class LoadedProgram:
 
         key = (hashlib.sha256(to_bytes(self.module.text())).hexdigest(), self.devices, self.cores)
         with _lock:
-            found = _executables.pop(key, None) or Executable(self.module, self.devices, self.replicas, self.cores)
+            found = _executables.pop(key, None) or Executable(self._loadable(), self.devices, self.replicas, self.cores)
             _executables[key] = found
             if len(_executables) > MAX_EXECUTABLES:
                 _executables.popitem(last=False)
         return found
+
+    def _loadable(self) -> Module:
+        return with_shard_results(self.module) if self.replicas > 1 and self.cores > 1 else self.module
 
     def _new_instance(self) -> _Instance:
         from workbench.xla import jaxlib
@@ -135,7 +139,7 @@ class LoadedProgram:
         devices, instance = self.devices, _Instance()
         if devices.kind == "cpu":
             # Replicas that wait in callbacks hold their client's threads, which the host's kernels would wait for.
-            devices = replace(devices, members=tuple(jaxlib.private_cpu_devices.__wrapped__(len(devices))))
+            devices = replace(devices, members=tuple(jaxlib.new_cpu_devices(len(devices))))
 
         def callback(transfer: Transfer, *operands: Any) -> Values:
             tokens = [] if devices.kind == "tpu" else [operands[0]]
@@ -143,7 +147,7 @@ class LoadedProgram:
             return [*tokens, *(instance.answer(transfer, int(replica), sent) or transfer.zeros())]
 
         callbacks = [HostCallback(partial(callback, item), item.sends, item.receives) for item in self.transfers]
-        instance.executable = Executable(self.module, devices, self.replicas, self.cores, callbacks)
+        instance.executable = Executable(self._loadable(), devices, self.replicas, self.cores, callbacks)
         return instance
 
 

@@ -18,6 +18,12 @@ RULES: dict[str, Rule] = {}
 """By the name of an op, or of a whole dialect."""
 
 
+class PerCore(tuple[Any, ...]):
+    """What a value is on each core of a replica, under manual sharding."""
+
+    __slots__ = ()
+
+
 def rule(*names: str) -> Callable[[AnyRule], AnyRule]:
     def register(function: AnyRule) -> AnyRule:
         RULES.update(dict.fromkeys(names, function))
@@ -31,6 +37,11 @@ def find_rule(op: Op) -> Rule | None:
 
 
 def call_kernel(op: Op, operands: Values, scope: Scope) -> Values:
+    if scope.run.has_split_values and (split := [value for value in operands if isinstance(value, PerCore)]):
+        by_core = zip(
+            *(value if isinstance(value, PerCore) else [value] * len(split[0]) for value in operands), strict=True
+        )
+        return [PerCore(values) for values in zip(*(call_kernel(op, own, scope) for own in by_core), strict=True)]
     start = perf_counter()
     results = kernels.evaluate(op, scope.variables_for(op, operands), scope.run.settings.context)
     scope.record(op, start)

@@ -54,6 +54,7 @@ class Run:
         self.devices: dict[Devices, None] = {}
         self.warnings: dict[Diagnostic, None] = {}
         self.specializations: dict[int, dict[Specialization, None]] = {}
+        self.has_split_values = False
         self._parts: dict[object, Any] = {}
 
     def part(self, kind: Callable[[Run], Kept]) -> Kept:

@@ -18,7 +18,9 @@ def identity(op: Op, operands: Values, scope: Scope) -> Values:
 @rule("tf.ReadVariableOp")
 def read_variable(op: Op, operands: Values, scope: Scope) -> Values:
     match scope.variables_for(op, operands):
-        case [Variable(value=value)] if hasattr(value, "dtype") and value.dtype == op.result.type.dtype:
+        case [Variable(value=value)] if (
+            dtype := getattr(value, "dtype", None)
+        ) is not None and dtype == op.result.type.dtype:
             return [value]
     return call_kernel(op, operands, scope)
 

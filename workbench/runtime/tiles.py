@@ -36,6 +36,13 @@ class Tiling(NamedTuple):
     def is_on(self, core: int) -> bool:
         return not self.cores or core in self.cores
 
+    def along(self, dimension: int) -> Tiling:
+        """The tiling that cuts only `dimension`, as this one does."""
+        counts = tuple(count if axis == dimension else 1 for axis, count in enumerate(self.counts))
+        return Tiling(
+            counts, tuple(np.moveaxis(np.reshape(self.cores, (*self.counts, -1)), dimension, 0).ravel().tolist())
+        )
+
     def whole_shape(self, tile: Sequence[int]) -> tuple[int, ...]:
         return tuple(size * count for size, count in zip(tile, self.counts or [1] * len(tile), strict=True))
 
@@ -91,11 +98,11 @@ class PartitionedVariable(Variable):
 @rule("tf.TPUPartitionedInput", "tf.TPUPartitionedInputV2")
 def partitioned_input(op: Op, operands: Values, scope: Scope) -> Values:
     parts = scope.variables_for(op, operands)
-    first = parts[0].value if isinstance(parts[0], Variable) else parts[0]
-    tiling = _tiling(op, np.ndim(first), len(parts))
+    rank = len(getattr(parts[0].value if isinstance(parts[0], Variable) else parts[0], "shape", ()))
+    tiling = _tiling(op, rank, len(parts))
     parts = [*parts] * (len(tiling.cores) or 1) if op.get("is_packed") else parts
-    if len(parts) < len(tiling.cores) or (tiling.counts and len(tiling.counts) != np.ndim(first)):
-        raise op.error(f"cannot join {len(parts)} tensors of rank {np.ndim(first)} as {list(tiling.counts)} tiles")
+    if len(parts) < len(tiling.cores) or (tiling.counts and len(tiling.counts) != rank):
+        raise op.error(f"cannot join {len(parts)} tensors of rank {rank} as {list(tiling.counts)} tiles")
     if not isinstance(parts[0], Variable):
         return [tiling.join(parts)]
     whole = PartitionedVariable(parts, tiling)

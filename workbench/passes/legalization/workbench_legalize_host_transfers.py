@@ -19,6 +19,7 @@ from workbench.ir import (
     Type,
     Value,
     WorkbenchError,
+    erase_all,
     symbol_users,
 )
 from workbench.passes import ModulePass, register_pass
@@ -67,13 +68,12 @@ class LegalizeHostTransfers(ModulePass):
     def run(self, module: Module) -> None:
         if self.platform not in ("cpu", "gpu", "tpu"):
             raise WorkbenchError(f"there is no platform '{self.platform}'; choose cpu, gpu or tpu")
-        if not (pending := list(module.walk(*TRANSFERS))):
+        if not (carriers := _carriers(module)):
             return
-        callers, carriers = symbol_users(module), set()
-        while pending:
-            if (op := pending.pop()) not in carriers:
-                carriers.add(op)
-                pending += callers.get(op.symbol, ()) if isinstance(op, Function) else [op.parent or op]
+        for loop in module.walk("stablehlo.while", post_order=True):
+            if not carriers.isdisjoint(loop.body.ops):
+                _move_condition_out(loop)
+        callers, carriers = symbol_users(module), _carriers(module)
         lowering = _Lowering(module, self.platform, carriers)
         for function in module.functions:
             if function in carriers and function.symbol in callers:
@@ -84,9 +84,33 @@ class LegalizeHostTransfers(ModulePass):
                 lowering.thread(function.body, token)
 
 
+def _carriers(module: Module) -> set[Op]:
+    """The transfers, and the ops that hold or call one."""
+    pending, carriers = list(module.walk(*TRANSFERS)), set()
+    callers = symbol_users(module) if pending else {}
+    while pending:
+        if (op := pending.pop()) not in carriers:
+            carriers.add(op)
+            pending += callers.get(op.symbol, ()) if isinstance(op, Function) else [op.parent or op]
+    return carriers
+
+
+def _move_condition_out(loop: Op) -> None:
+    """Compute the condition before the loop and at the end of its body: XLA skips one whose outcome it foresees."""
+    condition, body = (region.block for region in loop.regions)
+    ops, (predicate,) = condition.ops_without_terminator, condition.terminator.operands
+    for user in (loop, body.terminator):
+        values = dict(zip(condition.arguments, user.operands, strict=True))
+        user.block.extend([op.clone(values) for op in ops], before=user)
+        user.operands = [*user.operands, values.get(predicate, predicate)]
+    body.add_argument(predicate.type, loop.location)
+    loop.add_result(predicate.type)
+    condition.terminator.operands = [condition.add_argument(predicate.type, loop.location)]
+    erase_all(ops)
+
+
 class _Lowering:
     def __init__(self, module: Module, platform: str, carriers: set[Op]) -> None:
-        """`carriers` are the transfers, and the ops that hold or call one."""
         self.platform, self.carriers = platform, carriers
         taken = [fields_of(op["channel_handle"]).get("handle", 0) for op in module.walk() if "channel_handle" in op]
         self.channels, self.numbers = itertools.count(max(taken, default=0) + 1), itertools.count()
@@ -106,7 +130,7 @@ class _Lowering:
     def _pass_through(self, op: Op, token: Value) -> Value:
         if op.name == "stablehlo.while":
             condition, body = (region.block for region in op.regions)
-            self.thread(condition, condition.add_argument(TOKEN, op.location))
+            condition.add_argument(TOKEN, op.location)
             self.thread_and_return(body, body.add_argument(TOKEN, op.location))
         elif op.name in ("stablehlo.if", "stablehlo.case"):
             for region in op.regions:

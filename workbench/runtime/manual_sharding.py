@@ -1,0 +1,35 @@
+"""Between `XlaSpmdFullToShardShape` and `XlaSpmdShardToFullShape`, each core computes by itself."""
+
+from workbench.dialects.tf import ShapeAttribute, attribute
+from workbench.ir import Op
+from workbench.passes.legalization.sharding import sharding_in
+from workbench.runtime.rules import PerCore, Values, rule
+from workbench.runtime.scopes import Scope
+from workbench.runtime.tiles import Tiling
+
+
+@rule("tf.XlaSpmdFullToShardShape")
+def full_to_shard(op: Op, operands: Values, scope: Scope) -> Values:
+    if isinstance(whole := operands[0], PerCore):
+        raise op.error("splits a value that is split already; that runs only once compiled")
+    tiling = _tiling(op, whole.ndim)
+    scope.run.has_split_values = True
+    return [PerCore(tiling.split(whole, len(tiling.cores))) if tiling.counts else whole]
+
+
+@rule("tf.XlaSpmdShardToFullShape")
+def shard_to_full(op: Op, operands: Values, scope: Scope) -> Values:
+    shape = op.require("full_shape", ShapeAttribute).shape or ()
+    tiling, shards = _tiling(op, len(shape)), operands[0]
+    return [tiling.join(shards if isinstance(shards, PerCore) else [shards] * max(len(tiling.cores), 1), shape)]
+
+
+def _tiling(op: Op, rank: int) -> Tiling:
+    tiling = Tiling.of(sharding_in(op, op.require("manual_sharding", str)))
+    if not tiling.counts:
+        return Tiling()
+    if len(tiling.counts) != rank or sorted(tiling.cores) != list(range(len(tiling.cores))):
+        raise op.error(
+            f"cannot cut a tensor of rank {rank} into {list(tiling.counts)} tiles on cores {list(tiling.cores)}"
+        )
+    return tiling if (dimension := attribute(op, "dim")) < 0 else tiling.along(dimension)
