@@ -95,11 +95,15 @@ def check(
             f"{p.name} was not checked to its end: {p.obstacle}" for p in compilation.programs if p.obstacle
         ]
     due = [s for s in stages if not (s.is_idle or s.target or s.source is not compilation.first.source)]
+    divergence = None
     for stage in progress(due, "checking", label=lambda stage: stage.name):
         if divergence := checker.divergence(stage):
-            report.first_divergence = checker.located(divergence) if locates else divergence
-            return report
+            break
         report.agreeing.append(stage)
+    if divergence := divergence or checker.once_compiled:
+        report.first_divergence = checker.located(divergence) if locates else divergence
+        report.agreeing = [stage for stage in report.agreeing if stage is not divergence.stage]
+        return report
     if isinstance(checker.expected, WorkbenchError):
         raise checker.expected
     if compilation.error:
@@ -119,6 +123,8 @@ class _Checker:
         if self.random:
             names = ", ".join(sorted(self.random)[:6]) + ", ..." * (len(self.random) > 6)
             self.report.notes.append(f"random ops may differ once compiled, so only shapes were compared for {names}")
+        self.once_compiled: Divergence | None = None
+        """A divergence of a host stage that goes away when its device programs are not compiled."""
         self.expected: Values | WorkbenchError | None = None
         if first.source.sample and first.source.sample.reference:
             self.report.baseline = "TensorFlow"
@@ -129,7 +135,7 @@ class _Checker:
 
     def outcome(self, stage: BaseStage) -> Values | WorkbenchError:
         try:
-            result = stage.runner(self.device).run(untouched(self.inputs))
+            result = stage.runner(self.device, op_by_op=self.once_compiled is not None).run(untouched(self.inputs))
         except WorkbenchError as error:
             return error
         self.report.devices += [name for name in result.devices if name not in self.report.devices]
@@ -144,6 +150,15 @@ class _Checker:
         return _named(result.outputs, result.variables)
 
     def divergence(self, stage: BaseStage) -> Divergence | None:
+        """A host stage compiles its programs when it runs. If that is at fault, a device stage gets the blame."""
+        found = self.compared(stage)
+        compiles = isinstance(stage, Stage) and any(stage.record.walk("tf._TPUCompileMlir"))
+        if found is None or self.once_compiled or not compiles:
+            return found
+        self.once_compiled = found
+        return self.compared(stage) and found
+
+    def compared(self, stage: BaseStage) -> Divergence | None:
         actual, baseline = self.outcome(stage), self.report.baseline
         if self.expected is None:
             self.expected = actual

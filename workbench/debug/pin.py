@@ -31,7 +31,7 @@ _PASS_IMPORTS = "from dataclasses import dataclass\n\nfrom workbench.ir import *
 
 def pin(compilation: Compilation, path: str | os.PathLike[str], given: Sequence[Any] = ()) -> None:
     sources = [*_setup(compilation), *_assertions(compilation, given)]
-    title = "# Pinned behaviour\n\nRun this with `pytest --nbval`. It fails if this module is compiled differently."
+    title = "# Pinned behaviour\n\nRun this with `pytest --nbval`. It fails if any of it changes."
     cells: list[dict[str, Any]] = [{"cell_type": "markdown", "id": "title", "metadata": {}, "source": title}]
     for count, source in enumerate(sources, 1):
         code = {"cell_type": "code", "execution_count": count, "id": f"cell-{count}", "metadata": {}, "outputs": []}

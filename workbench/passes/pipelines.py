@@ -94,7 +94,10 @@ def default_pipeline(module: Module) -> list[str]:
     names = {op.name for op in module.snapshot().walk()}
     if any(name.startswith(("stablehlo.", "mhlo.", "chlo.", "xla_hlo.")) for name in names):
         return []
-    if names & {"tf_device.cluster_func", "tf_device.launch_func"}:
+    if any("input_sharding_configuration" not in op for op in module.walk("tf_device.cluster_func")):
+        clustering = PIPELINES[CLUSTERING]
+        remaining = [*clustering[clustering.index("tf-device-cluster-outlining") :], RUNTIME_LOWERING, EXPORT]
+    elif names & {"tf_device.cluster_func", "tf_device.launch_func"}:
         remaining = [RUNTIME_LOWERING, EXPORT]
     elif "tf._TPUCompileMlir" in names:
         return [] if "tf_executor.graph" in names else [EXPORT]

@@ -64,18 +64,10 @@ def births(stage: Stage) -> _Births:
     return _births[stage]
 
 
-def path_to(stage: BaseStage) -> list[BaseStage]:
-    """The stages from the input to `stage`."""
-    path = [stage]
-    while path[-1].previous is not None:
-        path.append(path[-1].previous)
-    return path[::-1]
-
-
 def ancestors(op_id: int, stage: BaseStage) -> dict[int, BaseStage | None]:
     """The op, then the ops that it was made from, nearest first; each of those with the stage that used it."""
     found: dict[int, BaseStage | None] = {op_id: None}
-    for earlier in reversed(path_to(stage)):
+    for earlier in reversed(stage.path):
         if isinstance(earlier, Stage) and earlier.previous and not earlier.is_idle:
             parents = births(earlier).parents
             found |= {parent: earlier for known in found for parent in parents.get(known, ()) if parent not in found}
@@ -105,7 +97,7 @@ def _heirs(op_id: int, stage: Stage) -> Sequence[int]:
 
 def relatives(op_id: int, start: BaseStage, goal: BaseStage) -> list[int]:
     """The ids under which the op of `start` may appear in `goal`, best first."""
-    here, there = path_to(start), path_to(goal)
+    here, there = start.path, goal.path
     shared = sum(a is b for a, b in zip(here, there, strict=False))
     earlier = list(ancestors(op_id, start)) if len(here) > shared else [op_id]
     return list(dict.fromkeys(later for known in earlier for later in descendants(known, there[shared:])))
@@ -113,8 +105,8 @@ def relatives(op_id: int, start: BaseStage, goal: BaseStage) -> list[int]:
 
 def history(op_id: int, stage: BaseStage, stages: Sequence[BaseStage]) -> list[Event]:
     """What happened, over `stages`, to the op of `stage`, to those it came from and to those made from it."""
-    past = set(path_to(stage))
-    later = [other for other in stages if other not in past and stage in path_to(other)]
+    past = set(stage.path)
+    later = [other for other in stages if other not in past and stage in other.path]
     family = dict(reversed(ancestors(op_id, stage).items())) | dict.fromkeys(descendants(op_id, later))
     names: dict[int, str] = {}
     events: list[Event] = []

@@ -15,7 +15,6 @@ from workbench.passes.legalization.pipeline import device_passes, value_argument
 from workbench.runtime import DeviceProgram, Specialization, device_programs
 from workbench.runtime.distributed import devices_for
 from workbench.runtime.loading import is_stablehlo
-from workbench.stages.lineage import path_to
 from workbench.stages.recording import record_stages
 from workbench.stages.stage import BaseStage, HloStage, ProgramSite, Stage, untouched
 
@@ -125,11 +124,8 @@ def _trace(host: Stage, program: DeviceProgram, specialization: Specialization |
         passes = device_passes(program.metadata, specialization.argument_types, specialization.constants, platform)
         return [Step(pass_, name) for pass_ in passes]
 
-    # The pass that wrote the text left its record, whose ops know what they were copied from.
-    embedder = next((s for s in path_to(host) if isinstance(s, Stage) and program.text in s.journal.embedded), None)
-    record = embedder.journal.embedded[program.text] if embedder else program.module.snapshot()
     site = ProgramSite(host, program.op.id, name, specialization)
-    start = Stage(name="embedded-module", record=record, **_following(host, name) | {"site": site})
+    start = Stage(name="embedded-module", record=host.embedded(program), **_following(host, name) | {"site": site})
     trace = ProgramTrace(name, start, lowering)
     trace.lower(devices_for(program.replicas * program.cores, None).kind)
     return trace

@@ -13,8 +13,9 @@ from workbench.stages.diff import Diff, diff_of
 
 if TYPE_CHECKING:
     from workbench.protos import HloProto
-    from workbench.runtime import Result, Runner, Specialization
+    from workbench.runtime import DeviceProgram, Result, Runner, Specialization, StandIn
 
+_DROPS_CONTROL_EDGES = "tf-executor-split-into-island-per-op"
 _ADDS_CONTROL_EDGES = "tf-executor-update-control-dependencies"
 
 
@@ -66,29 +67,42 @@ class BaseStage:
         raise NotImplementedError
 
     def runner(self, device: str | None = None, *, op_by_op: bool = False) -> Runner:
-        """A new runner. A device stage runs inside its host module, in place of the compile op's own program."""
-        from workbench.runtime import Runner
+        """A new runner. A device stage runs inside its host module, in place of the compile op's own program.
+
+        With `op_by_op`, device programs are not compiled whole, so that an observer sees the ops in them.
+        """
+        from workbench.runtime import Runner, device_programs
+        from workbench.xla import from_hlo
 
         if self.target:
             raise WorkbenchError(f"the stage {self.name} was compiled for {self.target} only to be looked at")
-        options = {"trust_edges": self._has_control_edges(), **({"op_by_op": True} if op_by_op else {})}
-        if site := self.site:
-            return Runner(
-                site.host.module, self.source.entry, device, {site.compile_op_id: site.stand_in(self)}, **options
-            )
-        program = self.program
-        if not isinstance(program, Module):
-            from workbench.xla import from_hlo
+        host = self.site.host.module if self.site else self.program
+        module = host if isinstance(host, Module) else from_hlo(host)
+        programs: dict[int, StandIn] = {}
+        if op_by_op:
+            programs = {program.op.id: restore(self.embedded(program)) for program in device_programs(module)}
+        if self.site:
+            programs[self.site.compile_op_id] = self.site.stand_in(self)
+        return Runner(module, self.source.entry, device, programs, trust_edges=self._has_control_edges())
 
-            program = from_hlo(program)
-        return Runner(program, self.source.entry, device, **options)
+    def embedded(self, program: DeviceProgram) -> OpRecord:
+        """The module in a compile op. The pass that wrote its text left a record whose ops know their origins."""
+        journals = (stage.journal for stage in self.path if isinstance(stage, Stage))
+        kept = next((journal.embedded[program.text] for journal in journals if program.text in journal.embedded), None)
+        return kept or program.module.snapshot()
+
+    @property
+    def path(self) -> list[BaseStage]:
+        """The stages from the input to this one."""
+        path = [self]
+        while path[-1].previous is not None:
+            path.append(path[-1].previous)
+        return path[::-1]
 
     def _has_control_edges(self) -> bool:
         """Between two passes of the export a graph has none, and runs in the order written. After them, edges rule."""
-        stage: BaseStage | None = self
-        while stage and stage.name not in ("tf-executor-split-into-island-per-op", _ADDS_CONTROL_EDGES):
-            stage = stage.previous
-        return stage is not None and stage.name == _ADDS_CONTROL_EDGES
+        names = [stage.name for stage in self.path if stage.name in (_DROPS_CONTROL_EDGES, _ADDS_CONTROL_EDGES)]
+        return names[-1:] == [_ADDS_CONTROL_EDGES]
 
     def run(self, *inputs: Any, device: str | None = None) -> Result:
         """Run this stage on `inputs`, by default those that came with the program.

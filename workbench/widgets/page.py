@@ -14,7 +14,7 @@ from workbench.files import write_whole
 from workbench.ir import WorkbenchError
 from workbench.progress import progress
 from workbench.stages import BaseStage, Compilation, Stage
-from workbench.stages.lineage import ancestors, descendants, path_to
+from workbench.stages.lineage import ancestors, descendants
 from workbench.widgets import assets
 from workbench.widgets.session import Session
 from workbench.widgets.views import Answer
@@ -100,7 +100,7 @@ class _Saver:
         documents = {layout: self.document(stage, layout) for layout in ("ir", "unified", "split")}
         ops = self.ops_to_inspect(stage)
         if isinstance(stage, Stage):
-            later = [other for other in session.stages[number + 1 :] if stage in path_to(other)]
+            later = [other for other in session.stages[number + 1 :] if stage in other.path]
             self.relatives |= {
                 op: (list(ancestors(op, stage)), descendants(op, later)) for op in ops if op not in self.relatives
             }

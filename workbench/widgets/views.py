@@ -11,7 +11,7 @@ from workbench.debug.observing import Execution
 from workbench.ir import OpRecord, WorkbenchError
 from workbench.stages import BaseStage, Compilation, Diff, HloStage, Stage
 from workbench.stages.index import Index
-from workbench.stages.lineage import history, path_to, relatives
+from workbench.stages.lineage import history, relatives
 from workbench.widgets.documents import PAGE_SIZE, Document, Pair, align
 from workbench.widgets.inspector import Inspection, inspect_pass
 from workbench.widgets.listing import Listing, listing_of
@@ -57,7 +57,7 @@ class Views:
 
     def mlir(self, stage: BaseStage) -> Stage:
         """`stage`, or for HLO the StableHLO that it was exported from."""
-        return next(earlier for earlier in reversed(path_to(stage)) if isinstance(earlier, Stage))
+        return next(earlier for earlier in reversed(stage.path) if isinstance(earlier, Stage))
 
     def _listing(self, stage: BaseStage) -> Listing:
         return self.listing(stage.previous) if stage.is_idle and stage.previous else listing_of(stage)
@@ -113,7 +113,7 @@ class Views:
             holder = holder.before
         if op is None or (record := self.index(holder).ops.get(op)) is None:
             return inspect_pass(shown)
-        stages = [*path_to(holder)[: None if holder in self.inner else 0]] or self.stages
+        stages = holder.path if holder in self.inner else self.stages
         story = History(record, history(op, holder, stages))
         executions = self.runs[holder][1].get(op, []) if holder in self.runs else []
         return Inspection(holder, self.index(holder), record, story, executions, self.number_of).describe(value)
