@@ -9,14 +9,29 @@ from workbench.analysis.resource_aliases import Resource
 from workbench.ir import Op
 
 
+class _Read(NamedTuple):
+    """A linked list, so that histories can share thousands of reads without copying them."""
+
+    op: Op
+    earlier: "_Read | None"
+
+
 class _History(NamedTuple):
     before_read: tuple[Op, ...] = ()
     """The latest writes: several after parallel branches."""
     before_write: tuple[Op, ...] = ()
-    """The latest accesses that no other access of the resource follows."""
+    """The latest accesses that no other access of the resource follows, `reads` aside."""
+    reads: _Read | None = None
 
     def awaited(self, writes: bool) -> tuple[Op, ...]:
-        return self.before_write if writes else self.before_read
+        if not writes or self.reads is None:
+            return self.before_write if writes else self.before_read
+        reads: list[Op] = []
+        read: _Read | None = self.reads
+        while read:
+            reads.append(read.op)
+            read = read.earlier
+        return (*_without(self.before_write, self.before_read), *reads)
 
 
 _UNTOUCHED = _History()
@@ -39,6 +54,7 @@ class EffectOrder:
 
     def __init__(self) -> None:
         self._histories: dict[Resource, _History] = {}
+        self._channels: dict[Resource, _History] = {}
         self._groups: list[_Group] = []
         self._unknown_before: dict[Op, set[Op]] = {}
 
@@ -71,13 +87,13 @@ class EffectOrder:
                 break
             self._groups.pop()
             for resource, outcomes in group.outcomes.items():
-                self._set(resource, _joined(self._histories.get(resource, _UNTOUCHED), outcomes))
+                self._set(resource, _joined(self._history(resource), outcomes))
         entered = [group.name for group in self._groups]
         self._groups += [_Group(name, branch) for name, branch in branches.items() if name not in entered]
 
     def _awaited(self, op: Op, resource: Resource, writes: bool, is_last: bool) -> set[Op]:
         rivals = self._known(with_channels=is_last) if resource == UNKNOWN_STATE else [resource]
-        awaited = {other for rival in rivals for other in self._histories.get(rival, _UNTOUCHED).awaited(writes)}
+        awaited = {other for rival in rivals for other in self._history(rival).awaited(writes)}
         if not _is_channel(resource) and (unknown := self._histories.get(UNKNOWN_STATE)):
             pending = set(unknown.awaited(writes))
             self._unknown_before.setdefault(op, set()).update(pending)
@@ -90,28 +106,35 @@ class EffectOrder:
                 self._set(superseded, _UNTOUCHED)
             self._set(resource, _History((op,), (op,)))
             return
-        before_read, before_write = self._histories.get(resource, _UNTOUCHED)
-        if any(write in before_write for write in before_read):
-            before_write = _without(before_write, before_read)
-        self._set(resource, _History(before_read, (*before_write, op)))
+        history = self._history(resource)
+        self._set(resource, history._replace(reads=_Read(op, history.reads)))
 
     def _known(self, *, with_channels: bool) -> list[Resource]:
-        return [item for item in self._histories if item != UNKNOWN_STATE and (with_channels or not _is_channel(item))]
+        return [
+            *(item for item in self._histories if item != UNKNOWN_STATE),
+            *(self._channels if with_channels else ()),
+        ]
+
+    def _table(self, resource: Resource) -> dict[Resource, _History]:
+        return self._channels if _is_channel(resource) else self._histories
+
+    def _history(self, resource: Resource) -> _History:
+        return self._table(resource).get(resource, _UNTOUCHED)
 
     def _set(self, resource: Resource, history: _History) -> None:
         if self._groups:
-            self._groups[-1].original.setdefault(resource, self._histories.get(resource, _UNTOUCHED))
+            self._groups[-1].original.setdefault(resource, self._history(resource))
         self._store(resource, history)
 
     def _store(self, resource: Resource, history: _History) -> None:
         if history == _UNTOUCHED:
-            self._histories.pop(resource, None)
+            self._table(resource).pop(resource, None)
         else:
-            self._histories[resource] = history
+            self._table(resource)[resource] = history
 
     def _close_branch(self, group: _Group) -> None:
         for resource, original in group.original.items():
-            group.outcomes.setdefault(resource, []).append(self._histories.get(resource, _UNTOUCHED))
+            group.outcomes.setdefault(resource, []).append(self._history(resource))
             self._store(resource, original)
         group.original = {}
 
@@ -133,7 +156,8 @@ def _without(ops: Iterable[Op], dropped: Iterable[Op]) -> tuple[Op, ...]:
 def _joined(start: _History, outcomes: Sequence[_History]) -> _History:
     """All that the branches added to `start`, without what any of them superseded."""
     fields = []
-    for before, *afters in zip(start, *outcomes, strict=True):
+    for writes in (False, True):
+        before, afters = start.awaited(writes), [outcome.awaited(writes) for outcome in outcomes]
         superseded = [op for after in afters for op in _without(before, after)]
         fields.append(_without(dict.fromkeys(op for after in afters for op in after), superseded))
-    return _History(*fields)
+    return _History(fields[0], fields[1])

@@ -1,7 +1,9 @@
 """The ops that run functions of the module, and how their operands reach those functions."""
 
+from collections.abc import Mapping
+
 from workbench.dialects.tf_device import CLUSTER_FUNC, LAUNCH_FUNC
-from workbench.ir import Function, Module, Op, Symbol, Value
+from workbench.ir import Function, Module, Op, Symbol, Value, callee
 
 CALLS = {
     "func.call": ("callee",),
@@ -37,3 +39,11 @@ def passed_operands(op: Op) -> tuple[Value, ...]:
     if op.name == "tf.TPUPartitionedCall":
         return op.operands[:-1]
     return op.operands[1:] if op.name in ("tf.If", "tf.Case") else op.operands
+
+
+def annotate_parameters(call: Op, name: str, values: Mapping[int, object]) -> None:
+    """Set the attribute `name` of the arguments that the operands of `call` at the keys of `values` become."""
+    function = callee(call, *CALLS[call.name])
+    if max(values, default=-1) >= (count := len(function.signature.inputs)):
+        raise call.error(f"has {len(call.operands)} operands, but @{function.symbol} takes {count}")
+    function.annotate_arguments(name, values)

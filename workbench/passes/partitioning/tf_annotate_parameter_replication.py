@@ -1,7 +1,8 @@
 from dataclasses import dataclass
 
+from workbench.dialects.calls import annotate_parameters
 from workbench.dialects.tf_device import CLUSTER_FUNC, Replicate
-from workbench.ir import Module, Value, callee
+from workbench.ir import Module, Value
 from workbench.passes import ModulePass, register_pass
 
 _MIRRORED = "_mirrored_variable_indices"
@@ -47,7 +48,7 @@ class AnnotateParameterReplication(ModulePass):
                     if not source.is_defined_inside(replicate)
                     or (source.owner is replicate.body and source.index in mirrored)
                 }
-                callee(cluster, "func").annotate_arguments("mhlo.is_same_data_across_replicas", same)
+                annotate_parameters(cluster, "mhlo.is_same_data_across_replicas", same)
 
 
 def _source(value: Value) -> Value:

@@ -1,7 +1,8 @@
 from dataclasses import dataclass
 
+from workbench.dialects.calls import annotate_parameters
 from workbench.dialects.tf_device import CLUSTER_FUNC, RETURN, ParallelExecute
-from workbench.ir import Module, Op, Value, callee
+from workbench.ir import Module, Op, Value
 from workbench.passes import ModulePass, register_pass
 
 
@@ -35,7 +36,7 @@ class MarkInputOutputAliases(ModulePass):
 
     def run(self, module: Module) -> None:
         for cluster in module.walk(CLUSTER_FUNC):
-            callee(cluster, "func").annotate_arguments("tf.aliasing_output", _aliases(cluster))
+            annotate_parameters(cluster, "tf.aliasing_output", _aliases(cluster))
 
 
 def _aliases(cluster: Op) -> dict[int, int]:
