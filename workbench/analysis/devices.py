@@ -13,6 +13,7 @@ CORE_ALIAS, HOST_ALIAS = "TPU_REPLICATED_CORE", "TPU_REPLICATED_HOST"
 
 _NAME = r"[A-Za-z]\w*|\*"
 _NUMBER = r"\d{1,9}|\*"
+_LOCAL_NAME = re.compile(r"[A-Za-z]\w*:\d+", re.ASCII)
 _PART = re.compile(
     rf"/job:(?P<job>{_NAME})|/replica:(?P<replica>{_NUMBER})|/task:(?P<task>{_NUMBER})"
     rf"|/device:(?P<type>{_NAME})(?::(?P<id>{_NUMBER}))?|/(?P<old_type>(?i:cpu|gpu)):(?P<old_id>{_NUMBER})",
@@ -42,7 +43,9 @@ class DeviceName(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def parse_device(text: str) -> DeviceName | None:
-    """The parts of a device's name; None if `text` is something else, such as an alias."""
+    """The parts of a name, which may be as short as `CPU:0`; None if `text` is no name, but perhaps an alias."""
+    if _LOCAL_NAME.fullmatch(text):
+        text = f"/device:{text}"
     parts: dict[str, str] = {}
     position = 0
     while position < len(text) and text != "/":

@@ -10,7 +10,7 @@ from functools import lru_cache
 
 from workbench.analysis.devices import DeviceName, host_alias, module_devices
 from workbench.dialects.tf_device import Replicate
-from workbench.ir import Op, WorkbenchError, to_bytes
+from workbench.ir import Op, WorkbenchError
 
 _MESH_RANK = 4
 
@@ -128,14 +128,10 @@ def _cores_by_task(devices: Sequence[DeviceName], systems: Sequence[DeviceName])
 def _read_topology(serialized: str, tasks: int, cores_per_task: int) -> dict[_Coordinates, int]:
     """For each core's coordinates, its index among the cores of all tasks."""
     # Most modules have no topology, and need not wait for protobuf to load.
-    from google.protobuf.message import DecodeError
+    from workbench.protos import TopologyProto, decode
 
-    from workbench.protos import TopologyProto
-
-    try:
-        topology = TopologyProto.FromString(to_bytes(serialized))
-    except DecodeError:
-        raise WorkbenchError("'topology' is not a serialized TopologyProto") from None
+    if (topology := decode(TopologyProto, serialized)) is None:
+        raise WorkbenchError("'topology' is not a serialized TopologyProto")
     shape = tuple(topology.mesh_shape)
     if len(shape) != _MESH_RANK or min(shape) < 1:
         raise WorkbenchError(f"the mesh of 'topology' needs {_MESH_RANK} positive sizes, not {shape}")

@@ -30,8 +30,14 @@ class Gatherer:
         return wrapper
 
     def stand_in(self, new: Op, old: Op) -> None:
-        """Record that `new` is now where `old` was."""
-        self._keys[new], self._waiting[new] = self._keys[old], self._waiting[old]
+        """Record that `new`, with any ops that were made just before it, is now where `old` was."""
+        op: Op | None = new
+        distance = 0
+        while op is not None and op not in self._keys:
+            distance -= 1
+            self._keys[op], self._waiting[op] = (*self._keys[old], distance), []
+            op = op.previous
+        self._waiting[new] = self._waiting[old]
 
     def _late_ops(self, members: Sequence[Op], label: str) -> list[Op]:
         inside, end = set(members), self._keys[members[-1]]

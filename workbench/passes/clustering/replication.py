@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from workbench.dialects.tf import cast, most_general
 from workbench.dialects.tf.replication import (
     PARTITIONED_INPUT,
     PARTITIONED_OUTPUT,
@@ -11,7 +12,7 @@ from workbench.dialects.tf.replication import (
     require_outputs,
 )
 from workbench.dialects.tf_device import RETURN, Cluster, Replicate
-from workbench.ir import Block, Builder, Op, Value, erase_all
+from workbench.ir import Block, Builder, Op, Type, Value, erase_all
 from workbench.passes.clustering.outlining import substitute
 
 
@@ -28,7 +29,7 @@ def replicate(cluster: Cluster, replicas: int, cores: int) -> Replicate:
     """Put `cluster` in a new replicate op, with the partitioning of its inputs and outputs."""
     captured = cluster.captured_values()
     inputs = _replicated_inputs(captured, replicas, cores)
-    body = Block([op.operands[0].type for op in inputs], [op.location for op in inputs])
+    body = Block([_common_type(op) for op in inputs], [op.location for op in inputs])
     per_replica = dict(zip((op.result for op in inputs), body.arguments, strict=True))
     for value in captured:
         if (partitioned := value.producer(PARTITIONED_INPUT)) and not per_replica.keys().isdisjoint(
@@ -52,11 +53,12 @@ def replicate(cluster: Cluster, replicas: int, cores: int) -> Replicate:
             returned.append(result)
     inside.op(RETURN, returned)
 
+    unpacked = [(op, per_replica[op.result].type) for op in inputs if not op.get("is_packed")]
     mirrored = [index for index, op in enumerate(inputs) if op.get("is_mirrored_variable")]
     op = Replicate.build(
         outside,
         replicas,
-        [op.operands for op in inputs if not op.get("is_packed")],
+        [[cast(outside, value, type_) for value in op.operands] for op, type_ in unpacked],
         [op.operands[0] for op in inputs if op.get("is_packed")],
         body,
         {"_mirrored_variable_indices": mirrored} if mirrored else {},
@@ -90,6 +92,16 @@ def _replicated_inputs(captured: Sequence[Value], replicas: int, cores: int) -> 
     for op in inputs:
         require_inputs(op, replicas, "replica")
     return sorted(inputs, key=lambda op: bool(op.get("is_packed")))
+
+
+def _common_type(source: Op) -> Type:
+    """A replicate op has one type for all the copies of an input, though the replicas' batches may differ."""
+    common = source.operands[0].type
+    for type_ in source.operand_types:
+        if (general := most_general(common, type_)) is None:
+            raise source.error(f"has a {source.operands[0].type} for one replica and a {type_} for another")
+        common = general
+    return common
 
 
 def _partitioned_outputs(result: Value, replicas: int, cores: int) -> list[Op]:

@@ -5,6 +5,7 @@ from workbench.analysis.side_effects import SideEffects
 from workbench.dialects.tf.replication import (
     CLUSTER_NAME,
     DEVICE_TYPE,
+    DEVICE_TYPES,
     METADATA,
     REPLICATED_INPUT,
     REPLICATED_OUTPUT,
@@ -78,7 +79,8 @@ def _form_clusters(block: Block, function: Function) -> None:
             continue
         replicas, cores = metadata[name].require("num_replicas", int), core_count(metadata[name])
         if replicas < 1:
-            raise metadata[name].error(f"needs 'num_replicas' to be at least 1, not {replicas}")
+            error = ops[-1].error(f"is in cluster '{name}', whose 'num_replicas' must be at least 1, not {replicas}")
+            raise error.note("it is set here", metadata[name])
         attributes = metadata[name].attributes.without("name", "num_replicas")
         cluster = gatherer.gather(Cluster, ops, dict(attributes), f"cluster '{name}'")
         metadata[name].record_replacement(cluster)
@@ -105,16 +107,14 @@ def _metadata_by_cluster(block: Block) -> dict[str, Op]:
 
 
 def _ops_by_cluster(block: Block, holder: Op) -> dict[str, list[Op]]:
-    groups: dict[str, list[Op]] = {}
-    device_types = set()
-    for op in block.ops_without_terminator:
-        name, device_type = cluster_name(op), op.get(DEVICE_TYPE)
-        if device_type:
-            device_types.add(device_type)
-        if name and device_type == "TPU" and not isinstance(op, Cluster):
-            groups.setdefault(name, []).append(op)
+    ops = block.ops_without_terminator
+    device_types = [kind for kind in DEVICE_TYPES if kind and any(op.get(DEVICE_TYPE) == kind for op in ops)]
     if len(device_types) > 1:
-        raise holder.error(f"has ops to compile for {' and '.join(sorted(device_types))} in one block")
+        raise holder.error(f"has ops to compile for {' and '.join(device_types)} in one block")
+    groups: dict[str, list[Op]] = {}
+    for op in ops:
+        if (name := cluster_name(op)) and op[DEVICE_TYPE] == "TPU" and not isinstance(op, Cluster):
+            groups.setdefault(name, []).append(op)
     return groups
 
 

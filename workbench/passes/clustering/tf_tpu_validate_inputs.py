@@ -47,6 +47,7 @@ class ValidateTPUInputs(ModulePass):
     """
 
     def run(self, module: Module) -> None:
+        _warn_of_missing_metadata(module)
         for function in module.functions:
             metadata = {name: op for op in function.walk(METADATA) if (name := _marked_for(op))}
             for op in function.walk() if metadata else ():
@@ -59,6 +60,14 @@ class ValidateTPUInputs(ModulePass):
 
 def _marked_for(op: Op) -> object:
     return op.get(CLUSTER_NAME) or op.get(OLD_CLUSTER_NAME)
+
+
+def _warn_of_missing_metadata(module: Module) -> None:
+    described = {op.get(OLD_CLUSTER_NAME) for op in module.walk(METADATA)}
+    for op in module.walk():
+        if (name := op.get(OLD_CLUSTER_NAME)) and name not in described and op.dialect == "tf":
+            described.add(name)
+            op.report("warning", f"cluster '{name}' has no {METADATA}, so its ops are not compiled together")
 
 
 def _adjacent_clusters(op: Op, metadata: Mapping[object, Op]) -> list[Op]:

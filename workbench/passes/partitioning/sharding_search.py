@@ -6,7 +6,7 @@ from typing import NamedTuple
 from workbench.analysis.devices import replicated_core
 from workbench.dialects.calls import CALLS, called_functions
 from workbench.dialects.tf import OpFacts, facts
-from workbench.ir import Op, Type, Value
+from workbench.ir import Op, Value
 from workbench.passes.partitioning.shardings import annotation, are_equivalent, on_core, read_sharding
 
 
@@ -78,7 +78,7 @@ def _successors(value: Value, user: Op, index: int) -> Iterator[Value]:
     elif user.name in CALLS:
         for function in called_functions(user) or ():
             yield from function.arguments[index : index + 1]
-    elif user.name == "tf.ReadVariableOp" or _keeps_layout(user, value):
+    elif user.name == "tf.ReadVariableOp" or _keeps_layout(user, value, if_unranked=False):
         yield user.result
 
 
@@ -87,19 +87,19 @@ def _sources(op: Op, index: int) -> list[Value]:
         return [op.regions[1].block.terminator.operands[index]]
     if op.name in CALLS:
         return [value for function in called_functions(op) or () for value in function.returned[index : index + 1]]
-    return [operand for operand in op.operands if _keeps_layout(op, operand)]
+    return [operand for operand in op.operands if _keeps_layout(op, operand, if_unranked=True)]
 
 
-def _keeps_layout(op: Op, operand: Value) -> bool:
+def _keeps_layout(op: Op, operand: Value, *, if_unranked: bool) -> bool:
     """Whether `op` is elementwise, and does not broadcast `operand`."""
     traits = (facts(op.name) or OpFacts()).traits
     if len(op.results) != 1:
         return False
     if len(op.operands) == 1:
         return op.name == "tf.Identity" or "same_types" in traits or "same_shapes" in traits
-    is_binary = len(op.operands) == 2 and "broadcasts" in traits
-    return is_binary and _known_sizes(operand.type) == _known_sizes(op.result.type)
-
-
-def _known_sizes(type_: Type) -> list[int] | None:
-    return None if type_.shape is None else [size for size in type_.shape if size is not None]
+    if len(op.operands) != 2 or "broadcasts" not in traits:
+        return False
+    before, after = operand.type.shape, op.result.type.shape
+    if before is None or after is None:
+        return if_unranked
+    return [size for size in before if size is not None] == [size for size in after if size is not None]

@@ -30,25 +30,25 @@ class IdentifyShardings(ModulePass):
     SPMD is turned off, and the annotations in the function ignored, if one of them does not fit it.
 
     Before:
-        func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
-          %0 = "tf_device.cluster_func"(%x) {func = @step, num_cores_per_replica = 2, use_spmd_for_xla_partitioning = true} : (tensor<4xf32>) -> tensor<4xf32>
-          return %0 : tensor<4xf32>
+        func.func @main(%x: tensor<4x4xf32>) -> tensor<4x4xf32> {
+          %0 = "tf_device.cluster_func"(%x) {func = @step, num_cores_per_replica = 2, use_spmd_for_xla_partitioning = true} : (tensor<4x4xf32>) -> tensor<4x4xf32>
+          return %0 : tensor<4x4xf32>
         }
-        func.func private @step(%x: tensor<4xf32>) -> tensor<4xf32> {
-          %0 = "tf.XlaSharding"(%x) {_XlaSharding = "{devices=[2]0,1}"} : (tensor<4xf32>) -> tensor<4xf32>
-          %1 = "tf.Softmax"(%0) : (tensor<4xf32>) -> tensor<4xf32>
-          return %1 : tensor<4xf32>
+        func.func private @step(%x: tensor<4x4xf32>) -> tensor<4x4xf32> {
+          %0 = "tf.XlaSharding"(%x) {_XlaSharding = "{devices=[2,1]0,1}"} : (tensor<4x4xf32>) -> tensor<4x4xf32>
+          %1 = "tf.MatMul"(%0, %0) : (tensor<4x4xf32>, tensor<4x4xf32>) -> tensor<4x4xf32>
+          return %1 : tensor<4x4xf32>
         }
 
     After:
-        func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
-          %0 = "tf_device.cluster_func"(%x) {func = @step, input_sharding_configuration = ["{devices=[2]0,1}"], num_cores_per_replica = 2, output_sharding_configuration = [""], use_spmd_for_xla_partitioning = true} : (tensor<4xf32>) -> tensor<4xf32>
-          return %0 : tensor<4xf32>
+        func.func @main(%x: tensor<4x4xf32>) -> tensor<4x4xf32> {
+          %0 = "tf_device.cluster_func"(%x) {func = @step, input_sharding_configuration = ["{devices=[2,1]0,1}"], num_cores_per_replica = 2, output_sharding_configuration = [""], use_spmd_for_xla_partitioning = true} : (tensor<4x4xf32>) -> tensor<4x4xf32>
+          return %0 : tensor<4x4xf32>
         }
-        func.func private @step(%x: tensor<4xf32> {mhlo.sharding = "{devices=[2]0,1}"}) -> (tensor<4xf32> {mhlo.sharding = ""}) {
-          %0 = "tf.XlaSharding"(%x) {_XlaSharding = "{devices=[2]0,1}"} : (tensor<4xf32>) -> tensor<4xf32>
-          %1 = "tf.Softmax"(%0) : (tensor<4xf32>) -> tensor<4xf32>
-          return %1 : tensor<4xf32>
+        func.func private @step(%x: tensor<4x4xf32> {mhlo.sharding = "{devices=[2,1]0,1}"}) -> (tensor<4x4xf32> {mhlo.sharding = ""}) {
+          %0 = "tf.XlaSharding"(%x) {_XlaSharding = "{devices=[2,1]0,1}"} : (tensor<4x4xf32>) -> tensor<4x4xf32>
+          %1 = "tf.MatMul"(%0, %0) : (tensor<4x4xf32>, tensor<4x4xf32>) -> tensor<4x4xf32>
+          return %1 : tensor<4x4xf32>
         }
     """
 

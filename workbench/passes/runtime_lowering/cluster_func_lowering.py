@@ -120,7 +120,7 @@ def _execute(
         launches.append(Launch.around(execute, device))
 
     returned = cluster.results if outer is cluster else cluster.block.terminator.operands
-    wholes, by_core = _run_together(builder, cluster, outer, launches)
+    wholes, by_core = _run_together(cluster, outer, launches)
     for whole, value in zip(wholes, returned, strict=True):
         if value.op is cluster:
             parts = [by_core[core][index] for core, index in places[value.index]]
@@ -131,13 +131,12 @@ def _execute(
 
 
 def _run_together(
-    builder: Builder, cluster: Op, outer: Op, launches: Sequence[Launch]
+    cluster: Op, outer: Op, launches: Sequence[Launch]
 ) -> tuple[Sequence[Value], list[tuple[Value, ...]]]:
     """Put the cores and the host's regions side by side. Returns the cluster's results and each core's, outside."""
-    old_blocks = outer.blocks if isinstance(outer, ParallelExecute) else [cluster.block]
-    old_results = (
-        [outer.results_of(i) for i in range(len(old_blocks))] if isinstance(outer, ParallelExecute) else [outer.results]
-    )
+    old_blocks, old_results = [cluster.block], [cluster.results]
+    if isinstance(outer, ParallelExecute):
+        old_blocks, old_results = outer.blocks, [outer.results_of(index) for index in range(len(outer.regions))]
     at = old_blocks.index(cluster.block)
     wholes = old_results.pop(at)
     if len(launches) == 1 and not old_results:

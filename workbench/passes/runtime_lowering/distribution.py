@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from workbench.dialects.tf.replication import PARTITIONED_INPUT, PARTITIONED_OUTPUT, require_inputs, require_outputs
+from workbench.dialects.tf.replication import PARTITIONED_INPUT, PARTITIONED_OUTPUT, require_outputs
 from workbench.ir import Builder, Op, Value
 from workbench.passes.partitioning.shardings import Sharding
 from workbench.passes.runtime_lowering.tiling import join, split, tile_type
@@ -31,7 +31,11 @@ def inputs_by_core(builder: Builder, cluster: Op, shardings: Sequence[Sharding],
         if partitioned := operand.producer(PARTITIONED_INPUT):
             if sharding.is_maximal:
                 raise cluster.error(f"puts input {index} on one core, but it comes partitioned among them all")
-            require_inputs(partitioned, cores, "core")
+            if len(partitioned.operands) != (1 if partitioned.get("is_packed") else cores):
+                error = cluster.error(
+                    f"has {cores} cores, but input {index} comes in {len(partitioned.operands)} parts"
+                )
+                raise error.note("from here", partitioned)
             parts = partitioned.operands * (cores // len(partitioned.operands))
         elif sharding.splits:
             tiles = split(builder, operand, sharding.splits, tile_type(cluster, operand.type, sharding.splits))
