@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from workbench.dialects import tf
-from workbench.ir import Block, Builder, Journal, Op, Value
+from workbench.ir import Block, Builder, Journal, Op, Value, WorkbenchError
 from workbench.kernels import Array, Constant, Context, find_kernel, is_random, trace
 from workbench.kernels.binding import bind
+from workbench.kernels.families.called_modules import specialized_module
 from workbench.kernels.lazy_jax import kernel_settings
 from workbench.passes.legalization import collectives, sharding
-from workbench.passes.legalization.called_modules import called_module
+from workbench.passes.legalization.workbench_flatten_program import inline_calls
 
 Writer = Callable[[Builder, Op, tuple[Value, ...]], Sequence[Value]]
 
@@ -61,11 +62,27 @@ def template(op: Op, platform: str = "cpu") -> Block:
 
 def _write_out(op: Op, platform: str) -> Block:
     if op.name == "tf.XlaCallModule":
-        return called_module(op, platform)
+        return _called_module(op, platform)
     block = Block(op.operand_types)
     builder = Builder.at_end(block, op)
     builder.op("func.return", _WRITERS[op.name](builder, op, block.arguments))
     return block
+
+
+def _called_module(op: Op, platform: str) -> Block:
+    from workbench.xla import jaxlib
+
+    if op.get("function_list"):
+        raise op.error("calls back into TensorFlow functions, which a device program cannot")
+    bytecode, platforms = op.require("module", str), tf.attribute(op, "platforms")
+    try:
+        main = jaxlib.without_chlo(specialized_module(bytecode, platforms, op.operand_types, platform)).entry("main")
+    except WorkbenchError as problem:
+        raise op.error(f"holds a module that cannot be used: {problem.message}") from None
+    if len(main.returned) != len(op.results):
+        raise op.error(f"has {len(op.results)} results, but its module returns {len(main.returned)}")
+    inline_calls(main)
+    return main.body
 
 
 @dataclass(frozen=True)
