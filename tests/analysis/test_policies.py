@@ -89,7 +89,7 @@ def test_the_first_policy_that_accepts_decides(main):
 
 
 def test_mistakes_are_named(main):
-    with pytest.raises(WorkbenchError, match="tf.constraint 'size'"):
+    with pytest.raises(WorkbenchError, match=r"tf.constraint .size."):
         declared_constraints(parse(CHAIN.replace('"shape"', '"size"')).entry())
     with pytest.raises(WorkbenchError, match="got True from the policy"):
         PolicySet(policy()(lambda op, results: True)).match(main.body.first, ConstraintSet())

@@ -1,6 +1,6 @@
 """What a device program can hold: ops with a kernel, and those that legalization writes out by itself."""
 
-from workbench.analysis.tensor_lists import LIST_OPS, OPTIONAL_OPS, SIZE_OPERANDS, VARIANT_ARITHMETIC
+from workbench.analysis.tensor_lists import BLANKS, LIST_OPS, OPTIONAL_OPS, SIZE_OPERANDS, VARIANT_ARITHMETIC
 from workbench.analysis.value_flow import CONTROL_FLOW, IDENTITIES, bodies
 from workbench.dialects import tf
 from workbench.ir import Op, Value
@@ -33,7 +33,16 @@ _WRITTEN_OUT = {
     "tf.XlaCallModule",
     "tf.Yield",
 }
-_TAKE_VARIANTS = {*CONTROL_FLOW, *IDENTITIES, *LIST_OPS, *OPTIONAL_OPS, *VARIANT_ARITHMETIC, "tf.Cast", "tf.Yield"}
+_TAKE_VARIANTS = {
+    *CONTROL_FLOW,
+    *IDENTITIES,
+    *LIST_OPS,
+    *OPTIONAL_OPS,
+    *VARIANT_ARITHMETIC,
+    *BLANKS,
+    "tf.Cast",
+    "tf.Yield",
+}
 
 
 def obstacle(op: Op) -> str | None:
@@ -66,7 +75,12 @@ def folding_inputs(op: Op) -> list[Value] | None:
     if op.name == "tf.CollectiveAssignGroupV2":
         return [op.operands[0]]
     known = tf.facts(op.name)
-    if find_kernel(op.name) is None or is_random(op) or (known and "stateful" in known.traits):
+    if (
+        op.name in COLLECTIVES
+        or find_kernel(op.name) is None
+        or is_random(op)
+        or (known and "stateful" in known.traits)
+    ):
         return None
     needed = needs(op)
     inputs = [operand for index, operand in enumerate(op.operands) if needed.get(index, VALUE) is VALUE]

@@ -6,6 +6,7 @@ from workbench.analysis.constraints import SHAPE, VALUE, ConstraintSet, Needs
 from workbench.analysis.device_support import (
     COLLECTIVES,
     HOST_TRANSFERS,
+    STABLEHLO_DIALECTS,
     folding_inputs,
     obstacle,
     operand_name,
@@ -58,6 +59,8 @@ def _needs(op: Op, results: ConstraintSet, entered: tuple[Block, ...]) -> Needs 
 def _objection(op: Op) -> str | None:
     if op.name in COLLECTIVES or op.name in HOST_TRANSFERS:
         return "communicates, which only a TPU computation can do on the device"
+    if op.regions and op.name not in CONTROL_FLOW and op.dialect not in STABLEHLO_DIALECTS:
+        return "holds other ops, and is neither a branch nor a loop"
     if reason := obstacle(op):
         return reason
     if op.name in ("tf.CheckNumerics", "tf.CheckNumericsV2"):

@@ -37,6 +37,10 @@ def items_of(op: Op) -> tuple[Value, int] | None:
     return (op.results[-1], int(op.name in (STACK, GATHER))) if op.name in (POP, GET_ITEM, STACK, GATHER) else None
 
 
+def _is_blank(value: Value) -> bool:
+    return forwarded_from(value).producer(*BLANKS) is not None
+
+
 class Families:
     """Lists and optionals that may stand for each other are a family, and get one shape."""
 
@@ -52,7 +56,8 @@ class Families:
                 handled += [(value, op) for value in variants[:1]]
                 pairs = [(variants[0], other) for other in variants[1:]]
             else:
-                pairs = [pair for pair in flows(op) if tf.is_variant(pair[0].type)]
+                # One blank may stand in for lists that have nothing to do with each other.
+                pairs = [pair for pair in flows(op) if tf.is_variant(pair[0].type) and not _is_blank(pair[0])]
             for first, second in pairs:
                 self._sets.join(first, second)
         self.members: dict[Value, list[Op]] = {}
@@ -88,10 +93,8 @@ class Families:
                     yield op, "asks for a length that is known only at run time"
 
     def _misuse(self, op: Op, family: set[str]) -> str | None:
-        if op.name in OPTIONAL_OPS:
-            if len(op.operands) > 1 or len(op.results) > 1:
-                return "holds several tensors in one optional"
-            return "may stand for a list" if op.name == "tf.OptionalNone" and family & LIST_OPS else None
+        if op.name in OPTIONAL_OPS and max(len(op.operands), len(op.results)) > 1:
+            return "holds several tensors in one optional"
         if op.name == SET_ITEM and op.get("resize_if_index_out_of_bounds"):
             return "may grow its list, whose size must be fixed on the device"
         if op.name == PUSH and family & {RESERVE, FROM_TENSOR}:

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 import workbench as wb
@@ -84,3 +85,17 @@ def test_a_variable_gets_its_first_value_on_the_host():
     }"""
     assert clusters(text) == [["tf.AssignAddVariableOp", "tf.ReadVariableOp"]]
     assert run(text, f32(2))[0] == [4]
+
+
+def test_a_handle_that_is_chosen_at_run_time_is_used_on_the_host():
+    text = """!v = tensor<!tf_type.resource<tensor<f32>>>
+    func.func @main(%a: !v, %b: !v, %p: tensor<i1>) -> tensor<f32> {
+      %either = "tf.IfRegion"(%p) ({ "tf.Yield"(%a) : (!v) -> () }, { "tf.Yield"(%b) : (!v) -> () }) {is_stateless = true} : (tensor<i1>) -> !v
+      %old = "tf.ReadVariableOp"(%a) : (!v) -> tensor<f32>
+      %square = "tf.Square"(%old) : (tensor<f32>) -> tensor<f32>
+      "tf.AssignAddVariableOp"(%either, %square) : (!v, tensor<f32>) -> ()
+      %new = "tf.ReadVariableOp"(%a) : (!v) -> tensor<f32>
+      %0 = "tf.Neg"(%new) : (tensor<f32>) -> tensor<f32>
+      return %0 : tensor<f32>
+    }"""
+    assert run(text, f32(3), f32(0), np.array(True))[0] == [-12]

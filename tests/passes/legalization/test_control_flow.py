@@ -165,3 +165,25 @@ def test_a_list_gets_its_item_shape_from_a_write_in_a_loop():
 def test_a_list_that_grows_is_an_error_and_never_empty(creator, size, write, problem):
     with pytest.raises(WorkbenchError, match=problem):
         legalized(list_loop(creator, size, write), f32(1), i32([0]))
+
+
+def test_one_new_list_and_one_blank_can_serve_lists_of_different_shapes():
+    text = """!t = tensor<!tf_type.variant>
+    func.func @main(%p: tensor<i1>, %x: tensor<f32>, %y: tensor<2xf32>) -> (tensor<*xf32>, tensor<*xf32>) {
+      %zero = "tf.Const"() {value = dense<0> : tensor<i32>} : () -> tensor<i32>
+      %one = "tf.Const"() {value = dense<1> : tensor<i32>} : () -> tensor<i32>
+      %any = "tf.Const"() {value = dense<-1> : tensor<i32>} : () -> tensor<i32>
+      %new = "tf.TensorListReserve"(%any, %one) : (tensor<i32>, tensor<i32>) -> !t
+      %lists:2 = "tf.IfRegion"(%p) ({
+        %0 = "tf.TensorListSetItem"(%new, %zero, %x) : (!t, tensor<i32>, tensor<f32>) -> !t
+        %1 = "tf.TensorListSetItem"(%new, %zero, %y) : (!t, tensor<i32>, tensor<2xf32>) -> !t
+        "tf.Yield"(%0, %1) : (!t, !t) -> ()
+      }, {
+        %blank = "tf.FakeParam"() {shape = #tf_type.shape<>} : () -> !t
+        "tf.Yield"(%blank, %blank) : (!t, !t) -> ()
+      }) {is_stateless = true} : (tensor<i1>) -> (!t, !t)
+      %xs = "tf.TensorListStack"(%lists#0, %any) : (!t, tensor<i32>) -> tensor<*xf32>
+      %ys = "tf.TensorListStack"(%lists#1, %any) : (!t, tensor<i32>) -> tensor<*xf32>
+      return %xs, %ys : tensor<*xf32>, tensor<*xf32>
+    }"""
+    assert results(text, np.array(True), f32(1), f32([2, 3])) == [[1], [[2, 3]]]

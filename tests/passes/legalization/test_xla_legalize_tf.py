@@ -218,3 +218,12 @@ def test_a_host_transfer_gets_its_shape_from_the_host_s_computation():
     done = transformed(str(module), "xla-legalize-tf")
     assert str(done.entry().signature) == "(tensor<2x3xf32>) -> tensor<2x3xf32>"
     jaxlib.verify(done)
+
+
+def test_64_bit_arguments_keep_their_precision():
+    text = """func.func @main(%x: tensor<f64>, %n: tensor<i64>) -> (tensor<f64>, tensor<i64>) {
+      %0 = "tf.Neg"(%x) : (tensor<f64>) -> tensor<f64>
+      %1 = "tf.Neg"(%n) : (tensor<i64>) -> tensor<i64>
+      return %0, %1 : tensor<f64>, tensor<i64>
+    }"""
+    assert results(text, np.array(1 + 2.0**-40), np.array(2**40)) == [-1 - 2.0**-40, -(2**40)]

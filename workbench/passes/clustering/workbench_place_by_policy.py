@@ -1,9 +1,11 @@
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from workbench.analysis.clusters import Cluster, create_clusters, find_clusters
 from workbench.analysis.constraints import ConstraintSet, Needs
 from workbench.analysis.disjoint_sets import DisjointSets
 from workbench.analysis.policies import PolicySet, Refusal, find_policy, policy
+from workbench.analysis.resource_aliases import Resource, ResourceAliases
 from workbench.analysis.side_effects import SideEffects
 from workbench.analysis.tensor_lists import Families
 from workbench.analysis.value_flow import CONTROL_FLOW, IDENTITIES, bodies, forwarded_from, ops_run_by
@@ -108,7 +110,7 @@ def _forward_handles(module: Module) -> None:
 
 
 def _plan(block: Block, policies: PolicySet, side_effects: SideEffects) -> list[Cluster]:
-    barred = {op: reason for op in block.ops if (reason := _variable_objection(op))}
+    barred = dict(_variable_objections(block, side_effects.aliases))
     groups = _variant_groups(block)
     for group in groups:
         if reason := _list_objection(group, block):
@@ -137,25 +139,31 @@ def _plan(block: Block, policies: PolicySet, side_effects: SideEffects) -> list[
     return clusters
 
 
-def _variable_objection(op: Op) -> str | None:
-    handles = (nested.operands[0] for nested in (op, *op.walk()) if nested.name == "tf.AssignVariableOp")
-    if any(handle.producer("tf.VarHandleOp") for handle in handles):
-        return "may give a variable its first value, and a device can only update one that has a value"
-    if any(tf.is_resource(result.type) and result.is_used for result in op.results):
-        return "gives a variable's handle, which cannot leave a device"
-    return None
+def _variable_objections(block: Block, aliases: ResourceAliases) -> Iterator[tuple[Op, str]]:
+    """A cluster reads its variables before it starts and writes them when it ends, one for each handle."""
+    first_handles: dict[Resource, Value] = {}
+    for op in block.ops:
+        for handle in _inputs(op, tf.is_resource):
+            others = [first_handles.setdefault(resource, handle) for resource in aliases.resources(handle)]
+            if aliases.is_unknown(handle) or any(other is not handle for other in others):
+                yield op, "uses a handle that may refer to the same variable as another"
+        assigned = (nested.operands[0] for nested in (op, *op.walk()) if nested.name == "tf.AssignVariableOp")
+        if any(handle.producer("tf.VarHandleOp") for handle in assigned):
+            yield op, "may give a variable its first value, and a device can only update one that has a value"
+        if any(tf.is_resource(result.type) and result.is_used for result in op.results):
+            yield op, "gives a variable's handle, which cannot leave a device"
 
 
-def _variants_used_by(op: Op) -> list[Value]:
+def _inputs(op: Op, is_wanted: Callable[[Type], bool]) -> list[Value]:
     inputs = (*op.operands, *op.captured_values()) if op.regions else op.operands
-    return [value for value in inputs if tf.is_variant(value.type)]
+    return [value for value in inputs if is_wanted(value.type)]
 
 
 def _variant_groups(block: Block) -> list[list[Op]]:
     """The ops that hand lists and optionals to each other, or use them inside. Each group goes to one place."""
     sets, members = DisjointSets[Op](), []
     for op in block.ops:
-        used = _variants_used_by(op)
+        used = _inputs(op, tf.is_variant)
         if used or op.name in CONTROL_FLOW or any(map(tf.is_variant, op.result_types)):
             members.append(op)
         for value in used:
@@ -165,7 +173,7 @@ def _variant_groups(block: Block) -> list[list[Op]]:
 
 
 def _list_objection(group: list[Op], block: Block) -> str | None:
-    if any(value.op is None or value.block is not block for op in group for value in _variants_used_by(op)):
+    if any(value.op is None or value.block is not block for op in group for value in _inputs(op, tf.is_variant)):
         return "works on a list or an optional from the host"
     families = Families(ops_run_by(group))
     for op, reason in (*families.misuses(), *families.doubts()):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from workbench.analysis import tensor_lists as lists
 from workbench.analysis.tensor_lists import Families, items_of, list_of
 from workbench.dialects import tf
-from workbench.ir import Builder, Function, Op, TensorType, Type, Value
+from workbench.ir import F32, I32, Builder, Function, Op, TensorType, Type, Value
 from workbench.passes.legalization.compile_time_values import CompileTimeValues
 
 
@@ -17,22 +17,32 @@ class _Layout:
     item_source: Op | None = None
 
 
+def _unshare_new_lists(function: Function) -> None:
+    """CSE merges new lists of one size, though they may go on to hold items of different shapes."""
+    for op in function.walk(lists.EMPTY_LIST, lists.RESERVE):
+        readers = (lists.LENGTH, lists.ELEMENT_SHAPE, lists.GET_ITEM, lists.GATHER, lists.STACK)
+        for user, index in [use for use in op.result.uses if use[0].name not in readers][1:]:
+            user.set_operand(index, Builder.after(op).insert(op.clone()).result)
+
+
 class ListShapes:
     def __init__(self, function: Function, values: CompileTimeValues) -> None:
         self.function = function
         self.values = values
+        _unshare_new_lists(function)
         self.families = Families(list(function.walk()))
         self.layouts: dict[Value, _Layout] = {}
         for op, reason in self.families.misuses():
-            raise op.error(f"{reason}; give the list a fixed size, or keep it on the host")
+            raise op.error(f"cannot be compiled: it {reason}")
 
     def resolve(self, op: Op) -> None:
         """Give static types to the tensors that a list op reads, and learn from those that it writes."""
         layout = self._create(op) if op.name in lists.CREATORS else self._layout(list_of(op), op)
         builder = Builder.before(op)
         if op.name == lists.ELEMENT_SHAPE:
-            shape = list(layout.item.shape or ()) if layout.item else -1
-            op.replace_with(tf.constant(builder, shape, op.result.type.element), "the shape is known")
+            shape = layout.item.shape if layout.item else self._spelled_shape(layout.creator.operands[0])
+            spelled = tf.constant(builder, -1 if shape is None else list(shape), op.result.type.element)
+            op.replace_with(spelled, "it is computed at compile time")
         elif op.name == lists.LENGTH:
             family = self.families.members[self.families.head(op.operands[0])]
             op.result.type = TensorType((), op.result.type.element)
@@ -49,6 +59,15 @@ class ListShapes:
             else:
                 self._settle(layout, TensorType((tensor.type.shape or ())[leading:], tensor.type.element), op)
 
+    def blank_like(self, other: Value, user: Op) -> Value:
+        """A new list before `user` that can stand in for `other`, and holds nothing of interest."""
+        layout, builder = self._layout(other, user), Builder.before(user)
+        operands = [tf.constant(builder, number, I32) for number in (-1, layout.capacity)]
+        name = lists.EMPTY_LIST if layout.creator.name == lists.EMPTY_LIST else lists.RESERVE
+        blank = builder.value(name, operands, other.type)
+        self.layouts[blank] = layout
+        return blank
+
     def finish(self) -> None:
         """Write what was found into the types of all lists, and into the ops that make them."""
         for op in self.function.walk():
@@ -58,10 +77,10 @@ class ListShapes:
                     layout = self._layout(value, op)
                     # Nothing goes in or out of a list whose items are unknown.
                     held = tf.held_type(layout.creator.results[0].type)
-                    layout.item = layout.item or TensorType((), held.element if held and held.dtype else Type("f32"))
+                    layout.item = layout.item or TensorType((), held.element if held and held.dtype else F32)
                     value.type = tf.variant_of(layout.item)
                     if op.name in lists.CREATORS:
-                        shape = tf.constant(Builder.before(op), list(layout.item.shape or ()), Type("i32"))
+                        shape = tf.constant(Builder.before(op), list(layout.item.shape or ()), I32)
                         op.set_operand(int(op.name == lists.FROM_TENSOR), shape)
 
     def _create(self, op: Op) -> _Layout:

@@ -8,7 +8,7 @@ from workbench.analysis.device_support import HOST_TRANSFERS, STABLEHLO_DIALECTS
 from workbench.analysis.tensor_lists import BLANKS, LIST_OPS, VARIANT_ARITHMETIC
 from workbench.analysis.value_flow import is_invariant, only_forwards
 from workbench.dialects import tf
-from workbench.ir import Block, Builder, Function, Op, TensorType, Type, Value, WorkbenchError, is_integer, omit
+from workbench.ir import F32, Block, Builder, Function, Op, TensorType, Type, Value, WorkbenchError, is_integer, omit
 from workbench.kernels import infer_types
 from workbench.passes.legalization.compile_time_values import CompileTimeValues
 from workbench.passes.legalization.host_shapes import received_types
@@ -22,7 +22,7 @@ _LONGEST_SHAPE = 64
 def resolve_shapes(function: Function) -> None:
     """Make the types in `function`, which has regions for control flow and no calls, static."""
     for argument in function.arguments:
-        if not argument.type.is_static or argument.type.dtype in (None, object):
+        if not argument.type.is_static or argument.type.dtype is None or tf.is_string(argument.type):
             need = "numbers of a static shape; give inputs, or static types"
             raise function.error(f"takes a {argument.type} as argument {argument.index}, but a device takes {need}")
     resolver = _Resolver(function)
@@ -141,9 +141,8 @@ class _Resolver:
             result.replace_uses(Builder.before(op).insert(yields[0][1].owner.clone()).result)
             return True
         first = real[0][1]
-        if tf.is_variant(first.type):
-            return False
-        if any(value.type is not first.type for _, value in real):
+        is_list = tf.is_variant(first.type)
+        if not is_list and any(value.type is not first.type for _, value in real):
             error = op.error(f"has branches that give result #{result.index} different shapes, which XLA cannot")
             for terminator, value in real:
                 error.note(f"this branch yields a {value.type}", terminator)
@@ -156,7 +155,8 @@ class _Resolver:
                 return True
         for terminator, value in yields:
             if value.producer(*BLANKS):
-                terminator.set_operand(result.index, _zeros(terminator, first.type))
+                filler = self.lists.blank_like(first, terminator) if is_list else _zeros(terminator, first.type)
+                terminator.set_operand(result.index, filler)
         return False
 
     def resolve_loop(self, op: Op) -> None:
@@ -196,7 +196,7 @@ def _retype(values: Sequence[Value], types: Sequence[Type]) -> None:
 
 def _declared_type(blank: Op) -> Type:
     type_, shape = blank.result.type, getattr(blank.get("shape"), "shape", None)
-    return TensorType([size or 0 for size in type_.shape or shape or ()], type_.element if type_.dtype else Type("f32"))
+    return TensorType([size or 0 for size in type_.shape or shape or ()], type_.element if type_.dtype else F32)
 
 
 def _zeros(user: Op, type_: Type) -> Value:
