@@ -119,6 +119,13 @@ def integers(op: Op, name: str, default: Sequence[int] | None = None) -> list[An
     return list(value.array.tolist() if value.shape else [value.array.item()]) if isinstance(value, Dense) else [*value]
 
 
+def implied_broadcast(op: Op, operand: Type) -> list[int]:
+    """The dimensions of the result that an operand's become, in an op that broadcasts its operands itself."""
+    rank, full = operand.rank or 0, op.result.type.rank or 0
+    trailing = range(full - rank, full)
+    return list(trailing) if rank in (0, full) else integers(op, "broadcast_dimensions", trailing)
+
+
 def constant_of(value: Value) -> Dense | None:
     constant = value.producer("stablehlo.constant")
     return constant.require("value", Dense) if constant else None

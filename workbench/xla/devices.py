@@ -56,6 +56,7 @@ def prepare_jax() -> None:
 
     if jaxlib.has_started():
         return
+    jaxlib.make_collectives_patient()
     if not tpu_library.is_tpu_machine():
         jax.extend.backend.register_backend_factory("tpu", _no_tpu, fail_quietly=True)
     # The processes of a job agree on their devices when they start, so no more can be made later.

@@ -1,5 +1,6 @@
 """Every use of jaxlib's internals: its MLIR, its HLO and its clients. Tried on JAX 0.10 and 0.12."""
 
+import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -29,14 +30,16 @@ from workbench.ir import (
 )
 from workbench.ir.strings import quote
 from workbench.xla.devices import prepare_jax
-from workbench.xla.marks import Marked
+from workbench.xla.marks import TEXT_POSITION, Marked
 
 XlaError = _jax.JaxRuntimeError
 
 _EXPAND_CHLO = "func.func(chlo-legalize-to-stablehlo)"
 _FOLD_SHAPES = "func.func(canonicalize,stablehlo-canonicalize-dynamism)"
 _CALLEES = {"func.call": "callee", "stablehlo.composite": "decomposition"}
-_TEXT_POSITION = re.compile(r'"-":([0-9]+):([0-9]+)')
+_PATIENT_COLLECTIVES = " ".join(
+    f"--xla_cpu_collective_call_{limit}_timeout_seconds=86400" for limit in ("warn_stuck", "terminate")
+)
 _MOST_UNTUPLED_TPU_ARGUMENTS = 2000
 
 stablehlo.register_stablehlo_passes()
@@ -102,7 +105,7 @@ def read_text(text: str, file: str, first_line: int = 1) -> str:
     """The generic form, with locations, of text in StableHLO's, CHLO's, MHLO's or Shardy's custom syntax."""
 
     def error(message: str, place: str) -> WorkbenchError:
-        position = _TEXT_POSITION.search(place)
+        position = TEXT_POSITION.search(place)
         line, column = map(int, position.groups()) if position else (first_line, 1)
         return WorkbenchError(message, FileLocation(file, line, column))
 
@@ -216,6 +219,20 @@ def summary(problem: Exception) -> str:
 
 def has_started() -> bool:
     return bool(xla_bridge.backends_are_initialized())
+
+
+@cache
+def make_collectives_patient() -> None:
+    """Keep XLA from aborting the process when a CPU replica waits a minute for one that the host holds up.
+
+    The limit is a flag, which XLA reads once. The environment is put back: other builds of XLA may not know it.
+    """
+    given = os.environ.get("XLA_FLAGS", "")
+    if given.strip() and not given.lstrip().startswith("--"):  # The name of a file of flags.
+        return
+    os.environ["XLA_FLAGS"] = f"{_PATIENT_COLLECTIVES} {given}"
+    xla_client.CompileOptions().executable_build_options.debug_options  # noqa: B018  (reads the flags)
+    os.environ["XLA_FLAGS"] = given
 
 
 def new_cpu_devices(count: int) -> list[Any]:

@@ -1,11 +1,15 @@
 """Numbering ops in their locations, so that what MLIR and XLA say of them leads back to them."""
 
 import re
+from itertools import accumulate
 
 from workbench.ir import Location, Module, NameLocation, OpRecord, WorkbenchError, collector_paused, node_name
 from workbench.ir.locations import UNKNOWN, FusedLocation, source_position, walk_location
 from workbench.ir.naming import Names
 from workbench.ir.printer import Printer
+
+TEXT_POSITION = re.compile(r'"-":([0-9]+):([0-9]+)')
+"""How MLIR names a line and a column of the text that it was given."""
 
 _MARK = re.compile(r"#([0-9]+)(?![\w.])")
 
@@ -22,6 +26,7 @@ class Marked(Printer):
     def __init__(self, module: Module) -> None:
         self.root = module.snapshot()
         self.ops: list[OpRecord] = []
+        self._starts: list[tuple[int, OpRecord]] = []
         self._places: dict[tuple[str, Location], tuple[str, str, Location]] = {}
         with collector_paused():
             super().__init__(Names(self.root))
@@ -29,6 +34,7 @@ class Marked(Printer):
         self.text = "".join(self.pieces)
 
     def op(self, op: OpRecord) -> None:
+        self._starts.append((len(self.pieces), op))
         super().op(op)
         if (key := (op.name, op.location)) not in self._places:
             # XLA drops what follows an `@` in a name.
@@ -53,9 +59,14 @@ class Marked(Printer):
         return derived
 
     def error(self, message: str, place: str) -> WorkbenchError:
-        """An error at the op that `place` mentions, or else at the module."""
-        op = next(iter(self.mentioned_in(place)), self.root)
+        """An error at the op that `place` mentions or whose line of the text it names, or else at the module."""
+        position = TEXT_POSITION.search(place)
+        op = next(iter(self.mentioned_in(place)), self._op_on_line(int(position[1])) if position else self.root)
         return WorkbenchError(message, op.location, op.id)
+
+    def _op_on_line(self, line: int) -> OpRecord:
+        lines = list(accumulate((piece.count("\n") for piece in self.pieces), initial=1))
+        return next((op for start, op in reversed(self._starts) if lines[start] <= line), self.root)
 
 
 def _spell(location: Location) -> str:

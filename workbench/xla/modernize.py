@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from workbench.dialects.early_hlo import BINARY, EARLY_DIALECTS, OLD_OP_NAMES
-from workbench.dialects.stablehlo import enum, integers, struct
+from workbench.dialects.stablehlo import enum, implied_broadcast, struct
 from workbench.ir import (
     I1,
     I32,
@@ -77,7 +77,12 @@ def _modernize(op: Op) -> None:
         name = adapt(op) or name
     if name in ("while", "if", "case"):
         _flatten_tuples(op)
-    attributes = {key: _modern_attribute(name, key, value) for key, value in op.attributes.items()}
+    attributes = {}
+    for key, value in op.attributes.items():
+        try:
+            attributes[key] = _modern_attribute(name, key, value)
+        except (TypeError, ValueError):
+            raise op.error(f"has the wrong kind of value for attribute '{key}': {value!r}") from None
     new_name = f"chlo.{_NOW_IN_CHLO[name]}" if name in _NOW_IN_CHLO else f"stablehlo.{name}"
     op.replace_with(Builder.before(op).op(new_name, op.operands, op.result_types, attributes, op.regions))
 
@@ -120,12 +125,10 @@ def _broadcast_operands(op: Op) -> None:
     shape = op.result.type.static_shape
 
     def broadcast(operand: Value) -> Value:
-        rank = operand.type.rank
-        if shape is None or rank is None or operand.type.shape == shape:
+        if shape is None or operand.type.shape in (shape, None):
             return operand
-        trailing = range(len(shape) - rank, len(shape))
-        dimensions = trailing if rank == len(shape) else integers(op, "broadcast_dimensions", trailing)
-        type_, attributes = TensorType(shape, operand.type.element), {"broadcast_dimensions": DenseArray(dimensions)}
+        type_ = TensorType(shape, operand.type.element)
+        attributes = {"broadcast_dimensions": DenseArray(implied_broadcast(op, operand.type))}
         return Builder.before(op).value("stablehlo.broadcast_in_dim", [operand], type_, attributes)
 
     op.operands = [broadcast(operand) for operand in op.operands]

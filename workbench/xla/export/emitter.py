@@ -6,9 +6,22 @@ import itertools
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, NamedTuple
 
-from workbench.ir import Block, Function, Op, TensorType, TupleType, Type, Value, node_name, source_position, to_bytes
+from workbench.ir import (
+    Block,
+    Function,
+    Location,
+    Op,
+    TensorType,
+    TupleType,
+    Type,
+    Value,
+    node_name,
+    source_position,
+    to_bytes,
+)
 from workbench.protos import HloComputationProto, HloInstructionProto, HloModuleProto, OpSharding
 from workbench.xla.export.shapes import shape_proto
 from workbench.xla.export.shardings import frontend_attributes, sharding_of
@@ -92,7 +105,7 @@ class Emitter:
             id=number,
             shape=shape_proto(type_),
             operand_ids=[operand.proto.id for operand in operands],
-            metadata=_metadata(source),
+            metadata=_metadata(source.name, source.location),
             **fields,
         )
         self.module.op_ids[name] = self.module.source_ids[source.id]
@@ -175,11 +188,11 @@ class Emitter:
         returned, self.op = self.operands, outer
         return returned
 
-    def expand(self, function: Function) -> list[Instruction]:
+    def expand(self, function: Function, operands: Sequence[Instruction]) -> list[Instruction]:
         """Write `function`, which is in no module of the user's, in place of the op."""
         outer = self._source
         self._source = outer or self.op
-        results = self.inline(function.body, self.operands)
+        results = self.inline(function.body, operands)
         self._source = outer
         return results
 
@@ -202,9 +215,10 @@ class Emitter:
         return number
 
 
-def _metadata(op: Op) -> Fields:
-    fields: Fields = {"op_type": op_type(op.name, op.location), "op_name": node_name(op.location) or op.name}
-    if position := source_position(op.location):
+@lru_cache(maxsize=256)
+def _metadata(op_name: str, location: Location) -> Fields:
+    fields: Fields = {"op_type": op_type(op_name, location), "op_name": node_name(location) or op_name}
+    if position := source_position(location):
         fields["source_file"] = position.file
     # A string field of a proto holds valid UTF-8 only.
     fields = {name: to_bytes(text).decode(errors="replace") for name, text in fields.items()}

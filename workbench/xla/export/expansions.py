@@ -1,9 +1,13 @@
 """Ops that have no instruction, and are spelled out in those that have."""
 
+import math
 from functools import lru_cache
+from typing import Any
 
-from workbench.ir import Block, Builder, Dictionary, Function, Module, Op, Type, WorkbenchError
+from workbench.dialects.stablehlo import implied_broadcast
+from workbench.ir import Block, Builder, Dictionary, Function, Module, Op, TensorType, Type, WorkbenchError
 from workbench.xla.export.emitter import Emitter, Instruction, rule
+from workbench.xla.export.indexing import broadcast
 
 _UNARY = """
     _asin_acos_kernel acos acosh asin asinh atan atanh bessel_i1e conj constant_like cosh digamma erf_inv erfc is_inf
@@ -17,10 +21,26 @@ _BROADCASTING = """
 
 
 @rule(*(f"chlo.{name}" for name in (_UNARY + _BINARY).split()))
-@rule(*(f"chlo.broadcast_{name}" for name in _BROADCASTING.split()))
 def _chlo(emit: Emitter, op: Op) -> list[Instruction]:
+    return _expand(emit, op, emit.operands)
+
+
+@rule(*(f"chlo.broadcast_{name}" for name in _BROADCASTING.split()))
+def _broadcasting(emit: Emitter, op: Op) -> list[Instruction]:
+    shape = op.result.type.shape or ()
+
+    def filled(value: Instruction) -> Instruction:
+        if value.type.shape == shape:
+            return value
+        return broadcast(emit, value, TensorType(shape, value.type.element), implied_broadcast(op, value.type))
+
+    return _expand(emit, op, list(map(filled, emit.operands)))
+
+
+def _expand(emit: Emitter, op: Op, operands: list[Instruction]) -> list[Instruction]:
+    types, attributes = tuple(operand.type for operand in operands), op.attributes.without("broadcast_dimensions")
     try:
-        return emit.expand(_expansion(op.name, op.operand_types, op.result_types, op.attributes))
+        return emit.expand(_expansion(op.name, types, op.result_types, attributes), operands)
     except WorkbenchError as error:
         raise op.error(f"cannot be lowered to HLO: {error.message}") from None
 
@@ -36,20 +56,26 @@ def _expansion(name: str, inputs: tuple[Type, ...], results: tuple[Type, ...], a
     return _in_stablehlo(jaxlib.without_chlo(module))
 
 
-@rule("einsum", "unary_einsum")
-def _einsum(emit: Emitter, op: Op) -> list[Instruction]:
+@rule("einsum", "unary_einsum", "exp2", "log2")
+def _through_jax(emit: Emitter, op: Op) -> list[Instruction]:
     import jax.numpy as jnp
 
     from workbench.xla import jaxlib
 
-    dtype = op.result.type.dtype
+    def compute(*operands: Any) -> Any:
+        if op.name == "stablehlo.exp2":
+            return jnp.power(2, operands[0])
+        if op.name == "stablehlo.log2":
+            return jnp.log(operands[0]) / math.log(2)
+        return jnp.einsum(op["einsum_config"], *operands).astype(op.result.type.dtype)
+
     try:
-        module = jaxlib.lower(lambda *xs: jnp.einsum(op["einsum_config"], *xs).astype(dtype), op.operand_types)
+        module = jaxlib.lower(compute, op.operand_types)
     except (ValueError, TypeError) as problem:
-        raise op.error(f"has an equation that does not suit its operands: {problem}") from None
+        raise op.error(f"does not suit its operands: {problem}") from None
     if (computed := module.entry("main").signature.results) != op.result_types:
-        raise op.error(f"has an equation that gives a {computed[0]}, not a {op.result.type}")
-    return emit.expand(_in_stablehlo(module))
+        raise op.error(f"computes a {computed[0]}, not a {op.result.type}")
+    return emit.expand(_in_stablehlo(module), emit.operands)
 
 
 def _in_stablehlo(module: Module) -> Function:

@@ -1,7 +1,9 @@
 """Ops that move elements without computing on them."""
 
+from collections.abc import Sequence
+
 from workbench.dialects.stablehlo import fields_of, integers
-from workbench.ir import Op, TensorType
+from workbench.ir import Op, TensorType, Type
 from workbench.xla.export.emitter import Emitter, Fields, Instruction, instruction, rule
 
 
@@ -36,18 +38,21 @@ def _broadcast(op: Op) -> Fields:
     return {"dimensions": range(len(integers(op, "broadcast_sizes")), op.result.type.rank or 0)}
 
 
-@rule("broadcast_in_dim", "dynamic_broadcast_in_dim")
-def _broadcast_in_dim(emit: Emitter, op: Op) -> list[Instruction]:
+def broadcast(emit: Emitter, value: Instruction, type_: Type, dimensions: Sequence[int]) -> Instruction:
     """HLO's broadcast only adds dimensions: it neither stretches those of size 1 nor reorders any."""
-    value, shape = emit[op.operands[0]], op.result.type.shape or ()
-    axes = zip(integers(op, "broadcast_dimensions"), value.type.shape or (), strict=True)
+    axes, shape = zip(dimensions, value.type.shape or (), strict=True), type_.shape or ()
     kept = {axis: size for axis, size in axes if size != 1 or shape[axis] == 1}
     if len(kept) != value.type.rank:
-        value = emit("reshape", TensorType(kept.values(), value.type.element), [value])
+        value = emit("reshape", TensorType(kept.values(), type_.element), [value])
     if (order := sorted(kept)) != list(kept):
-        type_ = TensorType([kept[axis] for axis in order], value.type.element)
-        value = emit("transpose", type_, [value], dimensions=map(list(kept).index, order))
-    return emit.results("broadcast", [value], dimensions=order)
+        ordered = TensorType([kept[axis] for axis in order], type_.element)
+        value = emit("transpose", ordered, [value], dimensions=map(list(kept).index, order))
+    return emit("broadcast", type_, [value], dimensions=order)
+
+
+@rule("broadcast_in_dim", "dynamic_broadcast_in_dim")
+def _broadcast_in_dim(emit: Emitter, op: Op) -> list[Instruction]:
+    return [emit.annotated(broadcast(emit, emit[op.operands[0]], op.result.type, integers(op, "broadcast_dimensions")))]
 
 
 @instruction("slice")

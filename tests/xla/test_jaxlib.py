@@ -1,0 +1,75 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from workbench import parse
+from workbench.ir import WorkbenchError, parse_type
+from workbench.xla import choose_devices, jaxlib
+from workbench.xla.executable import Executable, HostCallback
+
+SQUARE = """
+func.func @main(%x: tensor<2xf64> {tf.aliasing_output = 0}) -> tensor<2xf64> {
+  %0 = "chlo.square"(%x) : (tensor<2xf64>) -> tensor<2xf64>
+  return %0 : tensor<2xf64>
+}
+"""
+
+
+def test_a_lowered_function_is_flat_stablehlo():
+    module = jaxlib.lower(lambda x, unused: jnp.where(x > 0, jnp.square(x), 1), [parse_type("tensor<3xf64>")] * 2)
+    (main,) = module.functions
+    assert {op.dialect for op in main.body.ops_without_terminator} == {"stablehlo"}
+    assert main.signature.text == "(tensor<3xf64>, tensor<3xf64>) -> tensor<3xf64>"
+    assert not jax.config.values["jax_enable_x64"]
+
+
+def test_expanded_chlo_keeps_location_and_lineage():
+    module = parse(SQUARE, "f.mlir")
+    expanded = jaxlib.without_chlo(module)
+    (square,), (multiply,) = module.walk("chlo.square"), expanded.walk("stablehlo.multiply")
+    assert (multiply.origins, multiply.location) == ((square.id,), square.location)
+    assert "stablehlo.multiply %arg0, %arg0 : tensor<2xf64>" in jaxlib.custom_syntax(expanded)
+
+
+def test_running_keeps_wide_types_and_leaves_its_arguments_alone():
+    executable = Executable(parse(SQUARE), choose_devices(2, "cpu"), replicas=2)
+    once = executable.run([[np.array([1 + 2**-40, 2])], [np.array([3.0, 4])]])
+    twice = executable.run(once[::-1])
+    assert np.asarray(once[0][0]).tolist() == [(1 + 2**-40) ** 2, 4]
+    assert np.asarray(twice[0][0]).tolist() == [81, 256]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [([[]], "takes 1 arguments, not 0"), ([[np.ones(3)]], "is a tensor<3xf64>, but"), ([], "for 0 devices, not 1")],
+)
+def test_wrong_arguments(arguments, message):
+    with pytest.raises(WorkbenchError, match=message):
+        Executable(parse(SQUARE), choose_devices(1, "cpu")).run(arguments)
+
+
+def test_every_replica_calls_the_host():
+    call = '"stablehlo.custom_call"(%x) {call_target_name = "xla_ffi_python_cpu_callback", api_version = 4 : i32, backend_config = {index = 0 : ui64}}'
+    module = parse(SQUARE.replace('"chlo.square"(%x)', call))
+    executable = Executable(module, choose_devices(3, "cpu"), 3, callbacks=[HostCallback(lambda x: [x + 0.5])])
+    results = executable.run([[np.full(2, float(replica))] for replica in range(3)])
+    assert [np.asarray(result)[0] for (result,) in results] == [0.5, 1.5, 2.5]
+
+
+@pytest.mark.parametrize(
+    ("op", "message"),
+    [
+        ('"tf.Square"(%x)', "f.mlir:3:8: .*legalize"),
+        ('"stablehlo.and"(%x)', "f.mlir:3:8: .*2 operands"),
+        (
+            '"stablehlo.custom_call"(%x) {call_target_name = "absent", api_version = 4 : i32, backend_config = {}}',
+            "XLA .* on 1 CPU device: .*absent",
+        ),
+    ],
+)
+def test_a_program_that_cannot_run_is_an_error_of_ours(op, message):
+    with pytest.raises(WorkbenchError, match=message):
+        Executable(parse(SQUARE.replace('"chlo.square"(%x)', op), "f.mlir"), choose_devices(1, "cpu")).run(
+            [[np.ones(2)]]
+        )
