@@ -97,3 +97,11 @@ def test_a_function_named_deep_in_an_attribute_is_alive():
     func.func @main() { "tf.Mystery"() {config = {hooks = [#tf_type.func<@hook, {}>]}} : () -> () return }
     func.func private @hook()"""
     assert_unchanged(text, "symbol-dce")
+
+
+def test_inlining_stops_copying_before_it_fills_the_memory(monkeypatch):
+    monkeypatch.setattr("workbench.passes.simplification.inline._MAX_COPIED_OPS", 100)
+    text = chain(*[[i + 1, i + 1] for i in range(40)]) + 'func.func private @f40() { "tf.NoOp"() : () -> () return }'
+    found = names(transformed(text, INLINE))
+    assert "func.call" in found
+    assert len(found) < 1000

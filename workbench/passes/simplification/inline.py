@@ -9,6 +9,9 @@ from workbench.passes.simplification.call_graph import CallGraph
 from workbench.passes.simplification.placement import inherit_placement
 from workbench.passes.simplification.symbol_dce import dead_symbols
 
+_MAX_COPIED_OPS = 1_000_000
+"""A few functions that each call the next twice would otherwise fill the memory."""
+
 
 @register_pass("inline")
 @dataclass(frozen=True)
@@ -57,17 +60,19 @@ def _erase_dead_functions(module: Module) -> None:
 class _Inliner:
     def __init__(self, module: Module) -> None:
         self.graph = CallGraph(module)
+        self.copied_ops = 0
         self.use_counts = {function.symbol: len(users) for function, users in self.graph.users.items()}
 
     def run(self) -> None:
         for function in self.graph.callees_first:
             for call in function.walk(*CALLEE_ATTRIBUTES):
                 called = called_function(call)
-                is_last_use = not called.is_public and self.use_counts.get(called.symbol) == 1
+                is_hidden = not called.is_public and "tf.entry_function" not in called
+                is_last_use = is_hidden and self.use_counts.get(called.symbol) == 1
                 if obstacle := self.obstacle(call, called, is_last_use):
                     call.explain(f"it is not inlined: @{called.symbol} {obstacle}")
                 else:
-                    self.inline(call, called, is_last_use and "tf.entry_function" not in called)
+                    self.inline(call, called, is_last_use)
 
     def obstacle(self, call: Op, function: Function, is_last_use: bool) -> str | None:
         if len(function.regions[0].blocks) != 1:
@@ -81,6 +86,8 @@ class _Inliner:
         ours, theirs = call.operand_types + call.result_types, function.signature.inputs + function.signature.results
         if len(ours) != len(theirs) or not all(map(are_cast_compatible, ours, theirs)):
             return f"has the type {function.signature}, which does not fit the call"
+        if not is_last_use and self.copied_ops > _MAX_COPIED_OPS:
+            return f"has other users, and inlining has copied {self.copied_ops} ops already"
         for op in function.walk():
             if op.dialect == "tf_executor":
                 return "holds an executor graph"
@@ -96,6 +103,7 @@ class _Inliner:
             argument.replace_uses(value)
         ops = body.ops_without_terminator
         for op in body.walk():
+            self.copied_ops += not can_move
             if call.location is not UNKNOWN:
                 op.location = CallSiteLocation(op.location, call.location)
             for symbol in () if can_move else op.attributes.symbols:

@@ -1,9 +1,11 @@
 """Identities of arithmetic that hold for every value, signed zeros, infinities and NaNs included."""
 
+from functools import cache
+
 import numpy as np
 
 from workbench.dialects.tf import constant_value, is_string
-from workbench.ir import I1, Op, Value, is_float, is_integer
+from workbench.ir import I1, Dense, Op, Type, Value, is_float, is_integer
 from workbench.passes import pattern
 from workbench.passes.simplification.patterns.replacing import forward, neighbour, rebuild
 
@@ -14,8 +16,8 @@ _NEUTRAL = {
     "tf.Div": 1,
     "tf.RealDiv": 1,
     "tf.Pow": 1,
-    "tf.LogicalAnd": True,
-    "tf.LogicalOr": False,
+    "tf.LogicalAnd": 1,
+    "tf.LogicalOr": 0,
 }
 _COMMUTATIVE = ("tf.AddV2", "tf.Mul", "tf.LogicalAnd", "tf.LogicalOr")
 _OPPOSITES = {"tf.Equal": "tf.NotEqual", "tf.Less": "tf.GreaterEqual", "tf.Greater": "tf.LessEqual"}
@@ -26,16 +28,24 @@ _OPPOSITES |= {second: first for first, second in _OPPOSITES.items()}
 def drop_neutral_operand(op: Op) -> None:
     x, y = op.operands
     for kept, other in [(x, y), (y, x)] if op.name in _COMMUTATIVE else [(x, y)]:
-        if other.producer("tf.Const") and _is_all(other, _NEUTRAL[op.name]) and _absorbs(kept, other):
+        if _is_all(other, _NEUTRAL[op.name]) and _absorbs(kept, other):
             forward(op, kept, "its other operand changes nothing")
             return
 
 
 def _is_all(value: Value, number: float) -> bool:
-    dense, type_ = value.op and value.op.get("value"), value.type
-    if not getattr(dense, "is_splat", False) or not (is_float(type_) or is_integer(type_) or type_.element is I1):
+    constant = value.producer("tf.Const")
+    if constant is None or not isinstance(dense := constant.get("value"), Dense) or not dense.is_splat:
         return False
-    return bool(dense.array.flat[0].tobytes() == np.array(number).astype(type_.dtype).tobytes())
+    return dense.text.startswith(_splat_prefix(repr(number), dense.type.element))
+
+
+@cache
+def _splat_prefix(number: str, element: Type) -> tuple[str, ...]:
+    """How a splat of `number` is spelled, which tells the two zeros apart. Complex numbers have no neutral one."""
+    if not (is_float(element) or is_integer(element) or element is I1):
+        return ()
+    return (Dense(np.array(float(number)).astype(element.dtype)).text.partition(":")[0],)
 
 
 def _absorbs(kept: Value, other: Value) -> bool:

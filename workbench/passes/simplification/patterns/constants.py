@@ -9,7 +9,7 @@ from workbench.dialects.tf import are_cast_compatible, constant_value, held_type
 from workbench.dialects.tf.constants import CONSTANT_OPS
 from workbench.dialects.tf_device import Launch
 from workbench.dialects.tf_executor import Island
-from workbench.ir import Block, Dense, Function, Op, Type, erase_all
+from workbench.ir import I32, I64, Block, Dense, Function, Op, Type, erase_all
 from workbench.kernels import Constant
 from workbench.passes import Pattern, pattern
 from workbench.passes.simplification.folding import may_fold
@@ -75,10 +75,10 @@ def _replace_by_constants(op: Op, values: Sequence[Dense], reason: str) -> None:
 def fold_static_shape(op: Op) -> None:
     for operand, result in zip(op.operands, op.results, strict=False):
         type_ = held_type(operand.type) if op.name == "tf.VariableShape" else operand.type
-        if type_ is None or not result.is_used:
+        if type_ is None or not result.is_used or result.type.element not in (I32, I64):
             continue
         answer = {"tf.Size": type_.size, "tf.Rank": type_.rank}.get(op.name, type_.static_shape)
-        if answer is not None and np.all(np.array(answer, object) <= np.iinfo(result.type.dtype or np.int32).max):
+        if answer is not None and (result.type.element is I64 or np.max(answer, initial=0) < 2**31):
             op.explain(f"the type {type_} gives its result")
             result.replace_uses(constant_for(op, Dense(answer, result.type.element), result.type))
 

@@ -14,7 +14,10 @@ def is_removable(op: Op) -> bool:
 
 @pattern()
 def erase_unused(op: Op) -> None:
-    if not op.is_used and is_removable(op):
+    for result in op.results:  # Quicker than `op.is_used`, and this runs on every op.
+        if result.is_used:
+            return
+    if is_removable(op):
         op.erase("nothing uses it, and it has no effect")
 
 

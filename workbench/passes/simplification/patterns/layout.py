@@ -58,7 +58,8 @@ def drop_concatenation_of_one(op: Op) -> None:
 
 @pattern("tf.Reshape")
 def merge_reshapes(op: Op) -> None:
-    if inner := neighbour(op, op.operands[0], "tf.Reshape", "tf.ExpandDims", "tf.Squeeze"):
+    inner = neighbour(op, op.operands[0], "tf.Reshape", "tf.ExpandDims", "tf.Squeeze")
+    if inner and inner.result.type.size != 0:  # Without elements, what -1 stands for depends on the operand's sizes.
         op.set_operand(0, inner.operands[0])
 
 

@@ -6,6 +6,7 @@ from functools import reduce
 from workbench import kernels
 from workbench.analysis.value_flow import IDENTITIES
 from workbench.dialects.tf import HandleType, facts, held_type, is_variant
+from workbench.dialects.tf.constants import CONSTANT_OPS
 from workbench.ir import Block, Dense, Op, Type
 from workbench.passes.simplification.folding import may_fold
 from workbench.passes.simplification.shapes.knowledge import Known, either, is_worth_evaluating, known, only_type
@@ -18,7 +19,7 @@ _FORWARDING = IDENTITIES | {"tf.XlaSharding", "tf.GuaranteeConst"}
 def infer_results(op: Op, operands: Sequence[Known]) -> Sequence[Known] | None:
     """Depends only on the op's name, attributes and result types, and on `operands`."""
     results = op.result_types
-    if isinstance(value := op.get("value"), Dense) and not operands:
+    if op.name in CONSTANT_OPS and isinstance(value := op.get("value"), Dense):
         return [known(value.type, value.array if is_worth_evaluating(value.type) else None)]
     if op.name in _FORWARDING or (op.name == "tf.Cast" and isinstance(results[0].element, HandleType)):
         return operands
@@ -30,7 +31,7 @@ def infer_results(op: Op, operands: Sequence[Known]) -> Sequence[Known] | None:
         return [known(results[0], shape_elements(held)) if op.name == "tf.VariableShape" else only_type(held)]
     if op.name in TPU_RULES:
         types = TPU_RULES[op.name](op, [operand.type for operand in operands])
-        return types and [only_type(type_) for type_ in types]
+        return [only_type(type_) for type_ in types or ()]
     return _ask_kernel(op, operands)
 
 
