@@ -4,7 +4,7 @@ from workbench.analysis.devices_of_clusters import host_device
 from workbench.analysis.side_effects import SideEffects
 from workbench.dialects.tf import cast
 from workbench.dialects.tf_device import Cluster, Launch, wrap
-from workbench.ir import Builder, Module, Op, omit
+from workbench.ir import Builder, Module, Op, omit, types_of
 from workbench.passes import ModulePass, register_pass
 from workbench.passes.outside_compilation.markers import MAP_MARKER, MARKER, inputs, is_marked
 
@@ -93,7 +93,7 @@ def _extract_tail(cluster: Op, tail: list[Op]) -> None:
     returned = dict(zip(terminator.operands, cluster.results, strict=False))
     added = [value for value in dict.fromkeys(needed) if value not in returned]
     terminator.operands += tuple(added)
-    returned |= {value: cluster.add_result(value.type) for value in added}
+    returned.update(zip(added, cluster.add_results(types_of(added)), strict=True))
     for op in launch.walk():
         op.operands = [returned[value] if value.block is body else value for value in op.operands]
 

@@ -46,7 +46,7 @@ def lift_from_control_flow(op: Op, copier: Copier) -> None:
         finals = [op.results[index] for index in lifted.assigned]
         erase_results(op, lifted.unused)
     else:
-        finals = [op.add_result(type_) for type_ in functions[0].signature.results[len(op.results) :]]
+        finals = list(op.add_results(functions[0].signature.results[len(op.results) :]))
     op.discard("output_shapes", "_output_shapes")
     _pass_values(op, lifted, finals)
 
@@ -75,9 +75,7 @@ class CallLifting:
             copy, lifted = found
             call["f"] = Symbol(copy.symbol)
             erase_results(call, passed_through)
-            _pass_values(
-                call, lifted, [call.add_result(type_) for type_ in copy.signature.results[len(call.results) :]]
-            )
+            _pass_values(call, lifted, list(call.add_results(copy.signature.results[len(call.results) :])))
 
     def lifted_copy(self, function: Function, passed_through: list[int]) -> tuple[Function, Lifted] | None:
         if not liftable_arguments([function]):
