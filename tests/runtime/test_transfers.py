@@ -8,6 +8,8 @@ import pytest
 
 from tests.runtime.building import compile_op, f32, module, outputs, run
 from workbench.ir import WorkbenchError
+from workbench.passes import run_pass
+from workbench.passes.legalization.pipeline import device_passes
 from workbench.runtime import Runner, device_programs, scheduling
 
 
@@ -82,6 +84,17 @@ def test_a_stand_in_talks_to_the_host_too():
     text = module(host())
     runner = Runner(text, programs={device_programs(text)[0].op.id: module(program())})
     np.testing.assert_equal(runner.run(INPUTS).outputs, EXPECTED)
+
+
+def test_a_legalized_stand_in_can_be_watched_op_by_op():
+    text, seen = module(host()), set()
+    (compiled,) = device_programs(text)
+    legalized = compiled.module
+    for pass_ in device_passes(compiled.metadata, compiled.argument_types):
+        run_pass(pass_, legalized)
+    runner = Runner(text, programs={compiled.op.id: legalized}, op_by_op=True)
+    np.testing.assert_equal(runner.run(INPUTS, lambda op, replica, _: seen.add((op.name, replica))).outputs, EXPECTED)
+    assert ("stablehlo.all_reduce", 1) in seen
 
 
 def test_a_loop_tells_the_host_its_condition_even_if_xla_foresees_it():

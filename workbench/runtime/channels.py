@@ -74,5 +74,9 @@ class Channels:
 
 @rule(*TRANSFERS)
 async def transfer(op: Op, operands: Values, scope: Scope) -> Values:
+    return await exchange_with_host(op, transfer_keys(op), operands, scope)
+
+
+async def exchange_with_host(op: Op, keys: tuple[str | None, str | None], sent: Values, scope: Scope) -> Values:
     endpoint = scope.endpoint if isinstance(scope.endpoint, Endpoint) else Endpoint(None, scope.replica)
-    return await scope.run.part(Channels).exchange(endpoint, transfer_keys(op), operands, op)
+    return await scope.run.part(Channels).exchange(endpoint, keys, sent, op)

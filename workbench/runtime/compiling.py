@@ -85,7 +85,7 @@ class Compiler:
         from workbench.passes.legalization.pipeline import device_passes
 
         stand_in = self._stand_in(specialization) if callable(self._stand_in) else self._stand_in
-        if isinstance(stand_in, Module) and not is_stablehlo(stand_in):
+        if isinstance(stand_in, Module) and (self._settings.op_by_op or not is_stablehlo(stand_in)):
             require_support(stand_in.entry("main"))
             return stand_in
         program, warnings = self.program, []

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import hashlib
-import threading
-from collections import OrderedDict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from functools import lru_cache, partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -26,7 +24,7 @@ from workbench.runtime.shard_results import with_shard_results
 from workbench.xla import Devices
 
 if TYPE_CHECKING:
-    from workbench.xla.executable import Executable
+    from workbench.xla.executable import Executable, HostCallback
 
 HLO_DIALECTS = ("stablehlo", "chlo", "mhlo", "xla_hlo", "sdy")
 COLLECTIVES = tuple(
@@ -40,7 +38,6 @@ COLLECTIVES = tuple(
         "reduce_scatter",
     )
 )
-MAX_EXECUTABLES = 256
 
 
 def is_stablehlo(module: Module) -> bool:
@@ -66,17 +63,39 @@ Answer = Callable[[Transfer, int, Values], Values | None]
 """From a transfer, the replica and what it sends, to what it receives, or None for zeros. It never raises."""
 
 
-@dataclass
-class _Instance:
+@dataclass(frozen=True)
+class _Code:
+    """Equal for programs that XLA compiles alike. Most stages of a trace hold the same ones, so caches are shared."""
+
+    digest: str
+    devices: Devices
+    cores: int
+    module: Module = field(compare=False)
+
+    def load(self, devices: Devices, callbacks: Sequence[HostCallback] = ()) -> Executable:
+        from workbench.xla.executable import Executable
+
+        replicas = len(devices) // self.cores
+        module = with_shard_results(self.module) if replicas > 1 and self.cores > 1 else self.module
+        return Executable(module, devices, replicas, self.cores, callbacks)
+
+
+class _Instance(NamedTuple):
     """An executable whose callbacks serve one launch at a time."""
 
-    executable: Executable = field(init=False)
-    answer: Answer = field(init=False)
+    executable: Executable
+    handlers: list[Callable[[int, Values], Values | None]]
+    """During a launch, one for each transfer."""
 
 
-_executables: OrderedDict[tuple[str, Devices, int], Executable] = OrderedDict()
-"""Most stages of a trace hold the same programs, so XLA's work is shared by the whole process."""
-_lock = threading.Lock()
+@lru_cache(maxsize=256)
+def _shared_executable(code: _Code) -> Executable:
+    return code.load(code.devices)
+
+
+@lru_cache(maxsize=8)  # On a CPU, each instance has threads of its own.
+def _idle_instances(code: _Code) -> list[_Instance]:
+    return []
 
 
 class LoadedProgram:
@@ -86,69 +105,63 @@ class LoadedProgram:
         self.transfers = _find_transfers(module)
         self.collective = next(module.walk(*COLLECTIVES), None)
         self._local = devices.local
-        self._idle: list[_Instance] = []
         if self.transfers and len(self._local) < len(devices):
             raise self.transfers[0].op.error("exchanges values with the host, which works only within one process")
+        self._code = _Code(hashlib.sha256(to_bytes(module.text())).hexdigest(), devices, cores, module)
+        self._executable: Executable | None = None
+        self._idle = _idle_instances(self._code) if self.transfers else []
 
     def prepare(self) -> None:
         """Have XLA compile the program now, and not when it first runs."""
         if not self.transfers:
-            _ = self._executable
+            self._executable = self._executable or _shared_executable(self._code)
         elif not self._idle:
             self._idle.append(self._new_instance())
 
     def run(self, arguments: Sequence[Values]) -> Sequence[Values]:
         """From the arguments of each device, its results."""
+        self.prepare()
+        assert self._executable is not None
         if len(self._local) == len(arguments):
             return self._executable.run(arguments)
         return from_all_processes(self._executable.run([arguments[index] for index in self._local]), self.devices)
 
     def reserve(self, answer: Answer) -> Callable[[Sequence[Values]], Sequence[Values]]:
         """As `run`, for one launch of a program that has transfers. It blocks, so call it on another thread."""
-        self.prepare()
-        instance = self._idle.pop()
-        instance.answer = answer
+        try:
+            instance = self._idle.pop()
+        except IndexError:
+            instance = self._new_instance()
+        instance.handlers[:] = [partial(answer, transfer) for transfer in self.transfers]
 
         def run(arguments: Sequence[Values]) -> Sequence[Values]:
             results = instance.executable.run(arguments)
-            del instance.answer
+            instance.handlers.clear()
             self._idle.append(instance)
             return results
 
         return run
 
-    @cached_property
-    def _executable(self) -> Executable:
-        from workbench.xla.executable import Executable
-
-        key = (hashlib.sha256(to_bytes(self.module.text())).hexdigest(), self.devices, self.cores)
-        with _lock:
-            found = _executables.pop(key, None) or Executable(self._loadable(), self.devices, self.replicas, self.cores)
-            _executables[key] = found
-            if len(_executables) > MAX_EXECUTABLES:
-                _executables.popitem(last=False)
-        return found
-
-    def _loadable(self) -> Module:
-        return with_shard_results(self.module) if self.replicas > 1 and self.cores > 1 else self.module
-
     def _new_instance(self) -> _Instance:
         from workbench.xla import jaxlib
-        from workbench.xla.executable import Executable, HostCallback
+        from workbench.xla.executable import HostCallback
 
-        devices, instance = self.devices, _Instance()
+        devices = self.devices
         if devices.kind == "cpu":
             # Replicas that wait in callbacks hold their client's threads, which the host's kernels would wait for.
             devices = replace(devices, members=tuple(jaxlib.new_cpu_devices(len(devices))))
+        handlers: list[Callable[[int, Values], Values | None]] = []
 
-        def callback(transfer: Transfer, *operands: Any) -> Values:
+        def callback(number: int, transfer: Transfer, *operands: Any) -> Values:
             tokens = [] if devices.kind == "tpu" else [operands[0]]
             replica, *sent = operands[len(tokens) :]
-            return [*tokens, *(instance.answer(transfer, int(replica), sent) or transfer.zeros())]
+            return [*tokens, *(handlers[number](int(replica), sent) or transfer.zeros())]
 
-        callbacks = [HostCallback(partial(callback, item), item.sends, item.receives) for item in self.transfers]
-        instance.executable = Executable(self._loadable(), devices, self.replicas, self.cores, callbacks)
-        return instance
+        callbacks = [
+            HostCallback(partial(callback, number, transfer), transfer.sends, transfer.receives)
+            for number, transfer in enumerate(self.transfers)
+        ]
+        return _Instance(self._code.load(devices, callbacks), handlers)
 
 
 def _find_transfers(module: Module) -> list[Transfer]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,19 @@ from workbench.dialects.tf import held_type, is_resource, most_refined
 from workbench.dialects.tf.constants import constant_value
 from workbench.dialects.tf_device import Launch
 from workbench.dialects.tf_executor import Island
-from workbench.ir import Module, Op, Shape, TensorType, Type, Value, WorkbenchError, parse_module, to_bytes
+from workbench.ir import (
+    Module,
+    Op,
+    OpRecord,
+    Shape,
+    TensorType,
+    Type,
+    Value,
+    WorkbenchError,
+    parse_module,
+    restore,
+    to_bytes,
+)
 from workbench.protos import TPUCompileMetadataProto, decode_either, element_of, shape_of
 
 COMPILE = "tf._TPUCompileMlir"
@@ -54,7 +66,7 @@ class DeviceProgram:
     def module(self) -> Module:
         """A fresh copy of the embedded module."""
         try:
-            return parse_module(self.text, "<mlir_module>")
+            return restore(_parsed(self.text))
         except WorkbenchError as error:
             raise self.op.error(f"has an 'mlir_module' that cannot be read: {error}") from None
 
@@ -92,6 +104,11 @@ class DeviceProgram:
 
 def device_programs(module: Module) -> list[DeviceProgram]:
     return [DeviceProgram(op) for op in module.walk(COMPILE)]
+
+
+@lru_cache(maxsize=16)
+def _parsed(text: str) -> OpRecord:
+    return parse_module(text, "<mlir_module>").snapshot()
 
 
 def _known_shape(value: Value) -> Shape | None:

@@ -29,6 +29,7 @@ class Runner:
     device: `tpu`, `gpu` or `cpu` for compiled programs; by default the best kind of which there are enough.
     programs: for the id of a compile op, what runs in place of its device program.
     trust_edges: order graphs by their edges alone, even one that looks as if export had yet to add them.
+    op_by_op: evaluate an entry or a stand-in that is all StableHLO one op at a time, so that an observer sees them.
     """
 
     def __init__(
@@ -39,15 +40,16 @@ class Runner:
         programs: Mapping[int, StandIn] | None = None,
         *,
         trust_edges: bool = False,
+        op_by_op: bool = False,
     ) -> None:
         self.function = module.entry(entry)
         if device is not None:
             choose_devices(1, device)
         if programs and (unknown := programs.keys() - {op.id for op in module.walk(COMPILE)}):
             raise WorkbenchError(f"the module has no compile op with the id {min(unknown)}")
-        self._settings = Settings(device, dict(programs or {}), trust_edges)
+        self._settings = Settings(device, dict(programs or {}), trust_edges, op_by_op)
         self._parameters = parameters_of(self.function)
-        if is_stablehlo(module) and any(op.dialect in HLO_DIALECTS for op in module.walk()):
+        if not op_by_op and is_stablehlo(module) and any(op.dialect in HLO_DIALECTS for op in module.walk()):
             self._call = run_whole
         else:
             require_support(self.function, trust_edges)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from workbench.ir import Diagnostic, Op, Value, WorkbenchError
+from workbench.ir import Diagnostic, Op, Value, WorkbenchError, collector_paused
 from workbench.kernels import Context, Variable
 from workbench.runtime.programs import Specialization
 from workbench.runtime.replicas import PerReplica, Replicas, in_replica
@@ -35,13 +35,15 @@ class Settings:
     device: str | None
     stand_ins: Mapping[int, Any]
     trust_edges: bool
+    op_by_op: bool
     context: Context = field(default_factory=Context)
     _prepared: dict[Hashable, Any] = field(default_factory=dict)
 
     def prepared(self, prepare: Callable[[Key, Settings], Kept], subject: Key) -> Kept:
         """What `prepare` makes of `subject`, worked out once for all runs."""
         if (found := self._prepared.get((prepare, subject))) is None:
-            found = self._prepared[prepare, subject] = prepare(subject, self)
+            with collector_paused():
+                found = self._prepared[prepare, subject] = prepare(subject, self)
         return found
 
 

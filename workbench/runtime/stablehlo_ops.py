@@ -8,8 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from workbench.dialects.stablehlo import TOKEN
 from workbench.ir import Block, Builder, Function, Integer, Module, Op, Type, rename_references, restore, type_of
+from workbench.passes.legalization.workbench_legalize_host_transfers import (
+    FRONTEND_ATTRIBUTES,
+    NUMBER,
+    RECEIVE_KEY,
+    SEND_KEY,
+)
 from workbench.protos import decode_sharding
+from workbench.runtime.channels import exchange_with_host
 from workbench.runtime.control_flow import branch, loop, switch
 from workbench.runtime.distributed import devices_for
 from workbench.runtime.launches import launch
@@ -47,12 +55,24 @@ def constant(op: Op, operands: Values, scope: Scope) -> Values:
     return [op["value"].array]
 
 
+@rule("stablehlo.create_token")
+def create_token(op: Op, operands: Values, scope: Scope) -> Values:
+    """Ops are evaluated in order anyway."""
+    return [None]
+
+
 @rule(*HLO_DIALECTS)
 async def single_op(op: Op, operands: Values, scope: Scope) -> Values:
-    """XLA compiles the op by itself; control flow around tf ops or calls is followed here."""
+    """XLA compiles the op by itself; control flow around tf ops, calls or transfers is followed here."""
     if op.get("call_target_name") == "Sharding":
         return operands
-    if op.name in _CONTROL_FLOW and any(nested.dialect not in HLO_DIALECTS for nested in op.walk()):
+    if op.name == "stablehlo.custom_call" and NUMBER in (notes := op.get(FRONTEND_ATTRIBUTES, {})):
+        token, _, *sent = operands
+        message = await exchange_with_host(op, (notes.get(SEND_KEY), notes.get(RECEIVE_KEY)), sent, scope)
+        return [token, *(value for value in message if value.size)]
+    if op.name in _CONTROL_FLOW and (
+        TOKEN in op.result_types or any(own.dialect not in HLO_DIALECTS for own in op.walk())
+    ):
         return await _CONTROL_FLOW[op.name](op, operands, scope)
     start, settings = perf_counter(), scope.run.settings
     values = [*operands, *(scope.frame[value] for value in op.captured_values())]

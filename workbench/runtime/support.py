@@ -10,20 +10,19 @@ from workbench.runtime.rules import find_rule
 def require_support(entry: Function, trust_edges: bool = False) -> None:
     functions = dict.fromkeys([entry, *reachable_functions([entry])])
     ops = [op for function in functions for op in function.walk()]
-    pruned: set[Op] = set()
+    if jump := next((op for op in ops if op.successors), None):
+        raise jump.error("jumps to another block; only functions and regions of one block can run")
+    unknown = dict.fromkeys(op for op in ops if not (find_rule(op) or find_kernel(op.name) or op is op.block.last))
+    if not unknown:
+        return
     for graph in ops:
         if isinstance(graph, Graph):
             for node in set(graph.body.ops_without_terminator).difference(live_nodes(graph, trust_edges)):
-                pruned.update([node, *node.walk()])
-
-    def is_handled(op: Op) -> bool:
-        return op is op.block.last or op in pruned or find_rule(op) is not None
-
+                for op in (node, *node.walk()):
+                    unknown.pop(op, None)
     strangers: dict[str, list[Op]] = {}
-    for op in ops:
-        if op.successors:
-            raise op.error("jumps to another block; only functions and regions of one block can run")
-        if op.dialect != "tf" and not is_handled(op) and find_kernel(op.name) is None:
+    for op in unknown:
+        if op.dialect != "tf":
             strangers.setdefault(op.name, []).append(op)
     if first := next((found[0] for found in strangers.values() if found[0].dialect == "tf_executor"), None):
         raise first.error(
@@ -36,4 +35,4 @@ def require_support(entry: Function, trust_edges: bool = False) -> None:
         for name, found in strangers.items():
             error.note(f"the first '{name}' of {len(found)} is here", found[0])
         raise error
-    require_kernels(entry, is_handled)
+    require_kernels(entry, lambda op: op not in unknown)
