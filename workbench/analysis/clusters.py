@@ -67,7 +67,7 @@ def _consult(
     ops: Sequence[Op], policies: PolicySet, where: Callable[[Op], bool] | None
 ) -> tuple[set[Op], set[tuple[Op, Op]]]:
     """The ops that may be clustered, and the (producer, user) pairs that may not share a cluster."""
-    accepted, cuts, constraints = set(), set(), ConstraintSet()
+    accepted, cuts, constraints = set[Op](), set[tuple[Op, Op]](), ConstraintSet()
     askers: dict[Value, list[Op]] = {}
     for op in reversed(ops):
         results = constraints.on(op.results)
@@ -91,7 +91,7 @@ def _consult(
 
 
 def _chain(value: Value, constraints: ConstraintSet, askers: Mapping[Value, list[Op]]) -> str:
-    need, names = constraints[value], []
+    need, names = constraints[value], list[str]()
     source: Value | None = value
     while source is not None and len(names) < _LONGEST_CHAIN:
         asker = askers[source][0]

@@ -88,7 +88,7 @@ def _needs_of_bodies(op: Op, needed: ConstraintSet, entered: tuple[Block, ...]) 
     for block in blocks:
         if block in entered:
             return Refusal("is recursive")
-        inner, askers = ConstraintSet(), {}
+        inner, askers = ConstraintSet(), dict[Value, str]()
         for nested in reversed(block.ops_without_terminator):
             verdict = _needs(nested, inner.on(nested.results), (*entered, block))
             if isinstance(verdict, Refusal):
@@ -111,9 +111,9 @@ def _needs_of_bodies(op: Op, needed: ConstraintSet, entered: tuple[Block, ...]) 
                     return Refusal(f"changes its value #{value.index}, but the {what} must be known at compile time")
                 needed.add(passed_values(op)[value.index], VALUE)
         needed.add([value for value in block.terminator.operands if value.block is not block], SHAPE)
-    if (index := next(_unsteady_results(op, blocks), None)) is not None:
+    if (unsteady := next(_unsteady_results(op, blocks), None)) is not None:
         cause = "from one iteration to the next" if op.name in LOOPS else "between its branches"
-        return Refusal(f"has a result, #{index}, whose shape may differ {cause}")
+        return Refusal(f"has a result, #{unsteady}, whose shape may differ {cause}")
     return needed
 
 

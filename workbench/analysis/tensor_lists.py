@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from workbench.analysis.disjoint_sets import DisjointSets
 from workbench.analysis.value_flow import flows, forwarded_from, known_type
 from workbench.dialects import tf
-from workbench.ir import Op, Value
+from workbench.ir import Op, Shape, Value
 
 EMPTY_LIST, RESERVE, FROM_TENSOR = "tf.EmptyTensorList", "tf.TensorListReserve", "tf.TensorListFromTensor"
 PUSH, POP, SET_ITEM = "tf.TensorListPushBack", "tf.TensorListPopBack", "tf.TensorListSetItem"
@@ -77,7 +77,7 @@ class Families:
     def doubts(self) -> Iterator[tuple[Op, str]]:
         """As `misuses`, the ops that the types so far do not prove to be fit for a tensor of a fixed shape."""
         for ops in self.members.values():
-            shapes, sizes = set(), set()
+            shapes, sizes = set[Shape | None](), set[int]()
             for op in (op for op in ops if op.name in LIST_OPS):
                 if (items := items_of(op)) and items[0].op is not op:
                     shape = known_type(items[0]).static_shape

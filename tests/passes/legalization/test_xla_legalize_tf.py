@@ -227,3 +227,13 @@ def test_64_bit_arguments_keep_their_precision():
       return %0, %1 : tensor<f64>, tensor<i64>
     }"""
     assert results(text, np.array(1 + 2.0**-40), np.array(2**40)) == [-1 - 2.0**-40, -(2**40)]
+
+
+def test_a_needed_value_may_come_from_an_op_that_needs_values_itself():
+    text = """func.func @main(%x: tensor<*xf32>, %y: tensor<*xf32>) -> tensor<*xf32> {
+      %shapes:2 = "tf.ShapeN"(%x, %y) : (tensor<*xf32>, tensor<*xf32>) -> (tensor<?xi32>, tensor<?xi32>)
+      %axes:2 = "tf.BroadcastGradientArgs"(%shapes#0, %shapes#1) : (tensor<?xi32>, tensor<?xi32>) -> (tensor<?xi32>, tensor<?xi32>)
+      %0 = "tf.Sum"(%x, %axes#1) : (tensor<*xf32>, tensor<?xi32>) -> tensor<*xf32>
+      return %0 : tensor<*xf32>
+    }"""
+    assert results(text, f32([[1, 2], [3, 4]]), f32([0, 0])) == [[4, 6]]

@@ -28,7 +28,7 @@ def assign_group(builder: Builder, op: Op, operands: Operands) -> list[Value]:
 
 
 def all_reduce(builder: Builder, op: Op, operands: Operands) -> list[Value]:
-    attributes = {}
+    attributes: dict[str, object] = {}
     if op.get("mode") == "CrossReplicaAndPartition" and core_count(op) > 1:
         # Having a channel is what brings in the other cores. `xla-legalize-tf` numbers them.
         attributes["channel_handle"] = struct("channel_handle", handle=1, type=1)

@@ -13,16 +13,16 @@ class CompileTimeValues:
     """Knows at once which values are known, and computes one only when asked."""
 
     def __init__(self) -> None:
-        self._inputs: dict[Op, list[Value]] = {}
+        self._foldable: set[Op] = set()
         self._arrays: dict[Value, Constant] = {}
 
     def visit(self, op: Op) -> None:
         """Take note of `op`, whose operands have been visited and have static shapes."""
         if (inputs := folding_inputs(op)) is not None and all(map(self.is_known, inputs)):
-            self._inputs[op] = inputs
+            self._foldable.add(op)
 
     def is_known(self, value: Value) -> bool:
-        return value.owner in self._inputs or tf.is_constant(value)
+        return value.owner in self._foldable or tf.is_constant(value)
 
     def array(self, value: Value) -> Constant:
         """The elements of a value that is known."""
@@ -35,7 +35,7 @@ class CompileTimeValues:
                 pending.pop()
             elif (constant := tf.constant_value(current)) is not None:
                 self._arrays[current] = constant
-            elif missing := [item for item in self._inputs.get(op, ()) if item not in self._arrays]:
+            elif missing := [item for item in folding_inputs(op) or () if item not in self._arrays]:
                 pending += missing
             else:
                 known = {index: self._arrays[item] for index, item in enumerate(op.operands) if item in self._arrays}

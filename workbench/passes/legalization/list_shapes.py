@@ -40,7 +40,7 @@ class ListShapes:
         layout = self._create(op) if op.name in lists.CREATORS else self._layout(list_of(op), op)
         builder = Builder.before(op)
         if op.name == lists.ELEMENT_SHAPE:
-            shape = layout.item.shape if layout.item else self._spelled_shape(layout.creator.operands[0])
+            shape = layout.item.static_shape if layout.item else self._spelled_shape(layout.creator.operands[0])
             spelled = tf.constant(builder, -1 if shape is None else list(shape), op.result.type.element)
             op.replace_with(spelled, "it is computed at compile time")
         elif op.name == lists.LENGTH:
@@ -80,7 +80,7 @@ class ListShapes:
                     layout.item = layout.item or TensorType((), held.element if held and held.dtype else F32)
                     value.type = tf.variant_of(layout.item)
                     if op.name in lists.CREATORS:
-                        shape = tf.constant(Builder.before(op), list(layout.item.shape or ()), I32)
+                        shape = tf.constant(Builder.before(op), list(layout.item.static_shape or ()), I32)
                         op.set_operand(int(op.name == lists.FROM_TENSOR), shape)
 
     def _create(self, op: Op) -> _Layout:

@@ -42,6 +42,8 @@ class _Resolver:
         self.values = CompileTimeValues()
         self.lists = ListShapes(function, self.values)
         self.constants: dict[Value, Value] = {}
+        self.seen: dict[object, list[Type]] = {}
+        """Result types, for the signatures that no operand's value bears on."""
 
     def resolve_block(self, block: Block) -> None:
         for op in block.ops_without_terminator:
@@ -61,42 +63,50 @@ class _Resolver:
             _retype(op.results, received_types(op))
         elif name in BLANKS:
             op.result.type = _declared_type(op)
+        elif name in LIST_OPS:
+            self.pin_operands(op)
+            self.lists.resolve(op)
         elif op.dialect not in STABLEHLO_DIALECTS:
             self.resolve_computation(op)
 
     def resolve_computation(self, op: Op) -> None:
+        signature = (op.name, op.attributes, op.operand_types, op.result_types)
+        if signature in self.seen:
+            self.values.visit(op)
+            _retype(op.results, self.seen[signature])
+            return
         has_handles = any(type_.dtype is None for type_ in op.operand_types)
-        if op.name in VARIANT_ARITHMETIC and has_handles:
-            return
-        if op.name not in LIST_OPS:
-            if op.name in VARIANT_ARITHMETIC:  # Its operands may have been optionals.
-                op.result.type = op.operands[0].type
-            if op.name != "tf.CollectiveAssignGroupV2":
-                self.values.visit(op)
-            if obstacle(op) or has_handles:
-                self.fold_or_refuse(op)
+        if op.name in VARIANT_ARITHMETIC:
+            op.result.type = op.operands[0].type  # Its operands may have been optionals.
+            if has_handles:
                 return
-        self.pin_operands(op)
-        if op.name in LIST_OPS:
-            self.lists.resolve(op)
+        if op.name != "tf.CollectiveAssignGroupV2":
+            self.values.visit(op)
+        if obstacle(op) or has_handles:
+            self.fold_or_refuse(op)
             return
+        takes_values = self.pin_operands(op)
         types = None if is_written_out(op) else infer_types(op, constant_operands(op))
         if types is None or not all(type_.is_static for type_ in types):
             types = list(template(op).terminator.operand_types)
         _retype(op.results, types)
+        if not takes_values:
+            self.seen[signature] = types
         if op.name == "tf.CollectiveAssignGroupV2":
             size = (op.operands[0].type.static_shape or (1,))[-1]
             op.results[0].replace_uses(tf.constant(Builder.before(op), size, op.results[0].type))
 
-    def pin_operands(self, op: Op) -> None:
-        """Make constants of the operands that `op` needs at compile time, and of those that it would rather have."""
+    def pin_operands(self, op: Op) -> bool:
+        """Make constants of the operands that `op` needs or would like at compile time. False if there are none."""
         required = value_operands(op)
-        for index in dict.fromkeys([*required, *preferred_constants(op)]):
+        wanted = dict.fromkeys([*required, *preferred_constants(op)])
+        for index in wanted:
             value = op.operands[index]
             if self.values.is_known(value):
                 op.set_operand(index, self.constant(value))
             elif index in required:
                 raise self.values.run_time_error(op, index)
+        return bool(wanted)
 
     def constant(self, value: Value) -> Value:
         if tf.is_constant(value):
@@ -138,7 +148,9 @@ class _Resolver:
         yields = [(block.terminator, block.terminator.operands[result.index]) for block in blocks]
         real = [(terminator, value) for terminator, value in yields if not value.producer(*BLANKS)]
         if not real:
-            result.replace_uses(Builder.before(op).insert(yields[0][1].owner.clone()).result)
+            blank = yields[0][1].op
+            assert blank is not None
+            result.replace_uses(Builder.before(op).insert(blank.clone()).result)
             return True
         first = real[0][1]
         is_list = tf.is_variant(first.type)
