@@ -61,7 +61,7 @@ ROW = '%row = "stablehlo.constant"() {value = dense<[1, 0]> : tensor<2xi32>} : (
         (f'%y = "stablehlo.map"(%x, %x) {ADD} {{dimensions = array<i64: 0, 1>}} : (tensor<2x4xf32>, tensor<2x4xf32>) -> RESULT', 2 * X),
         (ROW + "%y = stablehlo.dynamic_reshape %x, %shape : (tensor<2x4xf32>, tensor<2xi32>) -> RESULT".replace("%y", "%shape = stablehlo.constant dense<[4, 2]> : tensor<2xi32>\n%y"), X.reshape(4, 2)),
         (ROW + "%zero = stablehlo.constant dense<0.0> : tensor<f32>\n%y = stablehlo.dynamic_pad %x, %zero, %row, %row, %row : (tensor<2x4xf32>, tensor<f32>, tensor<2xi32>, tensor<2xi32>, tensor<2xi32>) -> RESULT", [[0] * 4, X[0], [0] * 4, X[1], [0] * 4]),
-        ("%b = stablehlo.constant dense<[1.0, 2.0]> : tensor<2xf32>\n%y = chlo.broadcast_add %x, %b {broadcast_dimensions = array<i64: 0>} : (tensor<2x4xf32>, tensor<2xf32>) -> RESULT", X + [[1], [2]]),
+        ("%b = stablehlo.constant dense<[1.0, 2.0]> : tensor<2xf32>\n%y = chlo.broadcast_add %x, %b {broadcast_dimensions = array<i64: 0>} : (tensor<2x4xf32>, tensor<2xf32>) -> RESULT", np.add(X, [[1], [2]])),
         (f"%h = stablehlo.convert %x : (tensor<2x4xf32>) -> tensor<2x4xbf16>\n%zero = stablehlo.constant dense<0.0> : tensor<bf16>\n%y = \"stablehlo.reduce\"(%h, %zero) {ADD} {{dimensions = array<i64: 1>}} : (tensor<2x4xbf16>, tensor<bf16>) -> RESULT", [6, 22]),
         ("%c = stablehlo.complex %x, %x : tensor<2x4xcomplex<f32>>\n%y = stablehlo.convert %c : (tensor<2x4xcomplex<f32>>) -> RESULT", X),
         ("%t = stablehlo.tuple %x, %x : tuple<RESULT, RESULT>\n%y = stablehlo.get_tuple_element %t[1] : (tuple<RESULT, RESULT>) -> RESULT", X),
@@ -174,3 +174,29 @@ def test_errors_name_the_place(text, message):
     module = parse(text, "f.mlir")
     with pytest.raises(WorkbenchError, match=message):
         to_hlo(module)
+
+
+def test_a_scan_is_one_instruction():
+    body = """
+      %zero = stablehlo.constant dense<0.0> : tensor<2xf32>
+      %y, %last = "chlo.scan"(%x, %zero) <{dimension = 1, is_reverse = true, operandSegmentSizes = array<i32: 1, 1>, resultSegmentSizes = array<i32: 1, 1>}> ({
+      ^bb0(%column: tensor<2xf32>, %total: tensor<2xf32>):
+        %sum = stablehlo.add %column, %total : tensor<2xf32>
+        stablehlo.return %sum, %sum : tensor<2xf32>, tensor<2xf32>
+      }) : (tensor<2x4xf32>, tensor<2xf32>) -> (tensor<2x4xf32>, tensor<2xf32>)
+    """
+    proto = to_hlo(parse(program(body, SAME)))
+    assert " scan(" in hlo_text(proto)
+    assert run(proto) == [[[6, 6, 5, 3], [22, 18, 13, 7]]]
+
+
+def test_an_asynchronous_collective():
+    body = f"""
+      %future = "stablehlo.async_start"(%x) ({{
+      ^bb0(%a: {SAME}):
+        %0 = "stablehlo.all_reduce"(%a) {ADD} {{{GROUPS}}} : ({SAME}) -> {SAME}
+        stablehlo.return %0 : {SAME}
+      }}) : ({SAME}) -> !stablehlo.future<{SAME}>
+      %y = "stablehlo.async_done"(%future) : (!stablehlo.future<{SAME}>) -> {SAME}
+    """
+    assert run(to_hlo(parse(program(body, SAME))), 4) == [(2 * X + shift).tolist() for shift in (20, 40, 20, 40)]

@@ -151,8 +151,7 @@ def test_constants_of_every_element_type():
         np.array([np.nan, -np.inf, -0.0], "float32"),
         np.zeros((0, 3)),
     ]
-    text = lowered(lambda: constants).as_text()
-    for have, want in zip(run(to_hlo(parse(text))), constants, strict=True):
+    for have, want in zip(run(to_hlo(jaxlib.lower(lambda: constants, []))), constants, strict=True):
         assert (have.dtype, have.shape, have.tobytes()) == (want.dtype, want.shape, want.tobytes())
 
 

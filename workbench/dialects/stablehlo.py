@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
-from workbench.ir import Dense, Op, Opaque, Type, Value
+from workbench.ir import Dense, Op, Opaque, Type
 from workbench.ir.registry import DIALECTS, OpSpec
 
 TOKEN = Type("!stablehlo.token")
@@ -124,11 +124,6 @@ def implied_broadcast(op: Op, operand: Type) -> list[int]:
     rank, full = operand.rank or 0, op.result.type.rank or 0
     trailing = range(full - rank, full)
     return list(trailing) if rank in (0, full) else integers(op, "broadcast_dimensions", trailing)
-
-
-def constant_of(value: Value) -> Dense | None:
-    constant = value.producer("stablehlo.constant")
-    return constant.require("value", Dense) if constant else None
 
 
 def _describe(name: str) -> OpSpec:

@@ -1,13 +1,30 @@
 """The border to XLA: devices, jaxlib's MLIR, HLO export, and compiling for a TPU target.
 
-Importing this package does not import JAX; importing its `jaxlib` or `executable` does.
+Importing this package imports neither JAX nor protobuf; importing its `jaxlib` or `executable` imports JAX.
 """
+
+import importlib
+from typing import TYPE_CHECKING
 
 from workbench.xla import tpu_library
 from workbench.xla.devices import Devices, choose_devices, prepare_jax
-from workbench.xla.export import Export, export_hlo, to_hlo
-from workbench.xla.hlo import from_hlo, hlo_text
-from workbench.xla.targets import Compilation, compile_for
+
+if TYPE_CHECKING:
+    from workbench.xla.export import Export, export_hlo, to_hlo
+    from workbench.xla.hlo import from_hlo, hlo_text
+    from workbench.xla.targets import Compilation, compile_for
+else:
+    _HOMES = {
+        **dict.fromkeys(("Export", "export_hlo", "to_hlo"), "export"),
+        **dict.fromkeys(("from_hlo", "hlo_text"), "hlo"),
+        **dict.fromkeys(("Compilation", "compile_for"), "targets"),
+    }
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
 
 __all__ = [
     "Compilation",

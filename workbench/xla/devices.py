@@ -61,7 +61,7 @@ def prepare_jax() -> None:
         jax.extend.backend.register_backend_factory("tpu", _no_tpu, fail_quietly=True)
     # The processes of a job agree on their devices when they start, so no more can be made later.
     if jax.distributed.is_initialized() and jax.config.values["jax_num_cpu_devices"] < 0:
-        jax.config.update("jax_num_cpu_devices", _CPU_DEVICES_PER_PROCESS)
+        jax.config.update("jax_num_cpu_devices", _CPU_DEVICES_PER_PROCESS)  # type: ignore[no-untyped-call]
 
 
 def choose_devices(count: int = 1, kind: str | None = None) -> Devices:

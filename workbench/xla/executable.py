@@ -54,7 +54,7 @@ class Executable:
         self._local = [devices.members[index] for index in devices.local]
         # XLA takes one buffer from each device whatever the array's sharding says, so they may all differ.
         mesh = jax.sharding.Mesh(np.array(devices.members), ("devices",))
-        self._sharding = jax.NamedSharding(mesh, jax.sharding.PartitionSpec())
+        self._sharding = jax.NamedSharding(mesh, jax.sharding.PartitionSpec())  # type: ignore[no-untyped-call]
         with self._located("cannot compile"):
             self._loaded = jaxlib.compile_and_load(
                 verified, devices.members, replicas, cores, list(map(self._callable, callbacks))

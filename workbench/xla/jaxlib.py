@@ -40,6 +40,7 @@ _CALLEES = {"func.call": "callee", "stablehlo.composite": "decomposition"}
 _PATIENT_COLLECTIVES = " ".join(
     f"--xla_cpu_collective_call_{limit}_timeout_seconds=86400" for limit in ("warn_stuck", "terminate")
 )
+_CONSTANTS_STAY = mlir.LoweringParameters(hoist_constants_as_args=False)
 _MOST_UNTUPLED_TPU_ARGUMENTS = 2000
 
 stablehlo.register_stablehlo_passes()
@@ -55,7 +56,8 @@ def lower(function: Callable[..., Any], types: Sequence[Type], platform: str = "
     arguments = [jax.ShapeDtypeStruct(type_.shape, type_.dtype) for type_ in types]  # type: ignore[no-untyped-call]
     with jax.enable_x64(True):
         traced = jax.jit(function, keep_unused=True).trace(*arguments)
-        lowered = traced.lower(lowering_platforms=("cuda" if platform == "gpu" else platform,)).compiler_ir()
+        platforms = ("cuda" if platform == "gpu" else platform,)
+        lowered = traced.lower(lowering_platforms=platforms, _private_parameters=_CONSTANTS_STAY).compiler_ir()
     _run_passes(lowered, _EXPAND_CHLO)
     module = parse_module(_generic_text(lowered, locations=False), "<jax>")
     _inline_calls(module)

@@ -1,6 +1,5 @@
 """Keeping libtpu quiet off a TPU machine, where it would otherwise ask the network what machine this is."""
 
-import importlib.metadata
 import importlib.util
 import os
 from functools import cache
@@ -31,8 +30,8 @@ def guard() -> None:
     """Off a TPU machine, give libtpu its offline environment before anything can load it."""
     if is_installed() and not is_tpu_machine():
         os.environ.update(OFFLINE_ENVIRONMENT)
-        if not _has_other_accelerators():
-            os.environ.setdefault("JAX_PLATFORMS", "cpu")
+        if "JAX_PLATFORMS" not in os.environ and not _has_other_accelerators():
+            os.environ["JAX_PLATFORMS"] = "cpu"
 
 
 def _is_tpu_chip(device: Path) -> bool:
@@ -46,8 +45,10 @@ def _is_tpu_chip(device: Path) -> bool:
 @cache
 def _has_other_accelerators() -> bool:
     """Whether JAX has a plugin, such as CUDA's, that `JAX_PLATFORMS=cpu` would turn off."""
+    from importlib.metadata import entry_points
+
     return bool(
         importlib.util.find_spec("jax_plugins")
         or os.environ.get("PJRT_NAMES_AND_LIBRARY_PATHS")
-        or importlib.metadata.entry_points(group="jax_plugins")
+        or entry_points(group="jax_plugins")
     )

@@ -1,10 +1,10 @@
 """Collectives, transfers and tokens."""
 
 from workbench.dialects.stablehlo import TOKEN, fields_of, integers
-from workbench.ir import Op, TensorType, TupleType, Type, to_bytes
+from workbench.ir import Op, Opaque, TensorType, TupleType, Type, to_bytes
 from workbench.xla.export.emitter import Emitter, Fields, Instruction, instruction, packed, rule
 from workbench.xla.export.regions import promoted
-from workbench.xla.export.shardings import sharding_of
+from workbench.xla.export.shardings import mesh_groups, sharding_of
 
 _CONTEXT = TensorType((), Type("ui32"))
 """What XLA keeps between the start of a transfer and its end."""
@@ -21,8 +21,9 @@ def _channel(op: Op) -> int | None:
 
 @instruction("collective_broadcast")
 def _participants(op: Op) -> Fields:
-    # Groups of unequal sizes are padded with -1.
-    groups = [[member for member in group if member >= 0] for group in integers(op, "replica_groups")]
+    given = op["replica_groups"]
+    rows = mesh_groups(op, given) if isinstance(given, Opaque) else integers(op, "replica_groups")
+    groups = [[member for member in row if member >= 0] for row in rows]  # Short rows are padded with -1.
     return {
         "replica_groups": [{"replica_ids": group} for group in groups if group],
         "channel_id": _channel(op),
@@ -78,6 +79,17 @@ def _all_to_all(emit: Emitter, op: Op) -> list[Instruction]:
 def _collective_permute(op: Op) -> Fields:
     pairs = [{"source": source, "target": target} for source, target in integers(op, "source_target_pairs")]
     return {"source_target_pairs": pairs, "channel_id": _channel(op)}
+
+
+@rule("async_start")
+def _async_start(emit: Emitter, op: Op) -> list[Instruction]:
+    """A future is the collective's result. XLA overlaps collectives with other work by itself."""
+    return emit.inline(op.body, emit.operands)
+
+
+@rule("async_done")
+def _async_done(emit: Emitter, op: Op) -> list[Instruction]:
+    return emit.operands
 
 
 def _transfer(emit: Emitter, opcode: str, data: Type, operands: list[Instruction], done: Type) -> Instruction:

@@ -8,9 +8,9 @@ from workbench.xla.export.emitter import Emitter, Fields, Instruction, instructi
 from workbench.xla.export.shapes import literal_proto
 
 _SAME_NAME = """
-    abs add and atan2 bitcast_convert cbrt ceil complex cosine count_leading_zeros divide exponential
-    exponential_minus_one floor imag is_finite log log_plus_one logistic maximum minimum multiply negate not or popcnt
-    power real remainder round_nearest_afz round_nearest_even rsqrt shift_left shift_right_arithmetic
+    abs add and atan2 bitcast_convert cbrt ceil complex cosine count_leading_zeros divide exp2 exponential
+    exponential_minus_one floor fma imag is_finite log log2 log_plus_one logistic maximum minimum multiply negate not or
+    popcnt power real remainder round_nearest_afz round_nearest_even rsqrt shift_left shift_right_arithmetic
     shift_right_logical sign sine sqrt subtract tan tanh xor
 """
 _OPCODES = {name: name.replace("_", "-") for name in _SAME_NAME.split()} | {"chlo.erf": "erf", "chlo.tan": "tan"}

@@ -1,6 +1,5 @@
 """Ops that have no instruction, and are spelled out in those that have."""
 
-import math
 from functools import lru_cache
 from typing import Any
 
@@ -56,17 +55,13 @@ def _expansion(name: str, inputs: tuple[Type, ...], results: tuple[Type, ...], a
     return _in_stablehlo(jaxlib.without_chlo(module))
 
 
-@rule("einsum", "unary_einsum", "exp2", "log2")
-def _through_jax(emit: Emitter, op: Op) -> list[Instruction]:
+@rule("einsum", "unary_einsum")
+def _einsum(emit: Emitter, op: Op) -> list[Instruction]:
     import jax.numpy as jnp
 
     from workbench.xla import jaxlib
 
     def compute(*operands: Any) -> Any:
-        if op.name == "stablehlo.exp2":
-            return jnp.power(2, operands[0])
-        if op.name == "stablehlo.log2":
-            return jnp.log(operands[0]) / math.log(2)
         return jnp.einsum(op["einsum_config"], *operands).astype(op.result.type.dtype)
 
     try:

@@ -133,3 +133,17 @@ def _sort(emit: Emitter, op: Op) -> list[Instruction]:
 def _map(emit: Emitter, op: Op) -> list[Instruction]:
     called = [emit.computation(op.body, "mapper")]
     return emit.results("map", emit.operands, dimensions=integers(op, "dimensions"), called_computation_ids=called)
+
+
+@rule("chlo.scan")
+def _scan(emit: Emitter, op: Op) -> list[Instruction]:
+    associativity = {True: "TRI_STATE_TRUE", False: "TRI_STATE_FALSE", None: None}[op.get("is_associative")]
+    return emit.results(
+        "scan",
+        emit.operands,
+        dimensions=[op["dimension"]],
+        num_carries=op["operandSegmentSizes"][1],
+        is_reverse=op.get("is_reverse"),
+        is_associative=associativity,
+        called_computation_ids=[emit.computation(op.body, "scanner")],
+    )

@@ -36,7 +36,7 @@ def obstacle(type_: Type) -> str | None:
     """Why HLO has no shape for `type_`, if it has none."""
     if isinstance(type_, TupleType):
         return next(filter(None, map(obstacle, type_.members)), None)
-    if type_ is TOKEN:
+    if type_ is TOKEN or type_.text.startswith("!stablehlo.future<"):
         return None
     if not isinstance(type_, TensorType) or primitive_name(type_.element) is None:
         return f"HLO has no type for {type_}"

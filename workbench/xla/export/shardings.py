@@ -11,7 +11,9 @@ from workbench.ir.attributes import spell_attribute
 from workbench.protos import OpSharding, decode_sharding
 
 _TENSOR_SHARDING = re.compile(r"<(?:@([\w$.]+)|mesh(<\[.*?\][^>]*>)), \[(.*?)\]")
-_AXIS = re.compile(r'"([^"]*)"(?::\(([0-9]+)\)([0-9]+))?')
+_AXIS = re.compile(r'"([^"]*)"(?:(?::|, sub_axis_info = )\(([0-9]+)\)([0-9]+))?')
+_Axis = tuple[str, str, str]
+"""An axis's name; and for a part of it, the size of what precedes the part, and the part's own."""
 
 
 def frontend_attributes(attributes: Dictionary) -> dict[str, str]:
@@ -43,36 +45,62 @@ def from_shardy(op: Op, attribute: Opaque, *, is_inside: bool = False) -> list[O
     scopes = [scope for scope in (*[op] * is_inside, *op.ancestors()) if scope.name == "sdy.manual_computation"]
     manual = [name for scope in scopes for name, _, _ in _AXIS.findall(scope["manual_axes"].body)]
     return [
-        _tiling(inlined or Module.around(op).body.symbols[symbol]["mesh"].body, dimensions, manual)
+        _tiling(_Mesh(inlined or _mesh_text(op, symbol)), dimensions, manual)
         for symbol, inlined, dimensions in _TENSOR_SHARDING.findall(attribute.body)
     ]
 
 
-def _tiling(mesh: str, dimensions: str, manual: Sequence[str]) -> OpSharding:
-    sizes = {name: int(size) for name, size in re.findall(r'"([^"]*)"=([0-9]+)', mesh)}
-    count = math.prod(sizes.values())
-    devices = np.array(re.findall("[0-9]+", mesh.partition("device_ids")[2]) or range(count), int)
-    if not sizes:
-        return OpSharding(type="MAXIMAL", tile_assignment_devices=devices) if "device_ids" in mesh else OpSharding()
-    if set(manual) == set(sizes):
+def mesh_groups(op: Op, attribute: Opaque) -> list[list[int]]:
+    """The replica groups whose members differ along the axes of a mesh that `attribute` lists."""
+    head, _, axes = attribute.body.rpartition("axes = [#stablehlo.axis_ref")
+    symbol = re.search(r"mesh = @([\w$.]+)", attribute.body)
+    mesh = _Mesh(_mesh_text(op, symbol[1]) if symbol else head)
+    (size,), devices = mesh.arrange([_AXIS.findall(axes)])
+    return list(np.reshape(devices, (size, -1)).T.tolist())
+
+
+def _mesh_text(op: Op, symbol: str) -> str:
+    if (mesh := Module.around(op).body.symbols.get(symbol)) is None:
+        raise op.error(f"refers to the mesh @{symbol}, which the module does not define")
+    return str(mesh.require("mesh", Opaque).body)
+
+
+class _Mesh:
+    def __init__(self, text: str) -> None:
+        self.sizes = {name: int(size) for name, size in re.findall(r'"([^"]*)"(?:=|, size = )([0-9]+)', text)}
+        self.count = math.prod(self.sizes.values())
+        self.listed_devices = list(
+            map(int, re.findall(r"\b[0-9]+\b", text.partition("device_ids")[2].partition(":")[0]))
+        )
+
+    def arrange(self, groups: Iterable[Sequence[_Axis]]) -> tuple[list[int], list[int]]:
+        """The size of each group of axes, and the devices in the order of those axes, then of all others."""
+        coordinates = dict(zip(self.sizes, np.unravel_index(range(self.count), list(self.sizes.values())), strict=True))
+        counts, places = [], np.zeros(self.count, int)
+        for axes in groups:
+            counts.append(1)
+            for name, before, part in axes:
+                size = int(part or self.sizes[name])
+                places = places * size + coordinates[name] // (self.sizes[name] // int(before or 1) // size) % size
+                counts[-1] *= size
+        return counts, np.take(self.listed_devices or range(self.count), np.argsort(places, kind="stable")).tolist()
+
+
+def _tiling(mesh: _Mesh, dimensions: str, manual: Sequence[str]) -> OpSharding:
+    if not mesh.sizes:
+        return OpSharding(type="MAXIMAL" if mesh.listed_devices else None, tile_assignment_devices=mesh.listed_devices)
+    if set(manual) == set(mesh.sizes):
         return OpSharding(type="MANUAL")
-    coordinates = dict(zip(sizes, np.unravel_index(range(count), list(sizes.values())), strict=True))
-    tiles, places = [], np.zeros(count, int)
     listed = [_AXIS.findall(axes) for axes in re.findall(r"\{(.*?)\}", dimensions)]
     groups = [[axis for axis in axes if axis[0] not in manual] for axes in listed]
-    for axes in (*groups, *([[(name, "", "") for name in manual]] if manual else [])):
-        tiles.append(1)
-        for name, before, part in axes:
-            size = int(part or sizes[name])
-            places = places * size + coordinates[name] // (sizes[name] // int(before or 1) // size) % size
-            tiles[-1] *= size
-    copies = count // math.prod(tiles)
-    if copies == count and not manual:
+    tiles, devices = mesh.arrange([*groups, [(name, "", "") for name in manual]] if manual else groups)
+    copies = mesh.count // math.prod(tiles)
+    if copies == mesh.count and not manual:
         return OpSharding()
     return OpSharding(
         type="OTHER",
         tile_assignment_dimensions=tiles + [copies] * (copies > 1),
-        tile_assignment_devices=devices[np.argsort(places, kind="stable")],
+        tile_assignment_devices=devices,
         replicate_on_last_tile_dim=copies > 1 and not manual,
         last_tile_dims=["MANUAL"] + ["REPLICATED"] * (copies > 1) if manual else [],
     )
