@@ -55,7 +55,8 @@ class Binding:
         keywords = {}
         derived = {"results": self.results} | ({"dtype": self.dtypes[0]} if self.results else {})
         for position, parameter in enumerate(_parameters(function)):
-            if position < len(self.groups) and parameter.kind < parameter.KEYWORD_ONLY:
+            is_positional = parameter.kind < parameter.KEYWORD_ONLY
+            if parameter.kind is parameter.VAR_POSITIONAL or (is_positional and position < len(self.groups)):
                 continue
             if parameter.kind is parameter.VAR_KEYWORD:
                 keywords |= {name: _plain(value) for name, value in self.attributes.items() if _is_meaningful(name)}
@@ -63,7 +64,7 @@ class Binding:
                 keywords[parameter.name] = derived[parameter.name]
             elif parameter.name in self.attributes:
                 keywords[parameter.name] = _plain(self.attributes[parameter.name])
-            elif parameter.name not in SUPPLIED and parameter.default is parameter.empty and not _is_starred(parameter):
+            elif parameter.name not in SUPPLIED and parameter.default is parameter.empty:
                 raise ValueError(f"the attribute '{parameter.name}' is missing")
         return keywords
 
@@ -170,7 +171,7 @@ def _parameters(function: Callable[..., Any]) -> tuple[inspect.Parameter, ...]:
 
 
 def _is_starred(parameter: inspect.Parameter) -> bool:
-    return parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+    return parameter.kind is parameter.VAR_POSITIONAL
 
 
 def _is_meaningful(attribute: str) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from workbench.kernels.arrays import Array, DType, Library, unsigned
+from workbench.kernels.arrays import Array, DType, Library, along, unsigned
 from workbench.kernels.lazy_jax import jnp, lax, on_host_device
 
 PHILOX, THREEFRY, AUTO_SELECT = 1, 2, 3
@@ -86,9 +86,7 @@ class Philox:
 
     def normal(self, shape: Sizes, dtype: DType) -> Array:
         count = math.prod(shape)
-        return self._box_muller(self.words((count + count % 2) * _words_per_sample(dtype)), dtype)[:count].reshape(
-            shape
-        )
+        return self._normals(self.words((count + count % 2) * _words_per_sample(dtype)), dtype)[:count].reshape(shape)
 
     def truncated_normal(self, shape: Sizes, dtype: DType) -> Array:
         """Each group of samples has its own stretch of the stream, and takes the first that are small enough."""
@@ -96,15 +94,24 @@ class Philox:
         starts = xp.arange(-(-count // group), dtype=np.uint64) * (group * BLOCKS_PER_SAMPLE // 4)
         # Six blocks fail to fill a group once in 10^13 times or less.
         words = self.blocks(starts[:, None] + xp.arange(6, dtype=np.uint64)).ravel()
-        candidates = self._box_muller(words, dtype).reshape(len(starts), 6 * group)
+        candidates = self._normals(words, dtype).reshape(len(starts), 6 * group)
         accepted = xp.cumsum(abs(candidates) < _TRUNCATION, 1, dtype=np.int32)
         places = xp.stack([xp.argmax(accepted > taken, 1) for taken in range(group)], 1)
         return xp.take_along_axis(candidates, places, 1).ravel()[:count].reshape(shape)
 
-    def _box_muller(self, words: Array, dtype: DType) -> Array:
-        xp, pairs = self.xp, _uniforms(words, np.dtype(np.float64 if dtype.itemsize == 8 else np.float32))
-        radius, angle = xp.sqrt(-2 * xp.log(xp.maximum(pairs[::2], 1e-7))), 2 * math.pi * pairs[1::2]
-        return xp.stack([xp.sin(angle) * radius, xp.cos(angle) * radius], -1).ravel()
+    def _normals(self, words: Array, dtype: DType) -> Array:
+        return _box_muller(_uniforms(words, _at_least_float32(dtype)).reshape(-1, 2), 1, self.xp).ravel()
+
+
+def _box_muller(pairs: Array, axis: int, xp: Library) -> Array:
+    """Two normal samples for the two uniform ones along `axis`."""
+    first, second = xp.moveaxis(pairs, axis, 0)
+    radius, angle = xp.sqrt(-2 * xp.log(xp.maximum(first, 1e-7))), 2 * math.pi * second
+    return xp.stack([xp.sin(angle) * radius, xp.cos(angle) * radius], axis)
+
+
+def _at_least_float32(dtype: DType) -> DType:
+    return dtype if dtype.itemsize == 8 else np.dtype(np.float32)
 
 
 def _words_per_sample(dtype: DType) -> int:
@@ -134,13 +141,13 @@ class ThreeFry:
         return _unit_interval(self.bits(shape, dtype) >> (8 * dtype.itemsize - ml_dtypes.finfo(dtype).nmant), dtype)
 
     def normal(self, shape: Sizes, dtype: DType) -> Array:
-        return self._inverse_erf(shape, dtype, 1 - float(np.finfo(np.float32).epsneg))
+        axis, half = halved(shape)
+        pairs = self.uniform((*half[: axis + 1], 2, *half[axis + 1 :]), _at_least_float32(dtype))
+        samples = _box_muller(pairs, axis + 1, self.xp).reshape(*half[:axis], 2 * half[axis], *half[axis + 1 :])
+        return samples[along(axis, slice(shape[axis]))] if shape else samples[0]
 
     def truncated_normal(self, shape: Sizes, dtype: DType) -> Array:
-        return self._inverse_erf(shape, dtype, math.erf(_TRUNCATION / math.sqrt(2)))
-
-    def _inverse_erf(self, shape: Sizes, dtype: DType, bound: float) -> Array:
-        uniform = self.uniform(shape, np.dtype(np.float64 if dtype.itemsize == 8 else np.float32))
+        uniform, bound = self.uniform(shape, _at_least_float32(dtype)), math.erf(_TRUNCATION / math.sqrt(2))
         return self._with_jax(lambda: math.sqrt(2) * lax.erf_inv((2 * uniform - 1) * bound))
 
     def _with_jax(self, compute: Any) -> Array:
@@ -148,6 +155,13 @@ class ThreeFry:
             return compute()
         with on_host_device():
             return np.asarray(compute())
+
+
+def halved(shape: Sizes) -> tuple[int, Sizes]:
+    """XLA makes samples in pairs, along the first even dimension or else the longest: it, and the shape of a half."""
+    sizes = shape or (1,)
+    axis = next((axis for axis, size in enumerate(sizes) if size % 2 == 0), sizes.index(max(sizes)))
+    return axis, (*sizes[:axis], (sizes[axis] + 1) // 2, *sizes[axis + 1 :])
 
 
 Generator = Philox | ThreeFry

@@ -124,12 +124,12 @@ _register(
 )
 
 
-@kernel("tf.Conv2DBackpropInputV2", "tf.Conv3DBackpropInput", shape=like_first)
+@kernel("tf.Conv2DBackpropInputV2", shape=like_first)
 def backprop_input_like(x: Array, filters: Array, dy: Array, **attributes: Any) -> Array:
     return _Convolution.of(attributes).input_gradient(x.shape, filters, dy)
 
 
-@kernel("tf.Conv2DBackpropFilterV2", "tf.Conv3DBackpropFilter", shape=lambda x, filters, dy: filters.shape)
+@kernel("tf.Conv2DBackpropFilterV2", shape=lambda x, filters, dy: filters.shape)
 def backprop_filter_like(x: Array, filters: Array, dy: Array, **attributes: Any) -> Array:
     return _Convolution.of(attributes).filter_gradient(x, filters.shape, dy)
 

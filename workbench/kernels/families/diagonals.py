@@ -41,8 +41,6 @@ class _Band:
 
     def places(self) -> Constant:
         """For each element of the matrix its index among the packed ones, or -1 outside the band."""
-        for k in (self.low, self.high):
-            require(k == 0 or -self.rows < k < self.columns, f"there is no diagonal {k} in the matrix")
         row, column = np.indices((self.rows, self.columns))
         k, (above, below) = column - row, (side == "RIGHT" for side in self.align.split("_"))
         spare = self.length - np.minimum(self.rows + np.minimum(k, 0), self.columns - np.maximum(k, 0))
@@ -72,7 +70,9 @@ def _limits(k: Constant) -> tuple[int, int]:
 
 def _band_of(matrix: Array, k: Constant, align: str) -> _Band:
     require(matrix.ndim >= 2, "the input must have a rank of 2 or more")
-    return _Band(*_limits(k), matrix.shape[-2], matrix.shape[-1], align)
+    rows, columns = matrix.shape[-2:]
+    require(((k == 0) | ((-rows < k) & (k < columns))).all(), f"the diagonals {k.tolist()} are not all in the matrix")
+    return _Band(*_limits(k), rows, columns, align)
 
 
 @kernel("tf.MatrixDiagV2", "tf.MatrixDiagV3", needs={"k": VALUE, "rows": VALUE, "columns": VALUE})

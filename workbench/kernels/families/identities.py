@@ -7,6 +7,7 @@ import numpy as np
 from workbench.ir import Op, Shape, Type, shapes_agree
 from workbench.kernels.arrays import Array, Library, require
 from workbench.kernels.binding import UPDATE
+from workbench.kernels.list_constants import decode_list
 from workbench.kernels.registry import kernel
 from workbench.kernels.shape_rules import Partial, like_each, like_first, merge, spell_shape
 
@@ -23,7 +24,9 @@ def constant(*, value: Any) -> Any:
         "elided" not in repr(value),
         "its value was elided when the module was printed; dump the module again with its large constants",
     )
-    raise ValueError(f"its value is in a form that cannot be read: {repr(value)[:60]}")
+    found = decode_list(repr(value))
+    require(found, f"its value is in a form that cannot be read: {repr(value)[:60]}")
+    return found
 
 
 @kernel(

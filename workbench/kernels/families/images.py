@@ -22,7 +22,7 @@ def _scale(old: int, new: int, align_corners: bool) -> np.float32:
 
 
 def _sources(old: int, new: int, align_corners: bool, half_pixel_centers: bool) -> Constant:
-    """Where each new pixel lies in the old image. TensorFlow works in float32, and which side a tie falls on follows."""
+    """Where each new pixel lies in the old image. In float32, as in TensorFlow, so that ties fall the same way."""
     half = np.float32(half_pixel_centers / 2)
     return (np.arange(new, dtype=np.float32) + half) * _scale(old, new, align_corners) - half
 

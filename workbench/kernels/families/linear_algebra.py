@@ -51,7 +51,7 @@ def self_adjoint_eig(x: Array, *, compute_v: bool = True, lower: bool = True) ->
 
 @kernel("tf.Eig", host_only=True)
 def eig(x: Constant, *, compute_v: bool) -> list[Constant]:
-    """TensorFlow sorts the eigenvalues by magnitude."""
+    """In order of magnitude. TensorFlow has that order for complex matrices, and none for real ones."""
     values, vectors = np.linalg.eig(x)
     order = np.argsort(abs(values), kind="stable")
     vectors = np.take_along_axis(vectors, order[..., None, :], -1)

@@ -19,6 +19,7 @@ from workbench.kernels.generators import (
     Sizes,
     advanced,
     generator_for,
+    halved,
     joined,
 )
 from workbench.kernels.handles import Variable
@@ -133,16 +134,12 @@ def rng_bit_generator(algorithm: Constant, state: Array, shape: Constant, *, res
     # With a counter of one word, XLA's Philox takes the key for the other.
     counter = state[1:] if is_threefry or len(state) > 2 else state[::-1]
     bits = generator_for(algorithm.item(), state[0], counter, xp).bits(sizes, dtype)
-    blocks = _threefry_blocks(sizes, dtype) if is_threefry else -(-bits.size // (2 if dtype.itemsize == 8 else 4))
+    if dtype.itemsize == 8:
+        blocks = bits.size if is_threefry else -(-bits.size // 2)
+    else:
+        blocks = math.prod(halved(sizes)[1]) if is_threefry else -(-bits.size // 4)
     moved = advanced(state[1], state[-1], np.uint64(blocks))[: 1 if is_threefry else len(state) - 1]
     return [xp.concatenate([state[:1], xp.stack(moved), state[1 + len(moved) :]]), bits]
-
-
-def _threefry_blocks(shape: Sizes, dtype: DType) -> int:
-    """A block gives two narrow samples. XLA halves the first even dimension, or else the longest, rounding up."""
-    if dtype.itemsize == 8 or not shape or any(size % 2 == 0 for size in shape):
-        return math.prod(shape) if dtype.itemsize == 8 or not shape else math.prod(shape) // 2
-    return math.prod(shape) // max(shape) * (max(shape) + 1) // 2
 
 
 def _categorical(generator: Philox, logits: Array, count: Constant, xp: Library) -> Array:

@@ -13,22 +13,17 @@ def _top_shapes(x: Partial, k: Partial) -> list[Shape | None]:
     return [None if x.shape is None else (*x.shape[:-1], k.integer)] * 2
 
 
-@kernel("tf.TopK")
-def top_k(x: Array, *, k: int) -> list[Array]:
-    require(x.ndim and 0 <= k <= x.shape[-1], f"the last dimension does not have {k} elements")
-    return list(lax.top_k(x, k))
-
-
 @kernel("tf.TopKV2", needs={"k": VALUE}, shape=_top_shapes)
-def top_k_v2(x: Array, k: Constant) -> list[Array]:
-    return top_k(x, k=k.item())
+def top_k(x: Array, k: Constant | int) -> list[Array]:
+    require(x.ndim and 0 <= k <= x.shape[-1], f"the last dimension does not have {k} elements")
+    return list(lax.top_k(x, int(k)))
 
 
 @kernel("tf.ApproxTopK")
 def approx_top_k(x: Array, *, k: int, reduction_dimension: int, is_max_k: bool) -> list[Array]:
     """The exact answer, which meets any recall target."""
     axis = axis_of(reduction_dimension, x.ndim)
-    _, places = top_k(jnp.moveaxis(x if is_max_k else -x, axis, -1), k=k)
+    _, places = top_k(jnp.moveaxis(x if is_max_k else -x, axis, -1), k)
     places = jnp.moveaxis(places, -1, axis)
     return [jnp.take_along_axis(x, places, axis), places]
 

@@ -105,10 +105,16 @@ def string_strip(x: Constant) -> Constant:
     return _each(bytes.strip, x)
 
 
+def _words(text: bytes, separator: bytes, maxsplit: int) -> list[bytes]:
+    words = text.split(separator or None, maxsplit) if maxsplit else [text]
+    # After the last split at white space, TensorFlow keeps the rest even if it is empty.
+    return [*words, b""] if not separator and len(words) == maxsplit else words
+
+
 @kernel("tf.StringSplitV2", shape=lambda x, separator: [(None, 2), (None,), (2,)], host_only=True)
 def string_split(x: Constant, separator: Constant, *, maxsplit: int) -> list[Constant]:
     require(x.ndim == 1, "the strings must be a vector")
-    rows = [text.split(separator.item() or None, maxsplit) for text in x]
+    rows = [_words(text, separator.item(), maxsplit) for text in x]
     places = [(row, column) for row, words in enumerate(rows) for column in range(len(words))]
     words = np.array([word for words in rows for word in words], object)
     return [np.reshape(places, (-1, 2)), words, np.array([len(rows), max(map(len, rows), default=0)])]

@@ -102,13 +102,12 @@ def sqrt_grad(y: Array, dy: Array, *, xp: Library) -> Array:
 
 @kernel("tf.SigmoidGrad", shape=like_all)
 def sigmoid_grad(y: Array, dy: Array, *, xp: Library) -> Array:
-    y = xp.conjugate(y)
     return dy * y * (1 - y)
 
 
 @kernel("tf.TanhGrad", shape=like_all)
 def tanh_grad(y: Array, dy: Array, *, xp: Library) -> Array:
-    return dy * (1 - xp.conjugate(y * y))
+    return dy * (1 - y * y)
 
 
 @kernel("tf.Cast", shape=like_first)
@@ -142,4 +141,8 @@ def bitcast(x: Array, *, dtype: DType, xp: Library) -> Array:
     require(ratio <= 1 or x.shape[-1:] == (ratio,), f"the last dimension must be {ratio} to make a {dtype}")
     if xp is not np and "c" not in (x.dtype.kind, dtype.kind) and "b" not in (x.dtype.kind, dtype.kind):
         return lax.bitcast_convert_type(x, dtype)
-    return x.ravel().view(dtype).reshape(_bitcast_shape(Partial(x.shape, x.dtype), dtype=dtype))
+    shape = _bitcast_shape(Partial(x.shape, x.dtype), dtype=dtype)
+    if xp is np or dtype.kind != "c":
+        return x.ravel().view(dtype).reshape(shape)
+    parts = x.ravel().view(np.finfo(dtype).dtype)  # JAX's own view adds the parts, which loses subnormal ones.
+    return lax.complex(parts[::2], parts[1::2]).reshape(shape)
