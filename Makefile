@@ -6,7 +6,7 @@ comma := ,
 INSTALLED := .venv/installed-$(subst $(comma),-,$(EXTRAS))
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: lab test lint notebooks docs bench fuzz
+.PHONY: lab test lint notebooks docs extension bench fuzz
 
 lab: $(INSTALLED)  ## Open JupyterLab on the tour
 	$(BIN)/jupyter lab --ServerApp.root_dir=notebooks --LabApp.default_url=/lab/tree/01_tour.ipynb $(LAB_FLAGS)
@@ -26,6 +26,10 @@ notebooks: $(INSTALLED)  ## Refresh the notebooks' outputs
 docs: $(INSTALLED)  ## Regenerate the pass reference and the op table
 	$(BIN)/python scripts/generate_pass_reference.py
 	$(BIN)/python scripts/generate_op_table.py
+
+extension: $(INSTALLED)  ## Rebuild the JupyterLab extension; only this needs node
+	$(BIN)/python scripts/build_extension.py
+	rm $(INSTALLED)
 
 bench:  ## Measure speed beside TensorFlow and JAX
 	$(MAKE) .venv/installed-test-tensorflow EXTRAS=test,tensorflow

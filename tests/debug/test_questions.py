@@ -50,7 +50,7 @@ def test_why_gives_the_recorded_reason(trace):
 
 
 def test_an_unknown_op_is_an_error(trace):
-    with pytest.raises(wb.WorkbenchError, match="has no op 'tf.Nothing'"):
+    with pytest.raises(wb.WorkbenchError, match=r"has no op 'tf\.Nothing'"):
         trace.history("tf.Nothing")
 
 

@@ -57,7 +57,8 @@ def _setup(compilation: Compilation) -> Iterator[str]:
 
 def _assertions(compilation: Compilation, given: Sequence[Any]) -> Iterator[str]:
     if error := compilation.error:
-        yield f"assert trace.error.broken.name == {error.broken.name!r}\nassert trace.error.message == {error.message!r}"
+        yield f"assert trace.error.broken.name == {error.broken.name!r}"
+        yield f"assert trace.error.message == {error.message!r}"
         return
     yield f"expected = {_literal_text(str(compilation.last))}\nassert str(trace.last) == expected"
     try:

@@ -15,7 +15,7 @@ PIPELINES: dict[str, list[str]] = {
         "tf-guarantee-all-funcs-one-use",
         "tf-shape-inference",
         "tf-functional-control-flow-to-regions",
-        "inline",
+        "inline{default-pipeline=}",
         "tf-shape-inference",
         "canonicalize",
         "workbench-place-by-policy",

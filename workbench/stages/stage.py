@@ -83,7 +83,9 @@ class BaseStage:
             programs = {program.op.id: restore(self.embedded(program)) for program in device_programs(module)}
         if self.site:
             programs[self.site.compile_op_id] = self.site.stand_in(self)
-        return Runner(module, self.source.entry, device, programs, trust_edges=self._has_control_edges())
+        return Runner(
+            module, self.source.entry, device, programs, trust_edges=self._has_control_edges(), op_by_op=op_by_op
+        )
 
     def embedded(self, program: DeviceProgram) -> OpRecord:
         """The module in a compile op. The pass that wrote its text left a record whose ops know their origins."""

@@ -56,7 +56,7 @@ class FunctionGraph:
                 ["wb-control"] * (type_ is CONTROL) + [f"wb-at{end.split('_')[1]}" for end in (tail, head)]
             )
             style = {"style": "dashed"} if type_ is CONTROL else {}
-            graph.edge(tail, head, None, {"class": classes, "tooltip": _literal(type_.text), "lhead": box, **style})
+            graph.edge(tail, head, tooltip=_literal(type_.text), lhead=box, **{"class": classes}, **style)
         self.dot: str = graph.source
 
     def _choose(self, function: OpRecord, focus: OpRecord | None, toggled: Collection[int]) -> None:
@@ -130,7 +130,7 @@ class FunctionGraph:
         else:
             count = f"{sum(1 for _ in op.walk())} ops" if op.regions else ""
             shape = {"shape": "box3d", "style": "filled"} if op.regions else {}
-            graph.node(node, _literal(f"▸ {title}" if op.regions else title, count or _detail(op)), {**look, **shape})
+            graph.node(node, _literal(f"▸ {title}" if op.regions else title, count or _detail(op)), **look, **shape)
             known = [value for value in _inputs(holder) if value.id in self._sources]
             for operand in known[: MOST_EDGES_PER_NODE * (4 if op.regions else 1)]:
                 self._connect(operand, node)

@@ -1,0 +1,4 @@
+import { highlighting } from "./highlighting.js";
+import { opening } from "./opening.js";
+
+export default [highlighting, opening];

@@ -1,0 +1,153 @@
+"""The stepper in real JupyterLab and as a saved page, and the extension."""
+
+import re
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect
+
+import workbench as wb
+from tests.browser.driving import PATIENCE_MS, run_cell
+from tests.small_programs import STEP, chain, step_trace
+
+expect.set_options(timeout=PATIENCE_MS)
+
+SETUP = f"""
+import sys
+sys.path.insert(0, {str(Path(__file__).parents[2])!r})
+from tests.debug import planted
+from tests.small_programs import step_trace
+trace = step_trace()
+"""
+
+
+def go_to(page, name):
+    page.locator(".wb-stage", has=page.get_by_text(name, exact=True)).first.click()
+    painted(page, name)
+
+
+def painted(page, name):
+    expect(page.locator(".wb-title strong")).to_have_text(name)
+    expect(page.locator(".wb-pane")).to_have_attribute("aria-busy", "false")
+
+
+def click_op(page, name):
+    page.locator(".wb-line:not(.wb-was) .wb-op", has_text=name).first.click()
+    expect(page.locator(".wb-inspector strong")).to_have_text(name.strip('"'))
+
+
+def step_select_follow_and_read(page):
+    """What must work with and without a kernel."""
+    expect(page.locator(".wb-stage", has_text="export-hlo")).to_be_attached()
+    go_to(page, "tf-tpu-cluster-formation")
+    expect(page.locator(".wb-line.wb-added", has_text="tf_device.replicate")).to_be_visible()
+    click_op(page, '"tf.Sub"')
+    expect(page.locator(".wb-inspector")).to_contain_text("model.py:7")
+    page.keyboard.press("ArrowLeft")
+    expect(page.locator(".wb-title strong")).not_to_have_text("tf-tpu-cluster-formation")
+    go_to(page, "xla-legalize-tf")
+    expect(page.locator(".wb-line.wb-selected")).to_contain_text("stablehlo.subtract")
+    go_to(page, "export-hlo")
+    expect(page.locator(".wb-line.wb-selected")).to_contain_text("subtract(")
+
+    go_to(page, "tf-tpu-cluster-formation")
+    page.get_by_role("tab", name="Graph").click()
+    expect(page.locator(".node.wb-selected.wb-device")).to_contain_text("Sub")
+    page.get_by_role("tab", name="IR").click()
+    page.keyboard.press("Escape")
+    go_to(page, "tf-tpu-rewrite")
+    page.get_by_label("Search the IR").fill("TPUCompileMlir")
+    page.keyboard.press("Enter")
+    click_op(page, '"tf._TPUCompileMlir"')
+    expect(page.locator('[data-title="metadata, decoded"] tr', has_text="num_replicas")).to_contain_text("2")
+
+
+def test_the_stepper(lab, page):
+    cells = [
+        SETUP + "stepper = trace.widget()\nstepper",
+        "stepper.current_stage.name, stepper.selected_op.name, stepper.view",
+        "stepper.selection = trace.first.ops('tf.Sub')[0]\nstepper.stage = 'inline'",
+    ]
+    notebook = lab.open_notebook(page, *cells)
+    run_cell(page, 0)
+    step_select_follow_and_read(page)
+    assert run_cell(page, 1) == "('tf-tpu-rewrite', 'tf._TPUCompileMlir', 'ir')"
+    run_cell(page, 2)
+    painted(page, "inline")
+    expect(page.locator(".wb-inspector strong")).to_have_text("tf.Sub")
+
+    page.get_by_role("button", name="Run", exact=False).and_(page.locator(".wb-primary")).click()
+    expect(page.locator(".wb-report")).to_contain_text("Ran inline on host")
+    expect(page.locator(".wb-inspector .wb-heat-map")).to_be_attached()
+    go_to(page, "tf-tpu-rewrite")
+    page.locator(".wb-primary").click()
+    expect(page.locator(".wb-report")).to_contain_text(re.compile("Ran tf-tpu-rewrite on 2 "))
+    page.get_by_role("tab", name="Devices").click()
+    expect(page.locator(".wb-lane.wb-device")).to_have_count(2)
+
+    go_to(page, "tf-resource-op-lifting")
+    page.get_by_role("button", name="Step in").click()
+    expect(page.locator('.wb-stage.wb-inner[aria-selected="true"]')).to_be_visible()
+
+    page.evaluate("window.jupyterapp.commands.execute('docmanager:save').then(() => null)")
+    assert 5_000 < notebook.stat().st_size < 300_000
+
+
+def test_check_opens_on_the_bug_and_switching_the_pass_off_mends_it(lab, page):
+    lab.open_notebook(page, SETUP + "trace.insert(planted.SwapOperands, after='inline')")
+    run_cell(page, 0)
+    page.get_by_role("button", name="Check", exact=True).click()
+    painted(page, "swap-operands")
+    expect(page.locator(".wb-inspector strong")).to_have_text("tf.Sub")
+    expect(page.locator(".wb-stage:has(.wb-differs)")).to_contain_text("swap-operands")
+    page.get_by_role("button", name="Switch off").click()
+    expect(page.get_by_role("button", name="Switch on")).to_be_visible()
+    page.get_by_role("button", name="Check", exact=True).click()
+    expect(page.locator(".wb-report")).to_contain_text("ok: ")
+
+
+def test_the_extension(lab, page):
+    lab.open_notebook(page, "%load_ext workbench", "%%mlir --pipeline cse\n// remark\n" + chain(1))
+    run_cell(page, 0)
+    assert "tf.Sub" in run_cell(page, 1)
+    # Python would not take these for one token each.
+    expect(page.locator(".cm-line span", has_text=re.compile(r"^// remark$"))).to_be_visible()
+
+    (lab.folder / 'a "step".mlir').write_text(STEP)
+    page.evaluate(
+        "window.jupyterapp.shell.expandLeft(); window.jupyterapp.commands.execute('filebrowser:refresh'); null"
+    )
+    item = page.locator(".jp-DirListing-item", has_text='a "step".mlir')
+    item.dblclick()
+    expect(page.locator(".jp-FileEditor .cm-line span", has_text=re.compile(r"^%weights$")).first).to_be_visible()
+    item.click(button="right")
+    page.get_by_text("Open in Workbench").click()
+    expect(page.locator(".wb-stage", has_text="tf-tpu-rewrite")).to_be_attached()
+
+
+def test_the_saved_page(page, tmp_path):
+    step_trace().save_html(tmp_path / "trace.html")
+    page.goto((tmp_path / "trace.html").as_uri())
+    step_select_follow_and_read(page)
+    assert page.errors == []
+
+
+@pytest.mark.parametrize("view", ["Diff", "Graph", "Devices"])
+def test_a_modules_text_stays_text(page, tmp_path, view):
+    markup = "</script><img src=x><b>&amp;\\\\N"
+    text = chain(2).replace("@main", f'@"{markup}"').replace("(%0) :", f'(%0) {{device = "{markup}"}} :')
+    wb.trace(wb.parse(text), "cse").save_html(tmp_path / "trace.html")
+    page.goto((tmp_path / "trace.html").as_uri())
+    page.get_by_role("tab", name=view).click()
+    expect(page.locator(".wb-pane")).to_contain_text("</script><img src=x><b>&amp;\\")
+    assert page.locator("img, b").count() == 0
+
+
+def test_a_failed_trace_opens_on_the_failing_op(page, tmp_path):
+    from tests.debug import planted
+
+    wb.trace(wb.parse(chain(400)), ["cse", planted.UseBeforeDefinition]).save_html(tmp_path / "trace.html")
+    page.goto((tmp_path / "trace.html").as_uri())
+    expect(page.locator(".wb-report")).to_contain_text("uses operand #0")
+    expect(page.locator(".wb-line.wb-selected").last).to_contain_text("tf.Sub")
+    assert page.locator(".wb-row").count() < 100
