@@ -99,3 +99,10 @@ def test_random_programs_come_out_as_in_tensorflow(pipeline):
     nested = ",".join(name if name in (UPDATE, BREAK_UP) else f"func.func({name})" for name in steps.split(","))
     for text in map(random_program, range(40)):
         assert_becomes(text, steps, mlir.run_pass_pipeline(text, nested))
+
+
+def test_coarsening_keeps_each_chain_together():
+    chains = [("%u", "Sin", "%x"), ("%v", "Cos", "%x"), ("%w", "Abs", "%u"), ("%z", "Neg", "%v")]
+    islands = [f'{new}, {new}_done = tf_executor.island wraps "tf.{op}"({old}) : (!f) -> !f' for new, op, old in chains]
+    text = graph(*islands, fetch="%w_done, %z_done : !tf_executor.control, !tf_executor.control")
+    assert contents(transformed(text, COARSEN)) == [["tf.Sin", "tf.Abs", "tf.Cos", "tf.Neg"]]

@@ -42,10 +42,15 @@ class CoarsenIslands(FunctionPass):
 
     def run(self, function: Function) -> None:
         for graph in function.walk(Graph, post_order=True):
+            _coarsen(graph)  # First by itself, so that independent chains are not interleaved.
             _gather_fetches(graph.fetch)
-            for host, members in _groups(graph).items():
-                if len(members) > 1:
-                    _merge([island for island in members if isinstance(island, Island)], host)
+            _coarsen(graph)
+
+
+def _coarsen(graph: Graph) -> None:
+    for host, members in _groups(graph).items():
+        if len(members) > 1:
+            _merge([island for island in members if isinstance(island, Island)], host)
 
 
 def _gather_fetches(fetch: Op) -> None:
