@@ -1,6 +1,6 @@
 """The vocabulary of kernels: array types, checks, and axes."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -16,6 +16,9 @@ Library: TypeAlias = Any
 DType: TypeAlias = np.dtype[Any]
 
 HALF_TYPES = (np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16))
+
+float_info: Callable[[DType], Any] = ml_dtypes.finfo
+"""Like `numpy.finfo`, and also for bfloat16."""
 
 
 def require(condition: object, problem: str) -> None:
@@ -59,7 +62,7 @@ def extremes(dtype: DType, *, finite: bool = False) -> tuple[Any, Any]:
         return np.False_, np.True_
     if dtype.kind in "iu":
         return dtype.type(np.iinfo(dtype).min), dtype.type(np.iinfo(dtype).max)
-    highest = ml_dtypes.finfo(dtype).max if finite else dtype.type(np.inf)
+    highest = float_info(dtype).max if finite else dtype.type(np.inf)
     return -highest, highest
 
 

@@ -52,7 +52,7 @@ class Binding:
 
     def _keywords_for(self, function: Callable[..., Any]) -> dict[str, Any]:
         """The arguments that `function` takes by name, except the `SUPPLIED` ones."""
-        keywords = {}
+        keywords: dict[str, Any] = {}
         derived = {"results": self.results} | ({"dtype": self.dtypes[0]} if self.results else {})
         for position, parameter in enumerate(_parameters(function)):
             is_positional = parameter.kind < parameter.KEYWORD_ONLY

@@ -6,10 +6,9 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
-from workbench.kernels.arrays import Array, DType, Library, along, unsigned
+from workbench.kernels.arrays import Array, DType, Library, along, float_info, unsigned
 from workbench.kernels.lazy_jax import jnp, lax, on_host_device
 
 PHILOX, THREEFRY, AUTO_SELECT = 1, 2, 3
@@ -41,7 +40,7 @@ def advanced(low: Array, high: Array, steps: Array) -> tuple[Array, Array]:
 def _unit_interval(bits: Array, dtype: DType) -> Array:
     """Numbers in [0, 1) whose mantissas are the low bits of `bits`."""
     word = unsigned(dtype)
-    mask, one = word.type((1 << ml_dtypes.finfo(dtype).nmant) - 1), np.ones((), dtype)
+    mask, one = word.type((1 << float_info(dtype).nmant) - 1), np.ones((), dtype)
     return ((bits.astype(word) & mask) | one.view(word)).view(dtype) - one
 
 
@@ -138,7 +137,7 @@ class ThreeFry:
         return self._with_jax(generate)
 
     def uniform(self, shape: Sizes, dtype: DType) -> Array:
-        return _unit_interval(self.bits(shape, dtype) >> (8 * dtype.itemsize - ml_dtypes.finfo(dtype).nmant), dtype)
+        return _unit_interval(self.bits(shape, dtype) >> (8 * dtype.itemsize - float_info(dtype).nmant), dtype)
 
     def normal(self, shape: Sizes, dtype: DType) -> Array:
         axis, half = halved(shape)

@@ -28,7 +28,9 @@ def decode_list(attribute: str) -> TensorList | None:
     unset = [_varint(data) for _ in range(_varint(data))]
     element, capacity = protos.element_of(_varint(data)), _varint(data)
     shape = protos.shape_of(protos.TensorShapeProto.FromString(bytes(data)))
-    return TensorList((None,) * len(unset), element and element.dtype, shape, capacity if capacity < 2**63 else None)
+    return TensorList(
+        (None,) * len(unset), element.dtype if element else None, shape, capacity if capacity < 2**63 else None
+    )
 
 
 def _varint(data: Iterator[int]) -> int:

@@ -8,7 +8,7 @@ from workbench.ir import Shape
 from workbench.kernels.arrays import Array, Constant, require, sizes_of
 from workbench.kernels.lazy_jax import jax, jnp, lax
 from workbench.kernels.registry import VALUE, kernel
-from workbench.kernels.shape_rules import Partial, like_first, merge, product
+from workbench.kernels.shape_rules import Partial, merge, product
 from workbench.kernels.windows import dilated, pair_at, window_count, window_padding
 
 
@@ -122,16 +122,6 @@ _register(
     "tf.DepthwiseConv2dNativeBackpropFilter",
     is_depthwise=True,
 )
-
-
-@kernel("tf.Conv2DBackpropInputV2", shape=like_first)
-def backprop_input_like(x: Array, filters: Array, dy: Array, **attributes: Any) -> Array:
-    return _Convolution.of(attributes).input_gradient(x.shape, filters, dy)
-
-
-@kernel("tf.Conv2DBackpropFilterV2", shape=lambda x, filters, dy: filters.shape)
-def backprop_filter_like(x: Array, filters: Array, dy: Array, **attributes: Any) -> Array:
-    return _Convolution.of(attributes).filter_gradient(x, filters.shape, dy)
 
 
 @kernel("tf.Conv")

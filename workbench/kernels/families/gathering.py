@@ -64,7 +64,7 @@ def _gathered_nd(params: Partial, indices: Partial) -> Shape | None:
 
 def points_inside(indices: Constant, shape: tuple[int, ...], bad_indices_policy: str) -> Constant:
     """Which of the index vectors along the last axis lie in `shape`: all, unless the policy is to ignore the rest."""
-    inside: Constant = ((indices >= 0) & (indices < shape[: indices.shape[-1]])).all(-1)
+    inside = np.asarray(((indices >= 0) & (indices < shape[: indices.shape[-1]])).all(-1))
     if bad_indices_policy != "IGNORE" and not inside.all():
         place = tuple(np.argwhere(~inside)[0].tolist())
         raise ValueError(f"indices{list(place) or ''} = {indices[place].tolist()} is outside the shape {list(shape)}")

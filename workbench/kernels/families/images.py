@@ -45,7 +45,7 @@ def _bilinear(old: int, new: int, align_corners: bool, half_pixel_centers: bool)
 
 def _cubic(distance: Constant, a: float) -> Constant:
     near, far = ((a + 2) * distance - (a + 3)) * distance**2 + 1, (((distance - 5) * distance + 8) * distance - 4) * a
-    return np.select([distance <= 1, distance < 2], [near, far])
+    return np.where(distance <= 1, near, np.where(distance < 2, far, 0))
 
 
 def _bicubic(old: int, new: int, align_corners: bool, half_pixel_centers: bool) -> Constant:

@@ -121,7 +121,7 @@ def tridiagonal_solve(diagonals: Array, rhs: Array) -> Array:
 
 @kernel("tf.MatrixSquareRoot", shape=like_first, host_only=True)
 def square_root(x: Constant, *, dtype: DType) -> Constant:
-    import scipy.linalg
+    import scipy.linalg  # type: ignore[import-untyped]
 
     _require_square(x)
     roots = np.vectorize(scipy.linalg.sqrtm, [complex], signature="(n,n)->(n,n)")(widened(x))

@@ -58,13 +58,17 @@ _reduction("tf.Sum")(sum_over)
 _reduction("tf.Prod")(lambda x, axes, xp: xp.prod(widened(x), axes, dtype=widened(x).dtype))
 _reduction("tf.All")(lambda x, axes, xp: xp.all(x, axes))
 _reduction("tf.Any")(lambda x, axes, xp: xp.any(x, axes))
-_reduction("tf.Max")(lambda x, axes, xp: _extreme(xp.max, x, axes, extremes(x.dtype)[0]))
-_reduction("tf.Min")(lambda x, axes, xp: _extreme(xp.min, x, axes, extremes(x.dtype)[1]))
+_reduction("tf.Max")(lambda x, axes, xp: _extreme(xp.max, x, axes, extremes(x.dtype)[0], xp))
+_reduction("tf.Min")(lambda x, axes, xp: _extreme(xp.min, x, axes, extremes(x.dtype)[1], xp))
 _reduction("tf.EuclideanNorm")(lambda x, axes, xp: xp.sqrt(sum_over(widened(x) * xp.conj(widened(x)), axes, xp)))
 
 
-def _extreme(reduce: Callable[..., Array], x: Array, axes: Axes, identity: Array) -> Array:
-    return reduce(x, axes) if x.size else reduce(x, axes, initial=identity)
+def _extreme(reduce: Callable[..., Array], x: Array, axes: Axes, identity: Array, xp: Library) -> Array:
+    extreme = reduce(x, axes) if x.size else reduce(x, axes, initial=identity)
+    if xp is np or is_integral(x):
+        return extreme
+    # XLA's CPU backend hands long reductions to a library that passes over NaNs.
+    return xp.where(xp.isnan(x).any(axes), np.nan, extreme)
 
 
 @_reduction("tf.Mean")

@@ -52,7 +52,7 @@ _IN_SCIPY = {
 def _register_on_host(name: str, function: str) -> None:
     @kernel(f"tf.{name}", shape=like_first, host_only=True, widens=True)
     def compute(x: Constant) -> Constant:
-        import scipy.special
+        import scipy.special  # type: ignore[import-untyped]
 
         return np.asarray(getattr(scipy.special, function)(x))
 

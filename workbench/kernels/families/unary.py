@@ -2,11 +2,10 @@
 
 from collections.abc import Callable
 
-import ml_dtypes
 import numpy as np
 
 from workbench.ir import Shape
-from workbench.kernels.arrays import Array, DType, Library, is_complex, is_integral, require, unsigned
+from workbench.kernels.arrays import Array, DType, Library, float_info, is_complex, is_integral, require, unsigned
 from workbench.kernels.lazy_jax import lax
 from workbench.kernels.registry import kernel
 from workbench.kernels.shape_rules import Partial, like_all, like_first
@@ -125,7 +124,7 @@ def cast(x: Array, *, Truncate: bool, dtype: DType | None, xp: Library) -> Array
 
 
 def _without_low_bits(x: Array, dtype: DType, xp: Library) -> Array:
-    dropped = max(ml_dtypes.finfo(x.dtype).nmant - ml_dtypes.finfo(dtype).nmant, 0)
+    dropped = max(float_info(x.dtype).nmant - float_info(dtype).nmant, 0)
     return xp.where(xp.isnan(x), x, (x.view(unsigned(x.dtype)) >> dropped << dropped).view(x.dtype))
 
 

@@ -37,7 +37,7 @@ def read_variable(variable: Variable) -> Array:
 
 @kernel("tf.AssignVariableOp", forwards=True)
 def assign_variable(variable: Variable, value: Array, *, validate_shape: bool) -> None:
-    old = variable.value
+    old: Array = variable.value
     if hasattr(old, "dtype") and hasattr(value, "dtype"):
         require(old.dtype == value.dtype, f"the variable holds {old.dtype}")
         require(not validate_shape or old.shape == value.shape, f"the variable has the shape {list(old.shape)}")
