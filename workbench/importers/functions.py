@@ -1,0 +1,137 @@
+"""A `tf.function`, a concrete function, a Keras model or any callable that TensorFlow can trace."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from workbench.dialects.tf import HandleType
+from workbench.importers.python_locations import shorten_locations
+from workbench.importers.tensorflow_package import import_tensorflow, reporting
+from workbench.importers.text import parse
+from workbench.ir import Function, Module, Sample, TensorType, WorkbenchError, collector_paused, type_of
+from workbench.kernels import Variable
+
+
+def load_function(source: Any, examples: Sequence[Any], keyword_examples: Mapping[str, Any]) -> Module:
+    """The entry takes the examples' tensors, flattened, and then what the function captures."""
+    tf = import_tensorflow("loading a Python function or model")
+    name = getattr(source, "__name__", None) or getattr(source, "name", None) or type(source).__name__
+    with reporting(f"TensorFlow cannot trace {name} with {'these' if examples or keyword_examples else 'no'} examples"):
+        concrete = _concrete_function(tf, source, examples, keyword_examples)
+        given = _flat_examples(tf, concrete, examples, keyword_examples)
+    return load_concrete(tf, concrete, given)
+
+
+def load_concrete(tf: Any, concrete: Any, given: Sequence[Any] | None = None) -> Module:
+    """`given` are eager tensors for the function's own arguments, if there are any."""
+    with reporting("TensorFlow cannot convert the function to MLIR"):
+        text = tf.mlir.experimental.convert_function(concrete, pass_pipeline="", show_debug_info=True)
+    with collector_paused():
+        module = parse(text)
+        shorten_locations(module)
+    entry, captured = module.entry(), concrete.captured_inputs
+    tensors = [*(given or [None] * (len(entry.arguments) - len(captured))), *captured]
+    handles = [id(tensor) for tensor in tensors if tensor is not None and tensor.dtype == tf.resource]
+    if len(set(handles)) < len(handles):
+        raise WorkbenchError("a variable is both an argument of the function and captured by it; keep one of the two")
+    with reporting("TensorFlow cannot read what the function captures"):
+        inputs = tuple(None if tensor is None else _value_of(tf, tensor) for tensor in tensors)
+    _type_variables(entry, tensors, inputs)
+    needs_tpu = any(module.walk("tf.TPUReplicateMetadata")) and not tf.config.list_logical_devices("TPU")
+    module.sample = Sample(inputs, None if needs_tpu else _Reference(tf, concrete, tensors))
+    return module
+
+
+def _concrete_function(tf: Any, source: Any, examples: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    if isinstance(source, tf.types.experimental.ConcreteFunction):
+        return source
+    if not (examples or keywords) and (declared := getattr(source, "inputs", None)):  # A Keras model that is built.
+        specs = [tf.TensorSpec(tensor.shape, tensor.dtype) for tensor in declared]
+        examples = specs if len(specs) == 1 else [specs]
+    function = source if hasattr(source, "get_concrete_function") else tf.function(source)
+    return function.get_concrete_function(*examples, **keywords)
+
+
+def _flat_examples(tf: Any, concrete: Any, examples: Sequence[Any], keywords: Mapping[str, Any]) -> list[Any] | None:
+    """The tensors that a call would pass to the graph; None if the examples are only specs."""
+    from tensorflow.python.eager.polymorphic_function.function_type_utils import canonicalize_function_inputs
+
+    leaves = tf.nest.flatten((examples, keywords))
+    if not leaves or any(isinstance(leaf, tf.TypeSpec) for leaf in leaves):
+        return None
+    signature = concrete.function_type
+    if examples and all(parameter.kind is parameter.KEYWORD_ONLY for parameter in signature.parameters.values()):
+        # A SavedModel's signature has only keywords.
+        examples, keywords = (), {**dict(zip(signature.parameters, examples, strict=True)), **keywords}
+    return list(signature.unpack_inputs(canonicalize_function_inputs(examples, keywords, signature)))
+
+
+def _value_of(tf: Any, tensor: Any) -> Any:
+    """An array; for a handle to something other than a variable, such as a table, a variable that holds nothing."""
+    if tensor.dtype != tf.resource:
+        return _array(tf, tensor)
+    if (held := _held_by(tensor)) is None:
+        return Variable()
+    try:
+        return _array(tf, tf.raw_ops.ReadVariableOp(resource=tensor, dtype=tf.as_dtype(held.dtype)))
+    except tf.errors.OpError:
+        return Variable()
+
+
+def _array(tf: Any, tensor: Any) -> Any:
+    return np.array(tensor.numpy(), object if tensor.dtype == tf.string else None)
+
+
+def _held_by(handle: Any) -> Any:
+    """The dtype and shape that a handle declares."""
+    data = handle._handle_data
+    return data.shape_and_type[0] if data is not None and data.shape_and_type else None
+
+
+def _type_variables(entry: Function, tensors: Sequence[Any], inputs: Sequence[Any]) -> None:
+    """TensorFlow's conversion leaves out what resource arguments hold."""
+    for argument, tensor, value in zip(entry.arguments, tensors, inputs, strict=True):
+        if isinstance(value, np.ndarray) and tensor.dtype.name == "resource":
+            declared = _held_by(tensor).shape
+            shape = None if declared.unknown_rank else [None if dim.size < 0 else dim.size for dim in declared.dim]
+            held = TensorType(shape, type_of(value).element)
+            argument.type = TensorType(argument.type.shape, HandleType("resource", [held]))
+    entry.update_signature()
+
+
+@dataclass(frozen=True, eq=False)
+class _Reference:
+    """Runs the function in TensorFlow, on variables of its own."""
+
+    tf: Any
+    concrete: Any
+    originals: Sequence[Any]
+    """For each argument, the tensor that came with the function, or None."""
+
+    def __call__(self, inputs: Sequence[Any]) -> tuple[list[Any], dict[int, Any]]:
+        tf, signature = self.tf, self.concrete.function_def.signature
+        if len(inputs) != len(self.originals):
+            raise WorkbenchError(f"@{signature.name} takes {len(self.originals)} inputs, but gets {len(inputs)}")
+        arguments, variables = [], {}
+        with reporting("TensorFlow fails to run the function"):
+            for index, (parameter, given) in enumerate(zip(signature.input_arg, inputs, strict=True)):
+                value, original = given.value if isinstance(given, Variable) else given, self.originals[index]
+                if parameter.type != tf.resource:
+                    arguments.append(self._tensor(value, parameter.type))
+                elif value is None:
+                    arguments.append(original)
+                else:
+                    initial = self._tensor(value, None if original is None else _held_by(original).dtype)
+                    variables[index] = tf.Variable(initial, shape=tf.TensorShape(None))
+                    arguments.append(variables[index].handle)
+            types = [result.type for result in signature.output_arg]
+            outputs = tf.raw_ops.StatefulPartitionedCall(args=arguments, Tout=types, f=self.concrete) or []
+            finals = {index: _array(tf, variable.read_value()) for index, variable in variables.items()}
+            return [_value_of(tf, output) for output in outputs], finals
+
+    def _tensor(self, value: Any, dtype: int | None) -> Any:
+        if dtype is None:
+            return self.tf.constant(value)
+        return self.tf.constant(np.asarray(value, self.tf.as_dtype(dtype).as_numpy_dtype), dtype)
