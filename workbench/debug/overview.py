@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from workbench.debug.tables import Finding, Table
 from workbench.stages import BaseStage, Compilation, Stage
 
+MOST_OPS_COUNTED = 10_000
 SIGNS = {"added": "+", "removed": "-", "changed": "~", "moved": ">"}
 
 
@@ -18,14 +20,27 @@ class Overview(Finding):
     def parts(self) -> Sequence[str | Table]:
         trace = self.compilation
         stages = trace.all_stages if self.is_complete else trace.stages
+        # Counting a big module's changes takes seconds, which showing a trace must not.
+        counts = self.is_complete or not has_more_ops(trace.first, MOST_OPS_COUNTED)
         rows, phase = [], ""
         for index, stage in enumerate(stages):
             if self.is_complete or not stage.is_idle:
-                row = [str(index), stage.name, _changes(stage), stage.phase if stage.phase != phase else ""]
+                row = [
+                    str(index),
+                    stage.name,
+                    _changes(stage) if counts else "",
+                    stage.phase if stage.phase != phase else "",
+                ]
                 time = [f"{stage.seconds * 1000:.1f}" if stage.seconds else ""] * self.is_complete
                 rows.append([*row[:3], *time, row[3]])
                 phase = stage.phase
-        header = ["#", "stage", "ops (+ added, - removed, ~ changed, > moved)", *["ms"] * self.is_complete, "phase"]
+        header = [
+            "#",
+            "stage",
+            "ops (+ added, - removed, ~ changed, > moved)" * counts,
+            *["ms"] * self.is_complete,
+            "phase",
+        ]
         parts: list[str | Table] = [Table(header, rows)]
         if idle := len(stages) - len(rows):
             parts.append(f"{idle} more {'pass' if idle == 1 else 'passes'} changed nothing")
@@ -36,6 +51,10 @@ class Overview(Finding):
         elif trace.error:
             parts.append(str(trace.error))
         return parts
+
+
+def has_more_ops(stage: Stage, count: int) -> bool:
+    return any(islice(stage.record.walk(), count, None))
 
 
 def _changes(stage: BaseStage) -> str:

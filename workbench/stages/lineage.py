@@ -47,11 +47,11 @@ class _Births:
                 # An op that the same pass made stands for its own origins.
                 sooner = self.ops[origin].origins if origin in self.ops else journal.origins_of_erased.get(origin)
                 if sooner and origin not in stage.diff.removed:
-                    pending += [other for other in sooner if other not in pending]
+                    pending += sooner
                 else:
                     found.append(origin)
-            self.parents[op.id] = tuple(found)
-            for parent in found:
+            self.parents[op.id] = tuple(dict.fromkeys(found))
+            for parent in self.parents[op.id]:
                 self.children.setdefault(parent, []).append(op.id)
 
 

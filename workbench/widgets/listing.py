@@ -43,8 +43,12 @@ class Listing:
     def row_of(self, op_id: int) -> int | None:
         raise NotImplementedError
 
+    def rows_with(self, query: str) -> set[int]:
+        query = query.lower()
+        return {row for row, text in enumerate(self._searchable) if query in text}
+
     @cached_property
-    def searchable(self) -> list[str]:
+    def _searchable(self) -> list[str]:
         with collector_paused():
             return [self.line(row).text.lower() for row in range(len(self.keys))]
 
@@ -124,12 +128,15 @@ class MlirListing(Listing):
 
     def line(self, row: int) -> Line:
         op, around = self.holders[row], self._arounds[row]
-        text = "  " * len(around) + elided(self._own_lines.get(row) or self._printed(op, around))
+        whole = self._own_lines.get(row) or self._printed(op, around)
+        if len(whole) > LONGEST_LINE:  # An op with thousands of operands is worth printing only once.
+            whole = self._own_lines[row] = elided(whole)
+        text = "  " * len(around) + (whole if "…" in whole else elided(whole))
         wrapped_operands = op.body.ops[0].operands if self.op_id(row) != op.id else ()
         mentioned = (*wrapped_operands[:MOST_VALUES], *op.operands[:MOST_VALUES], *defined_by(op)[:MOST_VALUES])
         values = {self._names.values[value.id]: value.id for value in mentioned}
         values |= {name.removesuffix("#0"): value for name, value in values.items() if name.endswith("#0")}
-        return Line(text, self.op_id(row), values)
+        return Line(text, self.op_id(row), {name: value for name, value in values.items() if name in text})
 
     @cached_property
     def rows_by_key(self) -> dict[Hashable, int]:

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import itertools
 import time
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from workbench.debug.inputs import inputs_for
 from workbench.debug.observing import Execution, observe, statistics
+from workbench.debug.overview import has_more_ops
 from workbench.ir import WorkbenchError, type_of
 from workbench.passes import Step
 from workbench.stages import BaseStage, HloStage, Stage
 from workbench.stages.editing import SwitchedOff
+from workbench.stages.lineage import births
 from workbench.widgets.parts import section, table
 from workbench.widgets.views import FIRST_INNER_STAGE, Answer, Views
 from workbench.xla.devices import KINDS
@@ -29,6 +30,7 @@ class Session(Views):
     def __init__(self, trace: Compilation) -> None:
         super().__init__(trace)
         self.statuses: dict[BaseStage, str] = {}
+        self.counted: set[Stage] = set()
         self.entered: BaseStage | None = None
 
     def outline(self) -> Answer:
@@ -71,15 +73,14 @@ class Session(Views):
 
     def _uncounted(self) -> list[Stage]:
         stages = (stage for stage in (*self.stages, *self.inner) if isinstance(stage, Stage))
-        return [stage for stage in stages if not stage.is_idle and "diff" not in vars(stage)]
+        return [stage for stage in stages if not stage.is_idle and stage not in self.counted]
 
     def _can_lower(self) -> bool:
         is_due = not (self.trace.error or self.trace.has_traced_programs)
         return is_due and has_programs(self.trace.stages[-1])
 
     def _lowers_unasked(self) -> bool:
-        ops = itertools.islice(self.trace.first.record.walk(), MOST_OPS_LOWERED_UNASKED, None)
-        return self._can_lower() and next(ops, None) is None
+        return self._can_lower() and not has_more_ops(self.trace.first, MOST_OPS_LOWERED_UNASKED)
 
     def advance(self) -> Answer:
         """Do a little of the work that the first paint did not wait for."""
@@ -87,7 +88,8 @@ class Session(Views):
         if not uncounted and self._lowers_unasked():
             _ = self.trace.programs
         for stage in uncounted:
-            _ = stage.diff
+            births(stage)  # That takes the diff, and makes the first click on an op quick.
+            self.counted.add(stage)
             if time.perf_counter() > deadline:
                 break
         return self.outline()

@@ -12,7 +12,8 @@ from workbench.ir import OpRecord, WorkbenchError
 from workbench.stages import BaseStage, Compilation, Diff, HloStage, Stage
 from workbench.stages.index import Index
 from workbench.stages.lineage import history, relatives
-from workbench.widgets.documents import PAGE_SIZE, Document, Pair, align
+from workbench.widgets.alignment import Pair, align
+from workbench.widgets.documents import Document
 from workbench.widgets.inspector import Inspection, inspect_pass
 from workbench.widgets.listing import Listing, listing_of
 
@@ -23,7 +24,6 @@ Answer = dict[str, Any]
 
 FIRST_INNER_STAGE = 100_000
 """The steps inside a pass are numbered from here, so that the trace's own stages keep their indices."""
-HUNKS_ON_SCREEN = 8
 
 
 class Views:
@@ -65,28 +65,25 @@ class Views:
     def _index(self, stage: Stage) -> Index:
         return self.index(stage.before) if stage.is_idle and stage.before else Index(stage.record)
 
-    def _pairs(self, stage: BaseStage) -> list[Pair] | None:
+    def _pairs(self, stage: BaseStage) -> list[Pair]:
         before = stage.previous
         if stage.is_idle or type(before) is not type(stage) or before is None or before.site is not stage.site:
-            return None
+            return []
         return align(self.listing(before), self.listing(stage), stage.diff if isinstance(stage, Stage) else Diff())
 
     def _laid_out(self, stage: BaseStage, layout: str) -> Document:
-        pairs = None if layout == "ir" else self.pairs(stage)
-        return Document(layout, self.listing(stage), self.listing(stage.previous) if pairs else None, pairs)
+        if layout == "ir" or not (pairs := self.pairs(stage)):
+            return Document("ir", self.listing(stage))
+        return Document(layout, self.listing(stage), self.listing(stage.previous), pairs)
 
     # The questions
 
     def document(self, stage: int, layout: str, selection: int | None = None) -> Answer:
         """The document's shape, with the pages that will be on screen first: a step takes one round trip."""
         document = self.laid_out(self.stage(stage), layout)
-        facts, row = document.describe(), document.locate(selection)
-        hunks = [start for start in facts["changes"] if start >= (row or 0)][:HUNKS_ON_SCREEN]
-        near = [(row or 0) + offset for offset in (-PAGE_SIZE // 2, 0, PAGE_SIZE)] + [
-            h + d for h in hunks for d in (-3, 9)
-        ]
-        pages = {position // PAGE_SIZE for position in near if 0 <= position < len(document)}
-        return {**facts, "selected_row": row, "pages": {str(page): document.page(page) for page in pages}}
+        row = document.locate(selection)
+        pages = {str(page): document.page(page) for page in document.pages_around(row or 0)}
+        return {**document.describe(), "selected_row": row, "pages": pages}
 
     def rows(self, stage: int, layout: str, page: int) -> list[Any]:
         return self.laid_out(self.stage(stage), layout).page(page)

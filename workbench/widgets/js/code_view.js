@@ -160,7 +160,7 @@ export class CodeView {
     const sign = isFoldable ? (fold.isClosed ? "▸" : "▾") : (MARKS[line.mark] ?? "");
     const text = highlight(line, { isBrief: this.#isBrief, value: this.#value, query: this.#query });
     return h(
-      `.line.${line.mark ?? ""}.${line.op && line.op === this.#stepper.selection ? "selected" : ""}`,
+      `.line.${line.mark}.${line.op && line.op === this.#stepper.selection ? "selected" : ""}`,
       { "data-op": line.op },
       h("span.line-number", {}, line.number),
       h("span.sign", { "data-fold": isFoldable, title: MEANINGS[line.mark] ?? line.mark }, sign),

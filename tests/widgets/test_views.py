@@ -1,0 +1,91 @@
+"""What the kernel tells the browser."""
+
+import pytest
+
+import workbench as wb
+from tests.small_programs import chain, step_trace
+from workbench.stages import Stage
+from workbench.widgets import graph
+from workbench.widgets.listing import elided, listing_of
+from workbench.widgets.session import Session
+
+
+@pytest.fixture(scope="module")
+def trace():
+    return step_trace()
+
+
+def lines(session, stage, layout):
+    document = session.laid_out(stage, layout)
+    return [document.row(row) for row in range(len(document))]
+
+
+def test_a_listing_is_the_printed_module(trace):
+    for stage in trace.all_stages:
+        listing = listing_of(stage)
+        shown = [listing.line(row).text.strip() for row in range(len(listing.keys))]
+        assert shown == [elided(line.strip()) for line in str(stage).splitlines()], stage
+
+
+@pytest.mark.parametrize("layout", ["unified", "split"])
+def test_a_diff_has_each_line_of_the_new_stage_once_and_in_order(trace, layout):
+    session = Session(trace)
+    for stage in trace.stages:
+        new = [row[-1] for row in lines(session, stage, layout)]
+        numbers = [line["number"] for line in new if line and line["mark"] not in ("was", "left", "removed")]
+        assert numbers == list(range(1, str(stage).count("\n") + 1)), stage
+
+
+def test_only_the_edit_is_marked_although_values_are_renumbered():
+    def drop_first(module):
+        first = module.entry().body.first
+        first.replace_with(first.operands[0])
+
+    trace = wb.trace(wb.parse(chain(30)), []).edit("first", drop_first)
+    marked = [row[0] for row in lines(Session(trace), trace.last, "unified") if row[0]["mark"]]
+    assert [line["mark"] for line in marked] == ["removed", "was", "changed"]
+    assert [marked[2]["text"][start:end] for start, end in marked[2]["edits"]] == ["%arg0"]
+
+
+def test_long_blobs_and_constants_are_elided():
+    text = '"a.b"() {blob = "' + "\\0A" * 900 + '", v = dense<[' + "1, " * 90 + '2]> : tensor<91xi8>, last = "kept"}'
+    assert len(elided(text)) < 220 and elided(text).endswith('tensor<91xi8>, last = "kept"}')
+
+
+def test_a_big_function_opens_on_the_neighbourhood_of_the_selection():
+    trace = wb.trace(wb.parse(chain(3000)), [])
+    [sub] = trace.first.ops("tf.Sub")
+    answer = Session(trace).graph(0, selection=sub.id)
+    assert f'id="op{sub.id}"' in answer["svg"] and "around Sub" in answer["remark"]
+    assert 10 < answer["svg"].count('class="node') <= graph.MOST_NODES
+
+
+def test_a_box_closes(trace):
+    session, number = Session(trace), trace.index("tf-tpu-cluster-formation")
+    [cluster] = trace[number].ops("tf_device.cluster")
+    assert "Sub" in session.graph(number)["svg"]
+    assert "Sub" not in session.graph(number, toggled=[cluster.id])["svg"]
+
+
+def test_every_op_of_every_stage_can_be_inspected(trace):
+    session = Session(trace)
+    for number, stage in enumerate(trace.all_stages):
+        if isinstance(stage, Stage) and not stage.is_idle:
+            ops = list(stage.record.walk())
+            assert [session.inspect(number, op.id)["title"] for op in ops] == [op.name for op in ops]
+
+
+def test_traits_follow_the_op_and_can_be_observed(trace):
+    stepper, seen = trace.widget(), []
+    stepper.observe(lambda change: seen.append(change["new"]), "stage")
+    stepper.selection = trace.first.ops("tf.Tanh")[0]
+    stepper.stage = "xla-legalize-tf"
+    assert seen == [trace.index("xla-legalize-tf")]
+    assert stepper.selected_op.name == "stablehlo.tanh"
+    with pytest.raises(wb.WorkbenchError, match="no stage"):
+        stepper.stage = "tf-nothing"
+
+
+def test_without_a_kernel_a_trace_is_the_same_table_each_time():
+    first, second = (step_trace()._repr_mimebundle_()[0] for _ in range(2))
+    assert first["text/plain"] == second["text/plain"] and "tf-tpu-rewrite" in first["text/html"]
