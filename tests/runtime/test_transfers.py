@@ -11,6 +11,7 @@ from workbench.ir import WorkbenchError
 from workbench.passes import run_pass
 from workbench.passes.legalization.pipeline import device_passes
 from workbench.runtime import Runner, device_programs, scheduling
+from workbench.xla.executable import Executable
 
 
 def repeat(count, body):
@@ -146,6 +147,32 @@ def test_an_interrupt_ends_the_program():
     with pytest.raises(KeyboardInterrupt):
         Runner(module(host())).run(INPUTS, interrupt)
     assert "workbench device program" not in [thread.name for thread in threading.enumerate()]
+
+
+def test_a_compiled_loop_can_be_interrupted(monkeypatch):
+    def interrupted_run(self, arguments):
+        _thread.interrupt_main()
+        released.wait(60)
+        ended.set()
+
+    released, ended = threading.Event(), threading.Event()
+    device = f"""func.func @main(%x: $T) -> $T {{
+      {repeat(3, '%next = "tf.Neg"(%value) : ($T) -> $T')}
+      return %last#1 : $T
+    }}"""
+    runner = Runner(
+        module(f"""func.func @main(%x: $T) -> $T {{
+      {compile_op(device)}
+      %0 = "tf.TPUExecute"(%x, %key#1) : ($T, $K) -> $T
+      return %0 : $T
+    }}""")
+    )
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Executable, "run", interrupted_run)
+        runner.run([f32(1, 2)])
+    assert runner.run([f32(1, 2)]).outputs[0].tolist() == [-1, -2]
+    assert not ended.is_set()
+    released.set()
 
 
 def test_the_first_core_of_a_partitioned_program_talks_to_the_host():

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from workbench.dialects.tf.calls import CALLEE_ATTRIBUTES
 from workbench.ir import Op, callee, resolve
 from workbench.runtime.blocks import call, evaluate_block
 from workbench.runtime.rules import Values, rule
@@ -15,14 +16,7 @@ from workbench.runtime.scopes import OUTSIDE_COMPILATION, Scope
 
 Body = Callable[[Values], Awaitable[Values]]
 
-_CALLEES = {
-    "func.call": "callee",
-    "tf.LegacyCall": "f",
-    "tf.PartitionedCall": "f",
-    "tf.StatefulPartitionedCall": "f",
-    "tf.XlaLaunch": "function",
-    "tf.XlaLaunchV2": "function",
-}
+_CALLEES = {**CALLEE_ATTRIBUTES, "tf.XlaLaunch": "function", "tf.XlaLaunchV2": "function"}
 
 
 @rule(*_CALLEES)

@@ -1,4 +1,4 @@
-"""Running a loaded program. One that exchanges values with the host gets a thread, so that both sides move."""
+"""Running a loaded program. One that talks to the host or may not end gets a thread, so that the host can go on."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ async def launch(
     """The results on each device. `ops` has the op that each device works for, `endpoints` a name for each replica."""
     program.prepare()
     start = perf_counter()
-    if program.transfers:
+    if program.needs_thread:
         results = await _Conversation(program, endpoints, run).hold(arguments)
     else:
         results = program.run(arguments)
@@ -81,7 +81,8 @@ class _Conversation:
         self._is_abandoned = True
         for replies in self._replies.values():
             replies.put(None)
-        self._thread.join(WIND_DOWN_SECONDS)
+        if self._program.transfers:
+            self._thread.join(WIND_DOWN_SECONDS)
 
     def _answer(self, transfer: Transfer, replica: int, sent: Values) -> Values | None:
         if self._is_abandoned:

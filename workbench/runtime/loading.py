@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -81,7 +81,7 @@ class _Code:
 
 
 class _Instance(NamedTuple):
-    """An executable whose callbacks serve one launch at a time."""
+    """An executable that serves one launch at a time."""
 
     executable: Executable
     handlers: list[Callable[[int, Values], Values | None]]
@@ -108,26 +108,32 @@ class LoadedProgram:
         if self.transfers and len(self._local) < len(devices):
             raise self.transfers[0].op.error("exchanges values with the host, which works only within one process")
         self._code = _Code(hashlib.sha256(to_bytes(module.text())).hexdigest(), devices, cores, module)
-        self._executable: Executable | None = None
-        self._idle = _idle_instances(self._code) if self.transfers else []
+        is_conditional = any(op.enclosing("stablehlo.if", "stablehlo.case") for op in module.walk(*COLLECTIVES))
+        may_block = bool(self.transfers) or is_conditional or any(module.walk("stablehlo.while"))
+        # Processes must launch their programs in one order, so they use no threads.
+        self.needs_thread = may_block and len(self._local) == len(devices)
+        """It talks to the host, or may never end; and a thread that is inside XLA cannot be interrupted."""
+        self._idle = _idle_instances(self._code) if self.needs_thread else []
+
+    @cached_property
+    def _executable(self) -> Executable:
+        return _shared_executable(self._code)
 
     def prepare(self) -> None:
         """Have XLA compile the program now, and not when it first runs."""
-        if not self.transfers:
-            self._executable = self._executable or _shared_executable(self._code)
+        if not self.needs_thread:
+            _ = self._executable
         elif not self._idle:
             self._idle.append(self._new_instance())
 
     def run(self, arguments: Sequence[Values]) -> Sequence[Values]:
         """From the arguments of each device, its results."""
-        self.prepare()
-        assert self._executable is not None
         if len(self._local) == len(arguments):
             return self._executable.run(arguments)
         return from_all_processes(self._executable.run([arguments[index] for index in self._local]), self.devices)
 
     def reserve(self, answer: Answer) -> Callable[[Sequence[Values]], Sequence[Values]]:
-        """As `run`, for one launch of a program that has transfers. It blocks, so call it on another thread."""
+        """As `run`, for one launch of a program that needs a thread."""
         try:
             instance = self._idle.pop()
         except IndexError:
@@ -148,7 +154,7 @@ class LoadedProgram:
 
         devices = self.devices
         if devices.kind == "cpu":
-            # Replicas that wait in callbacks hold their client's threads, which the host's kernels would wait for.
+            # A program that waits or never ends holds its client's threads, which all other work would wait for.
             devices = replace(devices, members=tuple(jaxlib.new_cpu_devices(len(devices))))
         handlers: list[Callable[[int, Values], Values | None]] = []
 

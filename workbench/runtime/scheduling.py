@@ -5,9 +5,12 @@ Every wait is known here, so a run that cannot go on is recognized at once, and 
 
 from __future__ import annotations
 
+import math
 import queue
+import time
 from collections import deque
 from collections.abc import Callable, Coroutine, Generator, Iterable
+from contextlib import suppress
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from workbench.ir import Op, WorkbenchError
@@ -126,15 +129,19 @@ class Scheduler:
     def _idle(self) -> None:
         if running := [work for work in self.background if not work.is_stuck()]:
             is_in_doubt = all(work.is_waiting() for work in running)
-            try:
-                action = self._posted.get(timeout=PATIENCE_SECONDS if is_in_doubt else None)
-            except queue.Empty:
-                raise self._deadlock(f"nothing has moved for {PATIENCE_SECONDS:g} s") from None
-            action()
+            self._next_posted(PATIENCE_SECONDS if is_in_doubt else math.inf)()
         elif not self._posted.empty():
             self._posted.get()()
         elif not any(wait.go_ahead and wait.go_ahead() for wait in list(self._waits.values())):
             raise self._deadlock("nothing else can run")
+
+    def _next_posted(self, patience: float) -> Callable[[], object]:
+        deadline = time.monotonic() + patience
+        while time.monotonic() < deadline:
+            # In short waits: an interrupt that another thread receives does not end one.
+            with suppress(queue.Empty):
+                return self._posted.get(timeout=0.1)
+        raise self._deadlock(f"nothing has moved for {patience:g} s")
 
     def _deadlock(self, evidence: str) -> WorkbenchError:
         wait = self._waits.pop(next(iter(self._waits)))
