@@ -14,17 +14,19 @@ from workbench.ir import Function, Module, Sample, TensorType, WorkbenchError, c
 from workbench.kernels import Variable
 
 
-def load_function(source: Any, examples: Sequence[Any], keyword_examples: Mapping[str, Any]) -> Module:
+def load_function(
+    source: Any, examples: Sequence[Any], keyword_examples: Mapping[str, Any], owner: object = None
+) -> Module:
     """The entry takes the examples' tensors, flattened, and then what the function captures."""
     tf = import_tensorflow("loading a Python function or model")
     name = getattr(source, "__name__", None) or getattr(source, "name", None) or type(source).__name__
     with reporting(f"TensorFlow cannot trace {name} with {'these' if examples or keyword_examples else 'no'} examples"):
         concrete = _concrete_function(tf, source, examples, keyword_examples)
         given = _flat_examples(tf, concrete, examples, keyword_examples)
-    return load_concrete(tf, concrete, given)
+    return load_concrete(tf, concrete, given, owner or source)
 
 
-def load_concrete(tf: Any, concrete: Any, given: Sequence[Any] | None = None) -> Module:
+def load_concrete(tf: Any, concrete: Any, given: Sequence[Any] | None, owner: object = None) -> Module:
     """`given` are eager tensors for the function's own arguments, if there are any."""
     with reporting("TensorFlow cannot convert the function to MLIR"):
         text = tf.mlir.experimental.convert_function(concrete, pass_pipeline="", show_debug_info=True)
@@ -40,7 +42,7 @@ def load_concrete(tf: Any, concrete: Any, given: Sequence[Any] | None = None) ->
         inputs = tuple(None if tensor is None else _value_of(tf, tensor) for tensor in tensors)
     _type_variables(entry, tensors, inputs)
     needs_tpu = any(module.walk("tf.TPUReplicateMetadata")) and not tf.config.list_logical_devices("TPU")
-    module.sample = Sample(inputs, None if needs_tpu else _Reference(tf, concrete, tensors))
+    module.sample = Sample(inputs, None if needs_tpu else _Reference(tf, concrete, tensors, owner))
     return module
 
 
@@ -109,6 +111,8 @@ class _Reference:
     concrete: Any
     originals: Sequence[Any]
     """For each argument, the tensor that came with the function, or None."""
+    owner: object
+    """TensorFlow destroys a model's tables along with the model."""
 
     def __call__(self, inputs: Sequence[Any]) -> tuple[list[Any], dict[int, Any]]:
         tf, signature = self.tf, self.concrete.function_def.signature

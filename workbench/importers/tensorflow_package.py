@@ -22,8 +22,7 @@ def import_tensorflow(purpose: str) -> Any:
     if importlib.util.find_spec("tensorflow") is None:
         raise WorkbenchError(f"{purpose} needs TensorFlow; install it with: pip install 'tpu-workbench[tensorflow]'")
     with _silenced(), reporting("TensorFlow cannot be imported"):
-        tensorflow = importlib.import_module("tensorflow")
-    return tensorflow
+        return importlib.import_module("tensorflow")
 
 
 @contextmanager

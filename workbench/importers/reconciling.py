@@ -1,0 +1,113 @@
+"""Giving a module that was read from a dump the op ids and lineage that a pass of ours would have left."""
+
+from collections.abc import Hashable
+
+from workbench.importers.op_matching import Matching, by_attributes
+from workbench.ir import BlockRecord, Journal, OpRecord, ValueRecord, WorkbenchError, parse_module
+from workbench.stages.index import Index
+
+
+def reconcile(old: OpRecord, new: OpRecord, journal: Journal) -> OpRecord:
+    """`new`, with the ids of `old` for the ops that they share. It is `old` itself if nothing changed."""
+    matching = Matching(old, new)
+    _note_replacements(matching, journal)
+    _note_embedded_modules(matching, journal)
+    return _Renumbering(matching, _originals(matching, journal)).op(new)
+
+
+def _note_replacements(matching: Matching, journal: Journal) -> None:
+    """An op that is gone was replaced by whichever op now feeds its users, and so on up their operands."""
+    pairs = [(old, matching.new.ops[new_id]) for new_id, old in matching.earlier.items()]
+    for old_user, new_user in pairs:
+        if len(old_user.operands) != len(new_user.operands):
+            continue
+        for before, after in zip(old_user.operands, new_user.operands, strict=True):
+            gone, heir = matching.old.producer(before), matching.new.producer(after)
+            if gone and heir and gone.id not in matching.kept and gone.id not in journal.replaced_by:
+                journal.replaced_by[gone.id] = (matching.earlier.get(heir.id, heir).id,)
+                if heir.id not in matching.earlier:
+                    pairs.append((gone, heir))
+
+
+def _originals(matching: Matching, journal: Journal) -> dict[int, int]:
+    """For an added op that is just like one old op and no other, the id of that op: it is taken for a copy."""
+    added = [op for op in matching.new.leaves if op.id not in matching.earlier]
+    only: dict[Hashable, int | None] = {}
+    for op in matching.old.leaves if added else ():
+        key = by_attributes(matching.old, op)
+        only[key] = None if key in only else op.id
+    originals = {op.id: original for op in added if (original := only.get(by_attributes(matching.new, op)))}
+    journal.copied.update(originals.values())
+    return originals
+
+
+def _note_embedded_modules(matching: Matching, journal: Journal) -> None:
+    """The ops in a new compile op's text come from the functions that the clusters ran."""
+    for op in matching.new.leaves:
+        if op.id in matching.earlier or not isinstance(text := op.attributes.get("mlir_module"), str):
+            continue
+        try:
+            embedded = parse_module(text).snapshot()
+        except WorkbenchError:
+            continue  # Whoever compiles it reports that, at the op.
+        if outlined := _outlined_functions(matching.old):
+            earlier = Matching(embedded._replace(regions=((embedded.body._replace(ops=outlined),),)), embedded).earlier
+            journal.embedded[text] = _with_origins(embedded, earlier)
+
+
+def _outlined_functions(index: Index) -> tuple[OpRecord, ...]:
+    names = index.device_functions
+    return tuple(op for op in index.ops.values() if op.name == "func.func" and op.attributes["sym_name"] in names)
+
+
+def _with_origins(op: OpRecord, earlier: dict[int, OpRecord]) -> OpRecord:
+    if not op.regions:
+        source = earlier.get(op.id)
+        return op._replace(origins=(source.id,), location=source.location) if source else op
+    regions = tuple(
+        tuple(block._replace(ops=tuple(_with_origins(child, earlier) for child in block.ops)) for block in region)
+        for region in op.regions
+    )
+    return op._replace(regions=regions)
+
+
+class _Renumbering:
+    def __init__(self, matching: Matching, originals: dict[int, int]) -> None:
+        self.earlier, self.originals = matching.earlier, originals
+        self.ids: dict[int, int] = {}
+        """The old id of a value or a block, by its new one."""
+        self.blocks: dict[int, BlockRecord] = {}
+        for new_id, old in matching.earlier.items():
+            new = matching.new.ops[new_id]
+            self.adopt(old.results, new.results)
+            for old_region, region in zip(old.regions, new.regions, strict=False):
+                for old_block, block in zip(old_region, region, strict=False):
+                    self.ids[block.id], self.blocks[block.id] = old_block.id, old_block
+                    self.adopt(old_block.arguments, block.arguments)
+
+    def adopt(self, olds: tuple[ValueRecord, ...], news: tuple[ValueRecord, ...]) -> None:
+        self.ids.update((new.id, old.id) for old, new in zip(olds, news, strict=False))
+
+    def values(self, values: tuple[ValueRecord, ...]) -> tuple[ValueRecord, ...]:
+        return tuple([ValueRecord(self.ids.get(value.id, value.id), value.type) for value in values])
+
+    def op(self, new: OpRecord) -> OpRecord:
+        old = self.earlier.get(new.id)
+        origins = (self.originals[new.id],) if new.id in self.originals else ()
+        renumbered = OpRecord(
+            old.id if old else new.id,
+            new.name,
+            self.values(new.operands),
+            self.values(new.results),
+            new.attributes,
+            old.location if old else new.location,
+            tuple([tuple(map(self.block, region)) for region in new.regions]),
+            tuple([self.ids.get(block, block) for block in new.successors]),
+            old.origins if old else origins,
+        )
+        return old if old and old == renumbered else renumbered
+
+    def block(self, new: BlockRecord) -> BlockRecord:
+        old = self.blocks.get(new.id, new)
+        locations = (*old.argument_locations, *new.argument_locations[len(old.arguments) :])[: len(new.arguments)]
+        return BlockRecord(old.id, self.values(new.arguments), locations, tuple(map(self.op, new.ops)))
