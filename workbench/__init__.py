@@ -1,13 +1,27 @@
 """TensorFlow's TPU compiler as a Python library: step through its passes, inspect and run each stage."""
 
-from typing import Any
+import importlib
+from typing import TYPE_CHECKING, Any
 
 # Importing `dialects` registers their syntax, and importing `xla` keeps libtpu off the network.
 from workbench import dialects, xla  # noqa: F401
-from workbench.api import Trace, decode, load, reduce, to_hlo, trace
 from workbench.importers.text import parse
 from workbench.ir import Module, WorkbenchError
-from workbench.stages import Stage
+
+if TYPE_CHECKING:
+    from workbench.api import Trace, decode, load, reduce, to_hlo, trace
+    from workbench.stages import Stage
+else:
+
+    def __getattr__(name: str) -> object:
+        # `workbench opt` starts faster without these.
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module("workbench.api"), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
 
 __all__ = ["Module", "Stage", "Trace", "WorkbenchError", "decode", "load", "parse", "reduce", "to_hlo", "trace"]
 

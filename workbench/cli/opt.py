@@ -12,7 +12,7 @@ from workbench.cli.expectations import unmet_expectations
 from workbench.files import decode, read_bytes, write_whole
 from workbench.importers.text import parse
 from workbench.ir import Diagnostic, Journal, Module, WorkbenchError, collector_paused, to_bytes
-from workbench.passes import Step, all_passes, expand, find_pass, run_pass
+from workbench.passes import Pass, Step, all_passes, expand, find_pass, run_pass
 from workbench.passes.options import option_fields, spell_option
 from workbench.passes.pipeline import steps_named
 from workbench.passes.pipelines import PIPELINES
@@ -78,11 +78,23 @@ def _run(
 ) -> None:
     for pass_, _ in steps:
         before, start = module.snapshot(), time.perf_counter_ns()
-        run_pass(pass_, module, Journal(diagnostics=diagnostics))
+        try:
+            run_pass(pass_, module, Journal(diagnostics=diagnostics))
+        except WorkbenchError:
+            raise
+        except Exception as crash:
+            raise _crash_report(pass_, module, crash) from crash
         nanoseconds[pass_.name] += time.perf_counter_ns() - start
         if module.snapshot() != before if options.mlir_print_ir_after_change else options.mlir_print_ir_after_all:
             header = f"// -----// IR Dump After {type(pass_).__name__} ({pass_.name}) //----- //"
             print(header, _printed(module, options), sep="\n", file=sys.stderr)
+
+
+def _crash_report(pass_: Pass, module: Module, crash: Exception) -> WorkbenchError:
+    from workbench.stages.failure import op_at_hand
+
+    op, cause = op_at_hand(crash) or module, " ".join(f"{type(crash).__name__}: {crash}".split())
+    return WorkbenchError(f"the pass {pass_.name} crashed at a '{op.name}' op: {cause}", op.location, op.id)
 
 
 def _printed(module: Module, options: argparse.Namespace) -> str:

@@ -21,6 +21,7 @@ from workbench.ir.printer import Printer
 from workbench.ir.registry import OLD_NAMES, SPECS, OpSpec
 from workbench.ir.types import spell_types
 
+_VISIBILITIES = ("private", "public", "nested")
 _SIGNATURE_ATTRIBUTES = ("sym_name", "sym_visibility", "function_type", "arg_attrs", "res_attrs")
 
 
@@ -33,7 +34,7 @@ def _parse_function(parser: Parser, name: str, location: Location) -> Op:
     def result() -> tuple[Type, Dictionary]:
         return parser.type(), parser.optional_dictionary()
 
-    visibility = next((word for word in ("private", "public", "nested") if parser.accept_keyword(word)), None)
+    visibility = next((word for word in _VISIBILITIES if parser.accept_keyword(word)), None)
     symbol = parser.symbol()
     arguments = parser.enclosed("()", argument)
     results = []
@@ -81,6 +82,8 @@ def _print_function(printer: Printer, op: OpRecord) -> None:
 def _verify_function(op: Op) -> None:
     assert isinstance(op, Function)
     op.require("sym_name", str)
+    if op.get("sym_visibility", "public") not in _VISIBILITIES:
+        raise op.error(f"must be {' or '.join(_VISIBILITIES)} in 'sym_visibility'")
     signature = op.require("function_type", FunctionType)
     for side, types in ("arg_attrs", signature.inputs), ("res_attrs", signature.results):
         if side in op and [type(item) for item in op.require(side, tuple)] != [Dictionary] * len(types):
@@ -111,8 +114,8 @@ def _parse_call(parser: Parser, name: str, location: Location) -> Op:
     symbol, names = parser.symbol(), parser.enclosed("()", parser.use)
     attributes = parser.optional_dictionary().updated({"callee": symbol})
     parser.expect(":")
-    signature = parser.function_type()
-    return parser.op(name, parser.values(names, signature.inputs, location), signature.results, attributes, location)
+    inputs, results = parser.signature()
+    return parser.op(name, parser.values(names, inputs, location), results, attributes, location)
 
 
 def _print_call(printer: Printer, op: OpRecord) -> None:
@@ -132,10 +135,12 @@ SPECS["func.func"] = OpSpec(
     print=_print_function,
     verify=_verify_function,
     regions=1,
+    operands=0,
+    results=0,
     is_isolated=True,
 )
 SPECS["func.return"] = OpSpec(
-    parse=parse_terminator, print=print_terminator, parents=("func.func",), regions=0, is_terminator=True
+    parse=parse_terminator, print=print_terminator, parents=("func.func",), regions=0, results=0, is_terminator=True
 )
 SPECS["func.call"] = OpSpec(
     inherent=frozenset({"callee", "no_inline", "arg_attrs", "res_attrs"}),

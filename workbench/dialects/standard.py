@@ -1,6 +1,6 @@
 """`builtin.module`, and the few other ops of MLIR's own dialects that turn up in TensorFlow's IR."""
 
-from workbench.ir import EMPTY, I1, Block, Float, Integer, Location, Op, OpRecord, Symbol, Type, is_float
+from workbench.ir import EMPTY, I1, Block, Integer, Location, Op, OpRecord, Symbol, Type, is_float
 from workbench.ir.attributes import spell_attribute
 from workbench.ir.parser import Parser
 from workbench.ir.printer import Printer
@@ -35,10 +35,13 @@ def _verify_module(op: Op) -> None:
                 raise child.error(f"defines @{child['sym_name']} again").note("it is first defined here", first)
 
 
+def _constant_type(value: object) -> Type | None:
+    return I1 if isinstance(value, bool) else I64 if type(value) is int else getattr(value, "type", None)
+
+
 def _parse_constant(parser: Parser, name: str, location: Location) -> Op:
     attributes, value = parser.optional_dictionary(), parser.attribute()
-    type_ = I1 if isinstance(value, bool) else I64 if type(value) is int else getattr(value, "type", None)
-    if not isinstance(type_, Type):
+    if (type_ := _constant_type(value)) is None:
         raise parser.error("a constant's value needs a type")
     return parser.op(name, (), [type_], attributes.updated({"value": value}), location)
 
@@ -58,8 +61,7 @@ def _constant_name(op: OpRecord) -> ResultGroups:
 
 
 def _verify_constant(op: Op) -> None:
-    value = op["value"]
-    if not isinstance(value, int | Float) and getattr(value, "type", None) is not op.result.type:
+    if _constant_type(op["value"]) is not op.result.type:
         raise op.error(f"has a value that is not of its result type {op.result.type}")
 
 
@@ -90,6 +92,11 @@ def _print_cast(printer: Printer, op: OpRecord) -> None:
     printer.write(f"{printer.typed_values(op.operands)} to {results}{printer.attributes(op.attributes)}")
 
 
+def _verify_cast(op: Op) -> None:
+    if not op.results:
+        raise op.error("needs a result")
+
+
 def _parse_branch(parser: Parser, name: str, location: Location) -> Op:
     target, operands = parser.successor(), []
     if parser.accept("("):
@@ -116,19 +123,35 @@ SPECS["builtin.module"] = OpSpec(
     print=_print_module,
     verify=_verify_module,
     regions=1,
+    operands=0,
+    results=0,
     is_isolated=True,
 )
-SPECS["builtin.unrealized_conversion_cast"] = OpSpec(parse=_parse_cast, print=_print_cast)
+SPECS["builtin.unrealized_conversion_cast"] = OpSpec(
+    parse=_parse_cast, print=_print_cast, regions=0, verify=_verify_cast
+)
 SPECS["arith.constant"] = OpSpec(
     inherent=frozenset({"value"}),
     parse=_parse_constant,
     print=_print_constant,
     verify=_verify_constant,
     result_groups=_constant_name,
+    regions=0,
+    operands=0,
 )
 for _name in ("addf", "subf", "mulf", "divf", "addi", "subi", "muli"):
-    SPECS[f"arith.{_name}"] = OpSpec(parse=_parse_arithmetic, print=_print_arithmetic, verify=_verify_arithmetic)
-SPECS["cf.br"] = OpSpec(parse=_parse_branch, print=_print_branch, verify=_verify_branch, is_terminator=True)
+    SPECS[f"arith.{_name}"] = OpSpec(
+        parse=_parse_arithmetic, print=_print_arithmetic, verify=_verify_arithmetic, regions=0
+    )
+SPECS["cf.br"] = OpSpec(
+    parse=_parse_branch,
+    print=_print_branch,
+    verify=_verify_branch,
+    regions=0,
+    results=0,
+    is_terminator=True,
+    is_branch=True,
+)
 
 OLD_NAMES.update({"module": "builtin.module", "unrealized_conversion_cast": "builtin.unrealized_conversion_cast"})
 OLD_NAMES.update({"constant": "arith.constant", "std.constant": "arith.constant", "br": "cf.br"})

@@ -1,9 +1,10 @@
 """The IR: ops, values, types and attributes; their text; and snapshots of them."""
 
 from workbench.ir.attributes import EMPTY, UNIT, Attribute, DenseArray, Dictionary, Float, Integer, Opaque, Symbol
+from workbench.ir.blocks import Block, Region
 from workbench.ir.builder import Builder
 from workbench.ir.collector import collector_paused
-from workbench.ir.core import Block, Op, Region, Use, Value, erase_all, omit, types_of
+from workbench.ir.core import Op, erase_all
 from workbench.ir.dense import Dense
 from workbench.ir.errors import Diagnostic, WorkbenchError
 from workbench.ir.journal import Journal, current_journal
@@ -44,6 +45,7 @@ from workbench.ir.types import (
     shapes_agree,
     type_of,
 )
+from workbench.ir.values import Use, Value, omit, types_of
 from workbench.ir.verifier import verify
 
 __all__ = [

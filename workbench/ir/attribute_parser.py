@@ -1,7 +1,9 @@
 """Reading types and attributes."""
 
 import re
-from typing import Any
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, NamedTuple
 
 from workbench.ir.attributes import UNIT, DenseArray, Dictionary, Float, Integer, Opaque, Symbol, spell_attribute
 from workbench.ir.dense_parser import NUMBER, read_dense, read_dense_resource
@@ -11,7 +13,8 @@ from workbench.ir.scanner import Scanner
 from workbench.ir.strings import BARE_NAME, quote
 from workbench.ir.types import F64, I1, I64, FunctionType, Shape, TensorType, TupleType, Type, is_float, is_integer
 
-_FLAT_TENSOR = re.compile(r"tensor<[^<>\n]*+>")
+_PLAIN_TENSOR = re.compile(r"tensor<[^<>\n]*+(?:<tensor<[^<>\n]*+>>)?>")
+_BLOB = re.compile(r'(?<!\S)([^\s:]++): "0x[0-9A-Fa-f]{8}([0-9A-Fa-f]*+)"')  # Four bytes give the alignment.
 _SCALAR = re.compile(r"[su]?i[1-9][0-9]{0,3}|index|none|tf32|f80|f128|f6E\w+")
 _SIZE = re.compile(r"(\?|[0-9]{1,19})\s*x")
 _SIGIL_NAME = re.compile(r"[!#]([A-Za-z_][\w$]*)(?:\.([\w$.]*))?", re.ASCII)
@@ -19,31 +22,50 @@ _TYPES_KEPT_AS_TEXT = ("vector", "memref")
 _ATTRIBUTES_KEPT_AS_TEXT = ("affine_map", "affine_set", "opaque", "sparse", "strided")
 
 
+class _Alias(NamedTuple):
+    value: Any
+    depth: int
+    length: int
+    """Of its text, with the aliases in there written out."""
+
+
 class AttributeParser(Scanner):
     def __init__(self, text: str, file: str, first_line: int = 1) -> None:
         super().__init__(text, file, first_line)
-        self.aliases: dict[str, Any] = {}
+        self.aliases: dict[str, _Alias] = {}
         self._tensor_types: dict[str, Type] = {}
 
+    @cached_property
+    def blobs(self) -> dict[str, str]:
+        """The hex digits of each resource in the file's trailer."""
+        trailer = self.text.rfind("{-#")
+        return dict(_BLOB.findall(self.text, trailer)) if trailer >= 0 else {}
+
+    def define_alias(self, name: str, read: Callable[[], Any]) -> None:
+        self._deepest, start = 0, self.position + self._growth
+        value = read()
+        self.aliases[name] = _Alias(value, self._deepest, self.position + self._growth - start)
+
     def type(self) -> Type:
-        flat = _FLAT_TENSOR.match(self.text, self.skip_blanks())
-        if flat and (known := self._tensor_types.get(flat[0])):
-            self.position = flat.end()
+        plain = _PLAIN_TENSOR.match(self.text, self.skip_blanks())
+        if plain and (known := self._tensor_types.get(plain[0])):
+            self.position = plain.end()
             return known
         with self.nested():
             type_ = self._structured_type()
-        if flat and flat.end() == self.position:
-            self._tensor_types[flat[0]] = type_
+        if plain and plain.end() == self.position:
+            self._tensor_types[plain[0]] = type_
         return type_
 
-    def function_type(self) -> FunctionType:
+    def signature(self) -> tuple[list[Type], list[Type]]:
+        """`(inputs) -> (results)`."""
         inputs = self.enclosed("()", self.type)
         self.expect("->")
-        return FunctionType(inputs, self.enclosed("()", self.type) if self.peek("(") else [self.type()])
+        return inputs, self.enclosed("()", self.type) if self.peek("(") else [self.type()]
 
     def _structured_type(self) -> Type:
         if self.peek("("):
-            return self.function_type()
+            return FunctionType(*self.signature())
         if self.peek("!"):
             return self._dialect_type()
         start = self.position
@@ -88,7 +110,10 @@ class AttributeParser(Scanner):
     def _alias(self, match: re.Match[str]) -> Any:
         if match[0] not in self.aliases:
             raise self.error(f"the alias {match[0]} is not defined", match.start())
-        return self.aliases[match[0]]
+        alias = self.aliases[match[0]]
+        self.reach(alias.depth - 1)
+        self.grow(alias.length)
+        return alias.value
 
     def attribute(self) -> Any:
         with self.nested():

@@ -6,8 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from workbench.ir.attributes import EMPTY
-from workbench.ir.core import AnyOp, Block, Op, Region, Value
+from workbench.ir.blocks import Block, Region
+from workbench.ir.core import AnyOp, Op
 from workbench.ir.types import Type
+from workbench.ir.values import Value
 
 
 @dataclass(frozen=True)

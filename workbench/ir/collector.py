@@ -1,17 +1,54 @@
-"""Pausing Python's cycle collector while IR is built."""
+"""Keeping Python's cycle collector from scanning IR, which is millions of small, long-lived objects."""
 
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+_MANY_OBJECTS = 20_000
+_MOST_UNSCANNED = 4_000_000
+"""About 400 MB of IR."""
+
+
+class _OldGeneration:
+    """Python does not count what is moved there unscanned toward its next full collection, so we do."""
+
+    def __init__(self) -> None:
+        self._unscanned = 0
+        self._full_collections = 0
+
+    def take_young_objects(self) -> None:
+        young = gc.get_count()[0]
+        # Unfreezing would also release what the program has frozen on purpose.
+        if young > _MANY_OBJECTS and gc.get_freeze_count() < _MANY_OBJECTS:
+            self._follow_collections()
+            self._unscanned += young
+            gc.freeze()
+            gc.unfreeze()
+
+    def collect_if_due(self) -> None:
+        if self._unscanned > _MOST_UNSCANNED:
+            self._follow_collections()
+            if self._unscanned:
+                gc.collect()
+
+    def _follow_collections(self) -> None:
+        if (count := gc.get_stats()[-1]["collections"]) != self._full_collections:
+            self._full_collections, self._unscanned = count, 0
+
+
+_old_generation = _OldGeneration()
+
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """IR is many small, long-lived objects: scanning them again and again doubles the time."""
-    was_enabled = gc.isenabled()
+    """Collecting while IR is built doubles the time, and scanning it all afterwards adds half as much again."""
+    if not gc.isenabled():
+        yield
+        return
+    _old_generation.collect_if_due()
     gc.disable()
     try:
         yield
     finally:
-        if was_enabled:
-            gc.enable()
+        _old_generation.take_young_objects()
+        gc.enable()

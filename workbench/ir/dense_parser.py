@@ -41,7 +41,7 @@ def read_dense(parser: AttributeParser) -> Attribute:
     parser.position = end
     if shape not in ((), type_.shape) and (elements or type_.size):
         raise parser.error(f"elements of shape {list(shape)} cannot fill a {type_}", start)
-    return Dense(np.array(elements, type_.dtype).reshape(shape), type_)
+    return Dense(np.array(elements, type_.dtype).reshape(shape if elements else 0), type_)
 
 
 def read_dense_resource(parser: AttributeParser) -> Attribute:
@@ -50,14 +50,11 @@ def read_dense_resource(parser: AttributeParser) -> Attribute:
     body = parser.balanced()
     parser.expect(":")
     type_ = parser.type()
-    trailer = parser.text.rfind("{-#") if body != "<__elided__>" else -1
-    # A blob starts with four bytes that give its alignment.
-    blob = re.compile(rf'\s{re.escape(body[1:-1])}: "0x[0-9A-Fa-f]{{8}}([0-9A-Fa-f]*)"')
-    found = blob.search(parser.text, trailer) if trailer >= 0 else None
-    if not found or not isinstance(type_, TensorType) or type_.dtype in (None, object):
+    digits = parser.blobs.get(body[1:-1])
+    if digits is None or not isinstance(type_, TensorType) or type_.dtype in (None, object):
         return Opaque(f"dense_resource{body}", type_)
     _check_type(parser, type_, start)
-    return _from_hex(parser, found[1], type_, start)
+    return _from_hex(parser, digits, type_, start)
 
 
 def _check_type(parser: AttributeParser, type_: TensorType, start: int) -> None:

@@ -12,5 +12,11 @@ MAX_CONSTANT_BYTES = 2**31
 MAX_RESULTS = 2**20
 """Results of one op."""
 
+MAX_BLOCKS = 1000
+"""Blocks of one region."""
+
+MAX_GROWTH = 100
+"""How many times longer a text gets when its aliases and implied results are written out; any may gain 4 MB."""
+
 MAX_RANK = 64
 """Dimensions of a constant, which is NumPy's limit."""

@@ -6,11 +6,13 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from workbench.ir.attributes import EMPTY, Dictionary
-from workbench.ir.core import Block, Op, Region, Value, omit, types_of
+from workbench.ir.blocks import Block, Region
+from workbench.ir.core import Op
 from workbench.ir.errors import WorkbenchError
 from workbench.ir.journal import current_journal
 from workbench.ir.locations import UNKNOWN, Location
 from workbench.ir.types import FunctionType, Type
+from workbench.ir.values import Value, omit, types_of
 
 _Side = Literal["arg_attrs", "res_attrs"]
 

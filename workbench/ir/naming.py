@@ -1,16 +1,7 @@
 """The names that MLIR gives to values and blocks when it prints them."""
 
-from dataclasses import dataclass, replace
-
-from workbench.ir.records import OpRecord, RegionRecord, ValueRecord
+from workbench.ir.records import BlockRecord, OpRecord, RegionRecord, ValueRecord
 from workbench.ir.registry import SPECS, ResultGroups
-
-
-@dataclass
-class _Counters:
-    value: int = 0
-    argument: int = 0
-    conflict: int = 0
 
 
 class _ValueNames(dict[int, str]):
@@ -31,63 +22,69 @@ class Names:
         """By an op's id, what stands before its `=`."""
         self.blocks: dict[int, str] = {}
         self._generic = generic
-        self._taken: set[str] = set()
-        counters = _Counters()
-        if root.results:
-            self._name_results(root, counters, [])
-        self._name_regions(list(root.regions), counters)
+        self._taken: dict[str, None] = {}
+        self._next_value = self._next_argument = self._next_conflict = 0
+        self._name_regions([(BlockRecord(0, (), (), (root,)),)])
 
-    def _name_regions(self, regions: list[RegionRecord], counters: _Counters) -> None:
+    def _name_regions(self, regions: list[RegionRecord]) -> None:
+        counters, taken_outside = (self._next_value, self._next_argument, self._next_conflict), len(self._taken)
         for region in reversed(regions):
-            self._name_region(region, counters if self._generic else replace(counters))
+            nested: list[RegionRecord] = []
+            for block in region:
+                self.blocks[block.id] = "^bb0"
+                if block.arguments or block is not region[0]:
+                    self._name_block(block, region)
+                for op in block.ops:
+                    if op.results:
+                        self._name_results(op)
+                    if op.regions:
+                        nested += op.regions
+            if nested:
+                self._name_regions(nested)
+            if not self._generic:
+                self._next_value, self._next_argument, self._next_conflict = counters
+                while len(self._taken) > taken_outside:
+                    self._taken.popitem()
 
-    def _name_region(self, region: RegionRecord, counters: _Counters) -> None:
-        nested: list[RegionRecord] = []
-        taken_here: list[str] = []
-        for number, block in enumerate(region):
-            self.blocks[block.id] = f"^bb{number}"
-            for argument in block.arguments:
-                self.values[argument.id] = self._numbered(counters) if number else self._argument(counters)
-            for op in block.ops:
-                if op.results:
-                    self._name_results(op, counters, taken_here)
-                nested += op.regions
-        self._name_regions(nested, counters)
-        self._taken.difference_update(taken_here)
+    def _name_block(self, block: BlockRecord, region: RegionRecord) -> None:
+        number = [other.id for other in region].index(block.id)
+        self.blocks[block.id] = f"^bb{number}"
+        for argument in block.arguments:
+            if number:
+                self.values[argument.id] = f"%{self._next_value}"
+                self._next_value += 1
+            else:
+                self.values[argument.id] = f"%arg{self._next_argument}"
+                self._next_argument += 1
 
-    def _name_results(self, op: OpRecord, counters: _Counters, taken_here: list[str]) -> None:
-        suggest = None if self._generic else SPECS[op.name].result_groups
-        groups: ResultGroups = suggest(op) if suggest else ()
-        if not groups:
-            self.definitions[op.id] = self._name_group(self._numbered(counters), op.results)
+    def _name_results(self, op: OpRecord) -> None:
+        results, suggest = op.results, SPECS[op.name].result_groups
+        if suggest and not self._generic and (groups := suggest(op)):
+            self.definitions[op.id] = self._name_groups(groups, results)
             return
-        spelled, start = [], 0
+        name = f"%{self._next_value}"
+        self._next_value += 1
+        if len(results) == 1:
+            self.definitions[op.id] = self.values[results[0].id] = name
+        else:
+            self.definitions[op.id] = self._name_several(name, results)
+
+    def _name_groups(self, groups: ResultGroups, results: tuple[ValueRecord, ...]) -> str:
+        spelled, start, taken = [], 0, self._taken
         for stem, count in groups:
             if count:
                 name = f"%{stem}"
-                while name in self._taken:
-                    name = f"%{stem}_{counters.conflict}"
-                    counters.conflict += 1
-                self._taken.add(name)
-                taken_here.append(name)
-                spelled.append(self._name_group(name, op.results[start : start + count]))
+                while name in taken:
+                    name = f"%{stem}_{self._next_conflict}"
+                    self._next_conflict += 1
+                taken[name] = None
+                if count == 1:
+                    self.values[results[start].id] = name
+                spelled.append(name if count == 1 else self._name_several(name, results[start : start + count]))
                 start += count
-        self.definitions[op.id] = ", ".join(spelled)
+        return ", ".join(spelled)
 
-    def _name_group(self, name: str, results: tuple[ValueRecord, ...]) -> str:
-        if len(results) == 1:
-            self.values[results[0].id] = name
-            return name
+    def _name_several(self, name: str, results: tuple[ValueRecord, ...]) -> str:
         for index, result in enumerate(results):
             self.values[result.id] = f"{name}#{index}"
         return f"{name}:{len(results)}"
-
-    @staticmethod
-    def _numbered(counters: _Counters) -> str:
-        counters.value += 1
-        return f"%{counters.value - 1}"
-
-    @staticmethod
-    def _argument(counters: _Counters) -> str:
-        counters.argument += 1
-        return f"%arg{counters.argument - 1}"

@@ -12,10 +12,12 @@ from workbench.ir.types import I1, Type, is_float
 
 def read_number(literal: str, type_: Type) -> int | float:
     """The value of `literal` as a scalar of `type_`. Raises ValueError if it is not one."""
+    if literal in ("true", "false"):
+        if type_ is not I1:
+            raise ValueError(f"{literal} is not a number, as {type_} needs")
+        return literal == "true"
     if is_float(type_):
         return _read_float(literal, type_)
-    if literal in ("true", "false"):
-        return literal == "true"
     if "x" not in literal and not literal.lstrip("-").isdigit():
         raise ValueError(f"{literal} is not an integer, as {type_} needs")
     value = int(literal, 16 if "x" in literal else 10)

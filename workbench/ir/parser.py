@@ -5,31 +5,35 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from workbench.ir.attributes import EMPTY, Dictionary
+from workbench.ir.blocks import Block, Region
 from workbench.ir.collector import collector_paused
-from workbench.ir.core import Block, Op, Region, Value
+from workbench.ir.core import Op
 from workbench.ir.errors import UnknownSyntaxError, WorkbenchError
-from workbench.ir.limits import MAX_RESULTS, MAX_TEXT_BYTES
+from workbench.ir.limits import MAX_BLOCKS, MAX_RESULTS, MAX_TEXT_BYTES
 from workbench.ir.location_parser import LocationParser
 from workbench.ir.locations import FileLocation, Location
 from workbench.ir.module import Module
 from workbench.ir.registry import OLD_NAMES, SPECS
 from workbench.ir.scanner import BLANK
-from workbench.ir.types import FunctionType, Type
+from workbench.ir.types import Type
+from workbench.ir.values import Value
 from workbench.ir.verifier import verify
 
-_VALUE = r"%[\w$.-]++"
+_VALUE = r"%[0-9A-Za-z_$.\w-]++"  # `\w` alone would do, but ranges are tested faster.
 _USE = rf"{_VALUE}(?:#[0-9]++)?"
-_RESULT = rf"{_VALUE}(?:\s*:\s*[0-9]{{1,9}})?"
+_RESULT = rf"{_VALUE}(?:\s*+:\s*+[0-9]{{1,9}})?"
 
 VALUE_NAME = re.compile(_VALUE)
 _VALUE_USE = re.compile(_USE)
 _PLAIN_OPERANDS = re.compile(rf"\(((?:{_USE}(?:, {_USE})*+)?)\)")
-_OP_START = re.compile(rf'{BLANK}(?:({_RESULT}(?:\s*,\s*{_RESULT})*+)\s*={BLANK})?([A-Za-z_][\w$.]*+|(?="))')
-_GENERIC_NAME = re.compile(rf'{BLANK}"([\w$.]++)"')
+_RESULTS = rf"(?:({_VALUE}(?:, {_VALUE})*+) = |({_RESULT}(?:\s*+,\s*+{_RESULT})*+)\s*+=)"
+_OP_START = re.compile(rf'{BLANK}(?:{_RESULTS}{BLANK})?([A-Za-z_][0-9A-Za-z_$.]*+|(?="))')
+_LONGEST_ENDING = 2048
+_GENERIC_LINE = re.compile(rf'\s*+"([0-9A-Za-z_$.]++)"\(((?:{_USE}(?:, {_USE})*+)?)\)(.{{0,{_LONGEST_ENDING}}})')
 _LABEL = re.compile(r"\^[\w$.-]+")
 _ALIAS_DEFINITION = re.compile(r"([#!][\w$.]+)\s*=")
 _TRAILER = re.compile(r"\{-#.*?#-\}", re.DOTALL)
-_LONGEST_REMEMBERED_LINE = 4096
+_NO_CHARACTER = re.compile("[\ud800-\udc7f\udd00-\udfff]")
 
 
 def parse_module(text: str, file: str = "-", *, first_line: int = 1, verified: bool = True) -> Module:
@@ -57,11 +61,8 @@ class Argument(NamedTuple):
     location: Location
 
 
-class _OpEnding(NamedTuple):
-    """What follows the operands and regions of an op in generic form."""
-
-    attributes: Dictionary
-    signature: FunctionType
+_Ending = tuple[str, Dictionary, tuple[Type, ...], tuple[Type, ...], int]
+"""An op's name, then what follows its operands: attributes, operand and result types, and the length of that."""
 
 
 class Parser(LocationParser):
@@ -72,9 +73,11 @@ class Parser(LocationParser):
         self._values: dict[str, Value] = {}
         self._not_yet_defined: dict[str, tuple[Value, Location]] = {}
         self._labels: dict[str, Block] = {}
-        self._endings: dict[tuple[str, str], _OpEnding] = {}
+        self._endings: dict[tuple[str, str], _Ending] = {}
 
     def module(self) -> Module:
+        if not self.text.isascii() and (half := _NO_CHARACTER.search(self.text)):
+            raise self.error("this is half of a surrogate pair, not a character", half.start())
         module = Module.empty(location=FileLocation(self.file, 0, 0))
         while not self.at_end():
             if definition := self.accept_pattern(_ALIAS_DEFINITION):
@@ -82,6 +85,7 @@ class Parser(LocationParser):
             elif not self.accept_pattern(_TRAILER) and not self._op_into(module.body):
                 raise self.expected("an op")
         self._require_all_defined()
+        self._require_all_blocks()
         only = module.body.first
         return only.detach() if isinstance(only, Module) and only is module.body.last else module
 
@@ -90,9 +94,9 @@ class Parser(LocationParser):
             raise self.error(f"the alias {alias} is defined twice")
         if alias.startswith("!"):
             self.accept_keyword("type")
-            self.aliases[alias] = self.type()
+            self.define_alias(alias, self.type)
         elif self.optional_location() is None:
-            self.aliases[alias] = self.attribute()
+            self.define_alias(alias, self.attribute)
 
     # Ops
 
@@ -100,61 +104,74 @@ class Parser(LocationParser):
         start = _OP_START.match(self.text, self.position)
         if start is None:
             return False
-        results, keyword = start.groups()
+        plain_results, grouped_results, keyword = start.groups()
         self.position = start.end()
         if keyword:
-            name, location = OLD_NAMES.get(keyword, keyword), self.location(start.start(2))
+            name, location = OLD_NAMES.get(keyword, keyword), self.location(start.start(3))
             if (parse := SPECS[name].parse) is None:
                 raise UnknownSyntaxError(name, location)
             op = parse(self, name, location)
-            if (given := self.optional_location()) is not None:
-                self.written_at[op.id], op._location = location, given
+            if self._has_locations:
+                self._relocate(op)
         else:
             op = self.generic_op()
-        if results:
-            self._define_results(results, op, start.start(1))
+        if plain_results:
+            self._define_results(plain_results.split(", "), op, start.start(1))
+        elif grouped_results:
+            self._define_results(self._ungrouped(grouped_results, op, start.start(2)), op, start.start(2))
         block._link(op, None)
         return True
 
+    def _relocate(self, op: Op) -> None:
+        if (given := self.optional_location()) is not None:
+            self.written_at[op.id], op._location = op._location, given
+
     def generic_op(self) -> Op:
         """`"name"(operands) [successors] <{properties}> (regions) {attributes} : signature loc(...)`."""
-        if plain := _GENERIC_NAME.match(self.text, self.position):
-            name, location, self.position = plain[1], self.location(plain.start(1) - 1), plain.end()
+        if line := _GENERIC_LINE.match(self.text, self.position):
+            written, uses, rest = line.groups()
+            location, start = self.location(line.start(1) - 1), line.start(3)
+            operands = uses.split(", ") if uses else []
+            rest = rest.partition(" loc(")[0] if self._has_locations else rest
         else:
-            location, name = self.location(), self.string()
-        name = OLD_NAMES.get(name, name)
-        operands = self.parenthesized_uses()
+            location, written, operands = self.location(), self.string(), self.parenthesized_uses()
+            start, rest = self.position, ""
 
         # Big modules repeat a few hundred endings, so each is read once and then found by its text.
-        start = self.position
-        line_end = self.text.find("\n", start, start + _LONGEST_REMEMBERED_LINE)
-        rest = self.text[start:line_end].partition(" loc(")[0] if line_end > 0 else ""
-        if ending := self._endings.get((name, rest)):
-            self.position += len(rest)
-            op = self.op(name, self.values(operands, ending.signature.inputs, location), *_parts(ending), location)
+        if ending := self._endings.get((written, rest)):
+            name, attributes, inputs, outputs, length = ending
+            self.position = start + length
+            values = self.values(operands, inputs, location)
+            op = Op.classes.get(name, Op)(name, values, outputs, attributes, (), location)
         else:
-            op, ending = self._unfamiliar_op(name, operands, location)
-            if self.position == start + len(rest) and not (op.regions or op.successors):
-                self._endings[name, rest] = ending
-        if (given := self.optional_location()) is not None:
-            self.written_at[op.id], op._location = location, given
+            self.position = start
+            op = self._unfamiliar_op(OLD_NAMES.get(written, written), operands, location)
+            length = self.position - start
+            if length == len(rest.rstrip()) < _LONGEST_ENDING and not (op.regions or op.successors):
+                self._endings[written, rest] = op.name, op.attributes, op.operand_types, op.result_types, length
+        if self._has_locations:
+            self._relocate(op)
         return op
 
-    def _unfamiliar_op(self, name: str, operands: list[str], location: Location) -> tuple[Op, _OpEnding]:
+    def _unfamiliar_op(self, name: str, operands: list[str], location: Location) -> Op:
         spec = SPECS[name]
         successors = self.enclosed("[]", self.successor) if self.peek("[") else []
         properties = EMPTY
         if self.accept("<"):
             properties = self.dictionary()
             self.expect(">")
-        regions = self.enclosed("()", lambda: self.region(is_isolated=spec.is_isolated)) if self.peek("(") else []
+        regions: list[Region] = []
+        if self.accept("("):  # Not with `enclosed`, whose frames would bring deep nesting to Python's recursion limit.
+            while self.accept(",") if regions else not self.peek(")"):
+                regions.append(self.region(is_isolated=spec.is_isolated))
+            self.expect(")")
         given = {OLD_NAMES.get(f"{name} {key}", key): value for key, value in self.optional_dictionary().items()}
         attributes = Dictionary({**spec.defaults, **given, **properties}, frozenset(properties) - spec.inherent)
         self.expect(":")
-        ending = _OpEnding(attributes, self.function_type())
-        op = self.op(name, self.values(operands, ending.signature.inputs, location), *_parts(ending), location, regions)
+        inputs, outputs = self.signature()
+        op = self.op(name, self.values(operands, inputs, location), outputs, attributes, location, regions)
         op.successors = tuple(successors)
-        return op, ending
+        return op
 
     @staticmethod
     def op(
@@ -167,6 +184,13 @@ class Parser(LocationParser):
     ) -> Op:
         dictionary = attributes if type(attributes) is Dictionary else Dictionary(attributes)
         return Op.classes.get(name, Op)(name, operands, types, dictionary, tuple(regions), location)
+
+    def implied_results(self, types: Sequence[Type], copies: int, location: Location) -> list[Type]:
+        """Each of `types`, `copies` times over, for an op whose syntax gives only a count."""
+        if len(types) * copies > MAX_RESULTS:
+            raise WorkbenchError(f"this op is over the limit of {MAX_RESULTS} results", location)
+        self.grow(copies * sum(len(type_.text) for type_ in types))
+        return [type_ for type_ in types for _ in range(copies)]
 
     # Values
 
@@ -194,8 +218,9 @@ class Parser(LocationParser):
         """The values of `names`, which the op at `location` says have `types`."""
         if len(names) != len(types):
             raise WorkbenchError(f"there are {len(names)} operands, but {len(types)} types for them", location)
-        values = []
-        for name, type_ in zip(names, types, strict=False):
+        values: list[Value] = []
+        for name in names:
+            type_ = types[len(values)]
             value = self._values.get(name) or self._unfamiliar_value(name, type_, location)
             if value._record.type is not type_:
                 raise WorkbenchError(f"{name} is used as a {type_}, but it is a {value.type}", location)
@@ -208,30 +233,34 @@ class Parser(LocationParser):
             return self._values[name]
         return self._not_yet_defined.setdefault(name, (Block([type_]).arguments[0], location))[0]
 
-    def _define_results(self, names: str, op: Op, position: int) -> None:
-        if ":" in names or "\n" in names:
-            spelled = [name for group in names.split(",") for name in self._group_names(group, position)]
-        else:
-            spelled = names.replace(" ", "").split(",")
-        if len(spelled) != len(op._results):
-            raise self.error(f"{op.name} has {len(op.results)} results, but {len(spelled)} are named", position)
-        for name, result in zip(spelled, op._results, strict=False):
-            self._define(name, result, position)
+    def _define_results(self, names: Sequence[str], op: Op, position: int) -> None:
+        if len(names) != len(op._results):
+            raise self._miscounted(op, len(names), position)
+        self._define(names, op._results, position)
 
-    def _group_names(self, group: str, position: int) -> list[str]:
-        name, _, count = "".join(group.split()).partition(":")
-        if not 0 < int(count or 1) <= MAX_RESULTS:
+    def _miscounted(self, op: Op, named: int, position: int) -> WorkbenchError:
+        return self.error(f"{op.name} has {len(op.results)} results, but {named} are named", position)
+
+    def _ungrouped(self, groups: str, op: Op, position: int) -> list[str]:
+        """The name of each value in `%a:2, %b`."""
+        parts = (group.partition(":") for group in "".join(groups.split()).split(","))
+        counts = [(name, int(count or 1)) for name, _, count in parts]
+        if not all(0 < count <= MAX_RESULTS for _, count in counts):
             raise self.error(f"a group has between 1 and {MAX_RESULTS} results", position)
-        return [name, *(f"{name}#{index}" for index in range(1, int(count or 1)))]
+        if (named := sum(count for _, count in counts)) != len(op.results):
+            raise self._miscounted(op, named, position)
+        return [f"{name}#{index}" if index else name for name, count in counts for index in range(count)]
 
-    def _define(self, name: str, value: Value, position: int) -> None:
-        if self._values.setdefault(name, value) is not value:
-            raise self.error(f"{name} is defined twice", position)
-        if name in self._not_yet_defined:
-            stand_in, location = self._not_yet_defined.pop(name)
-            if stand_in.type is not value.type:
-                raise WorkbenchError(f"{name} is used as a {stand_in.type}, but it is a {value.type}", location)
-            stand_in.replace_uses(value)
+    def _define(self, names: Sequence[str], values: Sequence[Value], position: int) -> None:
+        for value in values:
+            name = names[value.index]
+            if self._values.setdefault(name, value) is not value:
+                raise self.error(f"{name} is defined twice", position)
+            if name in self._not_yet_defined:
+                stand_in, location = self._not_yet_defined.pop(name)
+                if stand_in.type is not value.type:
+                    raise WorkbenchError(f"{name} is used as a {stand_in.type}, but it is a {value.type}", location)
+                stand_in.replace_uses(value)
 
     def _require_all_defined(self) -> None:
         for name, (_, location) in self._not_yet_defined.items():
@@ -259,15 +288,19 @@ class Parser(LocationParser):
         self.expect("{")
         with self.nested():
             region = self._blocks(arguments)
+        self._require_all_blocks()
+        if is_isolated:
+            self._require_all_defined()
+        else:
+            for _ in range(len(self._values) - visible_outside):
+                self._values.popitem()
+        self._values, self._not_yet_defined, self._labels = outer
+        return region
+
+    def _require_all_blocks(self) -> None:
         for label, block in self._labels.items():
             if block.region is None:
                 raise self.error(f"the block {label} is not defined in this region", self.position - 1)
-        if is_isolated:
-            self._require_all_defined()
-        while len(self._values) > visible_outside:
-            self._values.popitem()
-        self._values, self._not_yet_defined, self._labels = outer
-        return region
 
     def _blocks(self, arguments: Sequence[Argument] | None) -> Region:
         region = Region()
@@ -277,6 +310,8 @@ class Parser(LocationParser):
             block = self._labels.setdefault(label[0], Block())
             if block.region is not None:
                 raise self.error(f"the block {label[0]} is defined twice", label.start())
+            if len(region.blocks) == MAX_BLOCKS:
+                raise self.error(f"this region is over the limit of {MAX_BLOCKS} blocks", label.start())
             declared = self.enclosed("()", lambda: self.located(self.argument())) if self.peek("(") else []
             self.expect(":")
             self._fill(region.append(block), declared)
@@ -286,18 +321,14 @@ class Parser(LocationParser):
 
     def _fill(self, block: Block, arguments: Sequence[Argument]) -> None:
         if arguments:
-            for argument, value in zip(arguments, block.add_arguments(a.type for a in arguments), strict=True):
-                self._define(argument.name, value, self.position)
+            values = block.add_arguments([argument.type for argument in arguments])
+            self._define([argument.name for argument in arguments], values, self.position)
             block._argument_locations = tuple(argument.location for argument in arguments)
         while self._op_into(block):
             pass
 
     def successor(self) -> Block:
         return self._labels.setdefault(self.expect_pattern(_LABEL, "a block such as ^bb1")[0], Block())
-
-
-def _parts(ending: _OpEnding) -> tuple[tuple[Type, ...], Dictionary]:
-    return ending.signature.results, ending.attributes
 
 
 def parse_type(text: str) -> Type:

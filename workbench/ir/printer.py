@@ -1,6 +1,6 @@
 """Writing IR as TensorFlow does. The printer reads records, so a stage prints without being restored."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from functools import lru_cache
 
 from workbench.ir.attributes import Dictionary
@@ -22,7 +22,8 @@ def print_op(op: OpRecord, *, within: OpRecord | None = None, locations: bool = 
         aliases = LocationAliases(op, generic=generic) if locations else None
         printer = Printer(Names(within or op, generic=generic), aliases, generic=generic)
         printer.op(op)
-        text = "".join(printer.pieces) + "\n"
+        printer.write("\n")
+        text = "".join(printer.pieces)
     return aliases.definitions(early=True) + text + aliases.definitions(early=False) if aliases else text
 
 
@@ -42,9 +43,10 @@ class Printer:
     def op(self, op: OpRecord) -> None:
         if op.results:
             self.write(f"{self.names.definitions[op.id]} = ")
-        outer_name, self.parent_name = self.parent_name, op.name
-        if not self._generic and (print_custom := SPECS[op.name].print):
-            self.write(op.name.removeprefix(_UNPREFIXED_DIALECT.get(outer_name, "")))
+        outer_name = self.parent_name
+        name = self.parent_name = op.name
+        if (print_custom := SPECS[name].print) and not self._generic:
+            self.write(name.removeprefix(_UNPREFIXED_DIALECT.get(outer_name, "")))
             print_custom(self, op)
         else:
             self.generic_op(op)
@@ -54,6 +56,9 @@ class Printer:
 
     def generic_op(self, op: OpRecord) -> None:
         name, properties, attributes = _generic_parts(op.name, op.attributes)
+        if not (op.regions or op.successors):
+            self.write(f"{name}({self.values(op.operands)}){properties}{attributes} : {self.signature(op)}")
+            return
         successors = f"[{', '.join(self.names.blocks[block] for block in op.successors)}]" if op.successors else ""
         self.write(f"{name}({self.values(op.operands)}){successors}{properties}")
         for number, region in enumerate(op.regions):
@@ -95,8 +100,11 @@ class Printer:
         suffix = f" {self._aliases.spell(location)}" if self._aliases else ""
         return f"{self.names.values[argument.id]}: {argument.type.text}{attributes}{suffix}"
 
-    def values(self, values: Iterable[ValueRecord]) -> str:
-        names = self.names.values
+    def values(self, values: Sequence[ValueRecord]) -> str:
+        names, count = self.names.values, len(values)
+        if count < 3:  # Most ops have so few that a loop would double the time.
+            first = names[values[0].id] if count else ""
+            return f"{first}, {names[values[1].id]}" if count == 2 else first
         return ", ".join([names[value.id] for value in values])
 
     def typed_values(self, values: tuple[ValueRecord, ...]) -> str:
@@ -104,13 +112,17 @@ class Printer:
         return f" {self.values(values)} : {self.types(values)}" if values else ""
 
     @staticmethod
-    def types(values: Iterable[ValueRecord]) -> str:
+    def types(values: Sequence[ValueRecord]) -> str:
+        if (count := len(values)) < 3:
+            first = values[0].type.text if count else ""
+            return f"{first}, {values[1].type.text}" if count == 2 else first
         return ", ".join([value.type.text for value in values])
 
     def signature(self, op: OpRecord) -> str:
-        if len(op.results) == 1 and type(op.results[0].type) is not FunctionType:
-            return f"({self.types(op.operands)}) -> {op.results[0].type.text}"
-        return f"({self.types(op.operands)}) -> ({self.types(op.results)})"
+        results = op.results
+        if len(results) == 1 and type(only := results[0].type) is not FunctionType:
+            return f"({self.types(op.operands)}) -> {only.text}"
+        return f"({self.types(op.operands)}) -> ({self.types(results)})"
 
     @staticmethod
     def attributes(attributes: Dictionary, *omitted: str, keyword: str = "") -> str:

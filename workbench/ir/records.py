@@ -9,6 +9,9 @@ from workbench.ir.attributes import Dictionary
 from workbench.ir.locations import Location
 from workbench.ir.types import Type
 
+new_record = tuple.__new__
+"""Takes a NamedTuple class and its fields, at half the cost of calling the class."""
+
 
 class ValueRecord(NamedTuple):
     id: int
@@ -49,13 +52,19 @@ class OpRecord(NamedTuple):
 
     def walk(self, *names: str) -> Iterator[OpRecord]:
         """The ops nested in this one, in the order in which they print; with `names`, only those."""
-        pending = self.children[::-1]
-        while pending:
-            op = pending.pop()
-            if not names or op.name in names:
-                yield op
-            if op.regions:
-                pending += op.children[::-1]
+        found: list[OpRecord] = []
+        _collect(self.regions, names, found)
+        return iter(found)
 
     def __repr__(self) -> str:
         return f"<{self.name} #{self.id}>"
+
+
+def _collect(regions: tuple[RegionRecord, ...], names: tuple[str, ...], found: list[OpRecord]) -> None:
+    for region in regions:
+        for block in region:
+            for op in block.ops:
+                if not names or op.name in names:
+                    found.append(op)
+                if op.regions:
+                    _collect(op.regions, names, found)

@@ -21,7 +21,7 @@ ResultGroups = Sequence[tuple[str, int]]
 """How results print: a name and a count for each group, as in `%outputs:2, %control`."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class OpSpec:
     inherent: frozenset[str] = frozenset()
     """Attributes that print as properties, in `<{...}>`."""
@@ -36,10 +36,14 @@ class OpSpec:
     parents: tuple[str, ...] = ()
     """If any, the ops that this one may be directly inside."""
     regions: int | None = None
-    """How many regions it has, if that is fixed."""
+    operands: int | None = None
+    results: int | None = None
+    """How many regions, operands and results it has, where that is fixed."""
     terminator: str | None = None
     """If set, each region is one block that ends in this op."""
     is_terminator: bool = False
+    is_branch: bool = False
+    """It may name blocks to go on with."""
     is_isolated: bool = False
     """Its regions use no value from outside."""
     refers_to_symbols: bool = False

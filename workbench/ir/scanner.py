@@ -6,19 +6,20 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from workbench.ir.errors import WorkbenchError
-from workbench.ir.limits import MAX_NESTING
+from workbench.ir.limits import MAX_GROWTH, MAX_NESTING
 from workbench.ir.locations import FileLocation
+from workbench.ir.records import new_record
 from workbench.ir.strings import BARE_NAME, unescape
 
 Item = TypeVar("Item")
 
-BLANK = r"(?:\s++|//[^\n]*+)*+"
+BLANK = r"\s*+(?://[^\n]*+\s*+)*+"
 """A pattern for any run of white space and comments."""
 
 _BLANK = re.compile(BLANK)
 _STRING = re.compile(r'"((?:[^"\\\n]++|\\(?:[0-9A-Fa-f]{2}|[nt"\\]))*+)"')
 _INTEGER = re.compile(r"-?[0-9]{1,40}")
-_BRACKET_OR_STRING = re.compile(r'"(?:[^"\\\n]++|\\.)*+"|->|>=|[<>()\[\]{}]')
+_BRACKET_OR_STRING = re.compile(r'"(?:[^"\\\n]++|\\.)*+"?|->|>=|[<>()\[\]{}]')
 _NEXT_WORD = re.compile(r"\S{1,24}")
 
 
@@ -27,7 +28,7 @@ class Scanner:
         self.text = text
         self.file = file
         self.position = 0
-        self._depth = 0
+        self._depth = self._deepest = self._growth = 0
         self._first_line = first_line
         self._line, self._line_start, self._counted_to = first_line, 0, 0
 
@@ -40,7 +41,7 @@ class Scanner:
             self._line += newlines
             self._line_start = self.text.rfind("\n", 0, position) + 1
         self._counted_to = position
-        return FileLocation(self.file, self._line, position - self._line_start + 1)
+        return new_record(FileLocation, (self.file, self._line, position - self._line_start + 1, ""))
 
     def error(self, message: str, position: int | None = None) -> WorkbenchError:
         return WorkbenchError(message, self.location(position))
@@ -125,8 +126,19 @@ class Scanner:
 
     @contextmanager
     def nested(self) -> Iterator[None]:
-        if self._depth == MAX_NESTING:
-            raise self.error(f"nesting is deeper than the limit of {MAX_NESTING}")
+        self.reach(1)
         self._depth += 1
         yield
         self._depth -= 1
+
+    def reach(self, levels: int) -> None:
+        """Account for something at the cursor that nests `levels` deep."""
+        self._deepest = max(self._deepest, self._depth + levels)
+        if self._deepest > MAX_NESTING:
+            raise self.error(f"nesting is deeper than the limit of {MAX_NESTING}")
+
+    def grow(self, characters: int) -> None:
+        """Account for a few characters that stand for many."""
+        self._growth += characters
+        if self._growth > MAX_GROWTH * len(self.text) + 2**22:
+            raise self.error(f"written out in full, the text is over the limit of {MAX_GROWTH} times its length")

@@ -1,9 +1,11 @@
 """Checking that IR is well formed. Ops that are unchanged since they last passed are not checked again."""
 
+from workbench.ir.blocks import Block, Region
 from workbench.ir.collector import collector_paused
-from workbench.ir.core import Block, Op, Region, Value
+from workbench.ir.core import Op
 from workbench.ir.errors import WorkbenchError
 from workbench.ir.registry import SPECS, UNREGISTERED, OpSpec
+from workbench.ir.values import Value
 
 
 def verify(root: Op) -> None:
@@ -18,10 +20,15 @@ def _verify_op(op: Op, visible: set[Value]) -> None:
     is_changed = op._verified is not op._record
     if is_changed and spec is not UNREGISTERED:
         _verify_structure(op, spec)
-    if spec.is_isolated and not is_changed and not _has_changed_signatures(op):
-        return
+    if spec.is_isolated:
+        if not is_changed and not _has_changed_signatures(op):
+            return
+        visible = set()
     for region in op._regions:
-        _verify_region(region, set() if spec.is_isolated else visible)
+        if len(region.blocks) == 1:
+            _verify_block(region.blocks[0], visible)
+        else:
+            _verify_branching(region, visible)
     if spec.verify and (is_changed or spec.refers_to_symbols):
         spec.verify(op)
     op._verified = op._record
@@ -34,43 +41,64 @@ def _has_changed_signatures(op: Op) -> bool:
 
 
 def _verify_structure(op: Op, spec: OpSpec) -> None:
-    if spec.parents and (op.parent is None or op.parent.name not in spec.parents):
+    if spec.parents and ((parent := op.parent) is None or parent._name not in spec.parents):
         raise op.error(f"must be directly inside {' or '.join(spec.parents)}")
     if spec.is_terminator and op._next is not None:
         raise op.error("must be the last op of its block")
+    if op.successors and spec.print and not spec.is_branch:
+        raise op.error("cannot go on to another block")
     if spec.regions is not None and len(op._regions) != spec.regions:
         raise op.error(f"must have {spec.regions} regions, not {len(op._regions)}")
+    if spec.operands is not None and len(op._operands) != spec.operands:
+        raise op.error(f"must have {spec.operands} operands, not {len(op._operands)}")
+    if spec.results is not None and len(op._results) != spec.results:
+        raise op.error(f"must have {spec.results} results, not {len(op._results)}")
     if spec.terminator:
         for region in op._regions:
             if len(region.blocks) != 1:
                 raise op.error(f"must have one block in each region, not {len(region.blocks)}")
-            if (last := region.blocks[0].terminator)._name != spec.terminator:
+            if (last := region.blocks[0]._last or region.blocks[0].terminator)._name != spec.terminator:
                 raise last.error(f"cannot end a region of {op.name}, which must end in {spec.terminator}")
 
 
-def _verify_region(region: Region, visible: set[Value]) -> None:
-    if len(region.blocks) == 1:
-        visible.difference_update(_verify_block(region.blocks[0], visible))
-        return
+def _verify_branching(region: Region, visible: set[Value]) -> None:
+    defined = {block: _defined_in(block) for block in region.blocks}
+    inherited: set[Block] = set()
+    visible = set(visible)
     for block, dominators in _dominators(region).items():
-        inherited = {value for other in dominators - {block} for value in _defined_in(other)}
-        _verify_block(block, visible | inherited)
+        dominators.remove(block)
+        visible.difference_update(*[defined[other] for other in inherited - dominators])
+        visible.update(*[defined[other] for other in dominators - inherited])
+        inherited = dominators
+        _verify_block(block, visible)
 
 
-def _verify_block(block: Block, visible: set[Value]) -> list[Value]:
-    """Check the ops in order, and return the values that this adds to `visible`."""
-    defined = list(block._arguments)
-    visible.update(defined)
+def _verify_block(block: Block, visible: set[Value]) -> None:
+    """Check the ops in order. `visible` holds the values in scope, and is left as it was."""
+    defined = [*block._arguments]
+    if defined:
+        visible.update(defined)
     op = block._first
     while op is not None:
-        if not visible.issuperset(op._operands):
-            raise _invisible_operand(op, visible)
-        if op._regions or op._verified is not op._record or SPECS[op._name].refers_to_symbols:
+        for operand in op._operands:
+            if operand not in visible:
+                raise _invisible_operand(op, visible)
+        if op._verified is not op._record or op._regions or op._attributes.symbols:
+            if op.successors:
+                _verify_successors(op, block)
             _verify_op(op, visible)
-        visible.update(op._results)
-        defined += op._results
+        for result in op._results:
+            visible.add(result)
+            defined.append(result)
         op = op._next
-    return defined
+    visible.difference_update(defined)
+
+
+def _verify_successors(op: Op, block: Block) -> None:
+    if op._next is not None:
+        raise op.error("goes on to another block, so it must be the last op of its own")
+    if block.region is None or not set(op.successors).issubset(block.region.blocks[1:]):
+        raise op.error("can only go on to blocks of its own region, and not to the first")
 
 
 def _invisible_operand(op: Op, visible: set[Value]) -> WorkbenchError:

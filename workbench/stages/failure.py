@@ -25,7 +25,7 @@ class PassError(WorkbenchError):
             super().__init__(cause.message, cause.location, cause.op_id)
             self.notes += cause.notes
         else:
-            op = _op_at_hand(cause)
+            op = op_at_hand(cause)
             message = f"{type(cause).__name__}: {cause}" + (f", at a '{op.name}' op" if op else "")
             super().__init__(message, op.location if op else UNKNOWN, op.id if op else None)
         frame = _blamed_frame(cause)
@@ -49,7 +49,7 @@ class PassError(WorkbenchError):
         return shlex.join(["workbench", "opt", f"-pass-pipeline={spell_pass(self.broken.pass_)}"])
 
 
-def _op_at_hand(cause: Exception) -> Op | None:
+def op_at_hand(cause: Exception) -> Op | None:
     """The op that the innermost frame with one had in a local variable."""
     for frame, _ in reversed(list(traceback.walk_tb(cause.__traceback__))):
         if ops := [value for value in frame.f_locals.values() if isinstance(value, Op)]:

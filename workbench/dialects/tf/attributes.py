@@ -9,7 +9,8 @@ from workbench.ir import Attribute, Dictionary, Shape, Symbol
 from workbench.ir.attribute_parser import AttributeParser
 from workbench.ir.registry import ATTRIBUTE_PARSERS, OLD_NAMES
 
-_SHAPE = re.compile(r"<\s*(\*|(?:(?:\?|-1|[0-9]{1,19})x?)*)\s*>")
+_SIZE = r"(?:\?|-1|[0-9]{1,19}+)"
+_SHAPE = re.compile(rf"<\s*+(\*|(?:{_SIZE}(?:x{_SIZE})*+x?)?)\s*+>")
 
 
 class ShapeAttribute(Attribute):

@@ -14,11 +14,11 @@ def _spec(name: str) -> OpSpec | None:
     if known is None or "registered" not in known.traits:
         return None
     if name == "tf.Yield":
-        return OpSpec(parents=tuple(_REGION_COUNTS), regions=0, is_terminator=True)
-    verify_more = _VERIFIERS.get(name)
+        return OpSpec(parents=tuple(_REGION_COUNTS), regions=0, results=0, is_terminator=True)
+    verify_more, counts = _VERIFIERS.get(name), (len(known.operands), len(known.results))
 
     def verify(op: Op) -> None:
-        if len(op.operands) != len(known.operands) or len(op.results) != len(known.results):
+        if (len(op._operands), len(op._results)) != counts:
             _verify_counts(op, known)
         if verify_more:
             verify_more(op)

@@ -11,7 +11,7 @@ from workbench.dialects.tf_device.ops import (
     ParallelExecute,
     Replicate,
 )
-from workbench.ir import I32, DenseArray, Dictionary, Location, Op, OpRecord, Symbol, WorkbenchError, callee
+from workbench.ir import I32, DenseArray, Dictionary, Location, Op, OpRecord, Symbol, WorkbenchError, callee, types_of
 from workbench.ir.limits import MAX_RESULTS
 from workbench.ir.parser import Argument, Parser
 from workbench.ir.printer import Printer
@@ -40,7 +40,7 @@ def _parse_replicate(parser: Parser, name: str, location: Location) -> Op:
     )
     body = parser.region([argument for _, _, argument in inputs])
     returned = terminated_block(body, RETURN, name, location).terminator.operand_types
-    return parser.op(name, operands, [type_ for type_ in returned for _ in range(n)], attributes, location, [body])
+    return parser.op(name, operands, parser.implied_results(returned, n, location), attributes, location, [body])
 
 
 def _print_replicate(printer: Printer, op: OpRecord) -> None:
@@ -59,17 +59,21 @@ def _verify_replicate(op: Op) -> None:
     if not 2 <= n <= MAX_RESULTS:
         raise op.error("needs 'n', the number of replicas, to be at least 2")
     for alias, devices in op.require("devices", Dictionary).items() if "devices" in op else ():
-        if not isinstance(devices, tuple) or [type(device) for device in devices] != [str] * n:
+        if not isinstance(devices, tuple) or len(devices) != n or set(map(type, devices)) != {str}:
             raise op.error(f"needs a list of {n} device names for {alias}")
-    if len(sizes) != 2 or min(sizes) < 0 or sum(sizes) != len(op.operands) or sizes[0] % n:
+    if sizes.element is not I32 or len(sizes) != 2 or min(sizes) < 0 or sum(sizes) != len(op.operands) or sizes[0] % n:
         raise op.error(f"cannot share {len(op.operands)} operands in segments {list(sizes)} among {n} replicas")
     if len(op.body.arguments) != sizes[0] // n + sizes[1]:
         raise op.error(f"has {len(op.body.arguments)} arguments for {sizes[0] // n + sizes[1]} inputs")
     for argument in op.body.arguments:
-        types = [operand.type for operand in op.operands_of(argument)]
-        require_compatible(op, "operands", types, f"copies of argument {argument.index}", [argument.type] * n)
-    returned = [type_ for type_ in op.body.terminator.operand_types for _ in range(n)]
-    require_compatible(op, "results", op.result_types, "values returned by its replicas", returned)
+        inputs = op.operands_of(argument)[: 1 if op.is_packed(argument) else n]
+        copies = [argument.type] * len(inputs)
+        require_compatible(op, "operands", types_of(inputs), f"copies of argument {argument.index}", copies)
+    returned = op.body.terminator.operand_types
+    if len(op.results) != n * len(returned):
+        raise op.error(f"has {len(op.results)} results, but {n * len(returned)} values returned by its replicas")
+    copies = [type_ for type_ in returned for _ in range(n)]
+    require_compatible(op, "results", op.result_types, "values returned by its replicas", copies)
 
 
 def _verify_parallel_execute(op: Op) -> None:
@@ -93,7 +97,7 @@ def _verify_launch_func(op: Op) -> None:
     op.require("func", Symbol)
 
 
-SPECS[RETURN] = OpSpec(parse=parse_terminator, print=print_terminator, is_terminator=True)
+SPECS[RETURN] = OpSpec(parse=parse_terminator, print=print_terminator, regions=0, results=0, is_terminator=True)
 SPECS[Cluster.NAME] = OpSpec(frozenset({"policy"}), regions=1, terminator=RETURN)
 SPECS[Launch.NAME] = OpSpec(frozenset({"device"}), verify=_verify_launch, regions=1, terminator=RETURN)
 SPECS[CLUSTER_FUNC] = OpSpec(frozenset({"func"}), verify=_verify_cluster_func, regions=0, refers_to_symbols=True)

@@ -11,7 +11,6 @@ from workbench.ir.printer import Printer
 from workbench.ir.scanner import BLANK
 
 _WRAPS = re.compile(rf"{BLANK}wraps\b")
-_OPEN = re.compile(rf"{BLANK}(?=\()")
 
 
 def parse_graph(parser: Parser, name: str, location: Location) -> Op:
@@ -28,9 +27,13 @@ def print_graph(printer: Printer, op: OpRecord) -> None:
 
 
 def parse_island(parser: Parser, name: str, location: Location) -> Op:
-    names = parser.parenthesized_uses() if _OPEN.match(parser.text, parser.position) else ()
-    controls = parser.values(names, [CONTROL] * len(names), location) if names else ()
-    if wraps := _WRAPS.match(parser.text, parser.position):
+    controls: Sequence[Value] = ()
+    wraps = _WRAPS.match(parser.text, parser.position)
+    if not wraps and parser.peek("("):
+        names = parser.parenthesized_uses()
+        controls = parser.values(names, [CONTROL] * len(names), location)
+        wraps = _WRAPS.match(parser.text, parser.position)
+    if wraps:
         parser.position = wraps.end()
         return _wrapping(parser.generic_op(), controls)
     body = parser.region()
@@ -39,10 +42,11 @@ def parse_island(parser: Parser, name: str, location: Location) -> Op:
 
 
 def _wrapping(op: Op, controls: Sequence[Value]) -> Island:
-    body, location = Block(), op.location
-    body.append(op)
-    body.append(Op(YIELD, op.results, (), EMPTY, (), location))
-    return Island(Island.NAME, controls, (*op.result_types, CONTROL), EMPTY, (Region([body]),), location)
+    body, location, results = Block(), op._location, op._results
+    body._link(op, None)
+    body._link(Op(YIELD, results, (), EMPTY, (), location), None)
+    types = (results[0]._record.type, CONTROL) if len(results) == 1 else (*op.result_types, CONTROL)
+    return Island(Island.NAME, controls, types, EMPTY, (Region((body,)),), location)
 
 
 def print_island(printer: Printer, op: OpRecord) -> None:
@@ -57,7 +61,7 @@ def print_island(printer: Printer, op: OpRecord) -> None:
 
 def wrapped_record(island: OpRecord) -> OpRecord | None:
     """The op that the island prints after `wraps`, if that short form would lose nothing."""
-    ops = island.body.ops
+    ops = island.regions[0][0].ops
     if len(ops) != 2 or island.attributes is not EMPTY or ops[1].attributes is not EMPTY:
         return None
     op, terminator = ops

@@ -35,7 +35,12 @@ TYPE_PARSERS["tf_executor"] = _parse_type
 
 for _name, _parent in (FETCH, Graph.NAME), (YIELD, Island.NAME):
     SPECS[_name] = OpSpec(
-        parse=parse_terminator, print=graph_syntax.print_terminator, parents=(_parent,), is_terminator=True
+        parse=parse_terminator,
+        print=graph_syntax.print_terminator,
+        parents=(_parent,),
+        regions=0,
+        results=0,
+        is_terminator=True,
     )
 
 SPECS[Graph.NAME] = OpSpec(

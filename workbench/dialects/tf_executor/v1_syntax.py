@@ -82,7 +82,11 @@ def parse_switch_n(parser: Parser, name: str, location: Location) -> Op:
     if not 0 < (count := parser.integer()) <= MAX_RESULTS:
         raise WorkbenchError(f"{name} has between 1 and {MAX_RESULTS} outputs", location)
     names += parser.enclosed("()", parser.use) if parser.peek("(") else []
-    return _finish(parser, name, location, names, lambda type_: ([type_, INDEX], [type_] * count), {"num_outs": count})
+
+    def implied(type_: Type) -> tuple[list[Type], list[Type]]:
+        return [type_, INDEX], parser.implied_results([type_], count, location)
+
+    return _finish(parser, name, location, names, implied, {"num_outs": count})
 
 
 def print_switch_n(printer: Printer, op: OpRecord) -> None:

@@ -1,15 +1,15 @@
 """What makes executor ops well formed."""
 
 from workbench.dialects.tf import HandleType, are_cast_compatible, without_ref
-from workbench.dialects.tf_executor.ops import CONTROL, TOKEN, Graph
-from workbench.ir import I1, I32, Op, TensorType, Type
+from workbench.dialects.tf_executor.ops import CONTROL, TOKEN, Graph, Island
+from workbench.ir import I1, I32, Op, TensorType, Type, WorkbenchError
 
 
 def verify_graph(op: Op) -> None:
     if op.operands or op.body.arguments:
         raise op.error("takes no operands or arguments")
     for child in op.body.ops:
-        if not child.name.startswith("tf_executor.") or isinstance(child, Graph):
+        if type(child) is not Island and (not child.name.startswith("tf_executor.") or isinstance(child, Graph)):
             raise child.error("cannot be directly inside a graph; put it in an island")
     fetch = op.body.terminator
     fetched = _data_inputs(fetch)
@@ -18,16 +18,27 @@ def verify_graph(op: Op) -> None:
 
 
 def verify_island(op: Op) -> None:
-    body = op.body
-    if any(type_ is not CONTROL for type_ in op.operand_types):
-        raise op.error("takes only control operands")
+    """A graph has one of these for each op, so this reads records, which is faster."""
+    island = op.snapshot()
+    body = island.regions[0][0]
+    for operand in island.operands:
+        if operand.type is not CONTROL:
+            raise op.error("takes only control operands")
     if body.arguments:
         raise op.error("cannot have block arguments")
-    yielded = body.terminator.operand_types
-    if CONTROL in yielded:
-        raise body.terminator.error("cannot yield a control value")
-    if (*yielded, CONTROL) != op.result_types:
-        raise body.terminator.error(f"yields {list(yielded)}, but its island returns {list(op.result_types)}")
+    yielded, results = body.ops[-1].operands, island.results
+    if len(yielded) + 1 != len(results) or results[-1].type is not CONTROL:
+        raise _disagreeing_yield(op)
+    for index, value in enumerate(yielded):
+        if value.type is CONTROL:
+            raise op.body.terminator.error("cannot yield a control value")
+        if value.type is not results[index].type:
+            raise _disagreeing_yield(op)
+
+
+def _disagreeing_yield(island: Op) -> WorkbenchError:
+    last = island.body.terminator
+    return last.error(f"yields {list(last.operand_types)}, but its island returns {list(island.result_types)}")
 
 
 def _data_inputs(op: Op) -> tuple[Type, ...]:
@@ -76,7 +87,9 @@ def verify_switch(op: Op) -> None:
 
 
 def verify_switch_n(op: Op) -> None:
-    _verify_switching(op, op.require("num_outs", int), I32)
+    if (count := op.require("num_outs", int)) < 1:
+        raise op.error("needs at least one output")
+    _verify_switching(op, count, I32)
 
 
 def verify_merge(op: Op) -> None:
@@ -92,6 +105,9 @@ def verify_forward(op: Op) -> None:
 
 def verify_enter(op: Op) -> None:
     op.require("frame_name", str)
+    for name, kind in ("parallel_iterations", int), ("is_constant", bool):
+        if name in op and type(op[name]) is not kind:
+            raise op.error(f"has the wrong kind of value for attribute '{name}': {op[name]!r}")
     verify_forward(op)
 
 
@@ -104,6 +120,8 @@ def verify_sink(op: Op) -> None:
     source = op.operands[0].producer("tf_executor.NextIteration.Source") if op.operands else None
     if source is None or len(inputs := _data_inputs(op)) != 2 or inputs[0] is not TOKEN:
         raise op.error("needs a token straight from a NextIteration.Source, and one input")
+    if op.results:
+        raise op.error("has no results")
     if inputs[1] is not source.results[0].type:
         raise op.error(f"takes a {inputs[1]}, but its source gives a {source.results[0].type}")
 
