@@ -89,6 +89,18 @@ def test_fake_parameter_and_accumulation():
     assert on_host("tf.AccumulateNV2", floats(1), floats(2), floats(4))[0].tolist() == [7]
 
 
+@pytest.mark.parametrize("run", [on_host, on_device])
+def test_max_pool_with_explicit_padding(run):
+    """TensorFlow has this only on GPUs."""
+    x, padding = (
+        floats(-1, -5, -2).reshape(1, 1, 3, 1),
+        {"padding": "EXPLICIT", "explicit_paddings": [0] * 4 + [1, 0, 0, 0]},
+    )
+    (y,) = run("tf.MaxPool", x, ksize=[1, 1, 2, 1], strides=[1] * 4, **padding)
+    (dx,) = run("tf.MaxPoolGrad", x, y, np.ones_like(y), ksize=[1, 1, 2, 1], strides=[1] * 4, **padding)
+    assert (y.ravel().tolist(), dx.ravel().tolist()) == ([-1, -1, -2], [2, 0, 1])
+
+
 def test_handles_with_one_name_share_a_variable():
     context = Context()
     first, second, other = (

@@ -19,6 +19,11 @@ from workbench.kernels.shape_rules import Partial
 LARGEST_FOLD = 1 << 22
 """Folding does not make more elements than this out of smaller operands."""
 
+_LARGEST_KEY = 64
+_MOST_REMEMBERED = 20_000
+_MISSING: list[Type] = []
+_inferred: dict[tuple[object, ...], list[Type] | None] = {}
+
 
 def infer_types(op: Op, constants: Mapping[int, Constant]) -> list[Type] | None:
     """The result types that follow from the operands' types, and from the `constants` among them by index.
@@ -29,6 +34,23 @@ def infer_types(op: Op, constants: Mapping[int, Constant]) -> list[Type] | None:
     binding = _binding(op)
     if binding is None or not op.results:
         return None
+    if not op.operands or binding.depends_on_op or not all(map(_is_small, constants.values())):
+        return _infer(op, binding, constants)
+    # A large model repeats a few hundred signatures.
+    values = [(index, value.dtype, value.shape, value.tobytes()) for index, value in constants.items()]
+    key = (binding.kernel, op.attributes, op.operand_types, op.result_types, *values)
+    if (found := _inferred.get(key, _MISSING)) is _MISSING:
+        if len(_inferred) > _MOST_REMEMBERED:
+            _inferred.clear()
+        found = _inferred[key] = _infer(op, binding, constants)
+    return found and list(found)
+
+
+def _is_small(value: Constant) -> bool:
+    return value.size <= _LARGEST_KEY and value.dtype != object
+
+
+def _infer(op: Op, binding: Binding, constants: Mapping[int, Constant]) -> list[Type] | None:
     types = op.operand_types
     if binding.variables:
         shapes = None if binding.results else [types[index].shape for index in binding.variables]

@@ -104,7 +104,7 @@ def general_convolution(draw):
 
 def pooling(draw, channels_first=False):
     draw.channels_first, rank, name = channels_first, 3 if "3D" in draw.name else 2, draw.name
-    attributes, counts = _window(draw, rank, may_be_explicit=name in ("MaxPool", "MaxPoolGrad") and channels_first)
+    attributes, counts = _window(draw, rank, may_be_explicit=False)
     sizes, window = [draw.integer(3, 5) for _ in range(rank)], np.array([draw.integer(2, 3) for _ in range(rank)])
     attributes["ksize"] = _in_layout(draw, window.tolist())
     x, dy = draw.distinct(_in_layout(draw, sizes, 2, 2)), draw.array(_in_layout(draw, counts(sizes, window), 2, 2))

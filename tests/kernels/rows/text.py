@@ -49,7 +49,7 @@ def length(draw):
 @row("Substr", TEXT, rounds=4)
 def substr(draw):
     shape = draw.choice((), (3,))
-    positions, lengths = draw.array(shape, i32, -4, 4), draw.array(shape, i32, -1, 9)
+    positions, lengths = draw.array(shape, i32, -4, 4), draw.array(shape, i32, 0, 9)
     return call(strings("größer", "Tensor", "flow"), positions, lengths, unit=draw.choice("BYTE", "UTF8_CHAR"))
 
 

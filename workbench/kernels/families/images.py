@@ -59,6 +59,8 @@ def _bicubic(old: int, new: int, align_corners: bool, half_pixel_centers: bool) 
 
 
 def _area(old: int, new: int, align_corners: bool, half_pixel_centers: bool) -> Constant:
+    if old == 1:
+        return np.ones((new, 1), np.float32)
     scale = _scale(old, new, align_corners)
     starts = np.arange(new, dtype=np.float32)[:, None] * scale
     places = np.floor(starts) + np.arange(int(scale) + 2)
