@@ -47,7 +47,11 @@ def stages_of(found: Iterable[Section | WorkbenchError]) -> list[Stage]:
     for problem in reader.problems:
         warning = Diagnostic("warning", f"this part of the dump is left out: {problem.message}", problem.location)
         main.stages[0].diagnostics.append(warning)
-    return [*main.stages, *(stage for other in reader.programs if other is not main for stage in other.stages)]
+    others = [program for program in reader.programs if program is not main]
+    for other in others:
+        entry = _Entry.of(other.stages[0].record)
+        other.stages[0].phase = f"@{entry.symbol}" if entry else "another module"
+    return [stage for program in (main, *others) for stage in program.stages]
 
 
 def read_module(section: Section) -> Module:
@@ -209,8 +213,6 @@ class _Reader:
     def start(self, section: Section, module: OpRecord) -> _Program:
         record = self.first_functions(module) if section.is_function else module
         name, phase = section.name if section.when == "after" else "input", section.phase or _pipeline_of(section.name)
-        if self.programs and (entry := _Entry.of(record)):
-            phase = f"@{entry.symbol}"
         first = Stage(name=name, record=record, phase=phase, source=Source(), is_valid=not section.has_failed)
         self.programs.append(_Program([first], section.text))
         return self.programs[-1]

@@ -1,5 +1,6 @@
 """A `tf.function`, a concrete function, a Keras model or any callable that TensorFlow can trace."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -21,8 +22,14 @@ def load_function(
     tf = import_tensorflow("loading a Python function or model")
     name = getattr(source, "__name__", None) or getattr(source, "name", None) or type(source).__name__
     with reporting(f"TensorFlow cannot trace {name} with {'these' if examples or keyword_examples else 'no'} examples"):
-        concrete = _concrete_function(tf, source, examples, keyword_examples)
-        given = _flat_examples(tf, concrete, examples, keyword_examples)
+        if isinstance(source, tf.types.experimental.ConcreteFunction):
+            concrete, defaults = source, {}
+        else:
+            function = source if hasattr(source, "get_concrete_function") else tf.function(_named(source))
+            traced_with = examples if examples or keyword_examples else _declared_inputs(tf, source)
+            concrete = function.get_concrete_function(*traced_with, **keyword_examples)
+            defaults = function._default_values
+        given = _flat_examples(tf, concrete, examples, keyword_examples, defaults)
     return load_concrete(tf, concrete, given, owner or source)
 
 
@@ -35,9 +42,6 @@ def load_concrete(tf: Any, concrete: Any, given: Sequence[Any] | None, owner: ob
         shorten_locations(module)
     entry, captured = module.entry(), concrete.captured_inputs
     tensors = [*(given or [None] * (len(entry.arguments) - len(captured))), *captured]
-    handles = [id(tensor) for tensor in tensors if tensor is not None and tensor.dtype == tf.resource]
-    if len(set(handles)) < len(handles):
-        raise WorkbenchError("a variable is both an argument of the function and captured by it; keep one of the two")
     with reporting("TensorFlow cannot read what the function captures"):
         inputs = tuple(None if tensor is None else _value_of(tf, tensor) for tensor in tensors)
     _type_variables(entry, tensors, inputs)
@@ -46,28 +50,41 @@ def load_concrete(tf: Any, concrete: Any, given: Sequence[Any] | None, owner: ob
     return module
 
 
-def _concrete_function(tf: Any, source: Any, examples: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-    if isinstance(source, tf.types.experimental.ConcreteFunction):
-        return source
-    if not (examples or keywords) and (declared := getattr(source, "inputs", None)):  # A Keras model that is built.
-        specs = [tf.TensorSpec(tensor.shape, tensor.dtype) for tensor in declared]
-        examples = specs if len(specs) == 1 else [specs]
-    function = source if hasattr(source, "get_concrete_function") else tf.function(source)
-    return function.get_concrete_function(*examples, **keywords)
+def _named(function: Any) -> Any:
+    """TensorFlow names a TPU cluster after the function, and refuses the name `<lambda>`."""
+    if getattr(function, "__name__", None) != "<lambda>":
+        return function
+
+    @functools.wraps(function, assigned=())
+    def anonymous(*arguments: Any, **keywords: Any) -> Any:
+        return function(*arguments, **keywords)
+
+    return anonymous
 
 
-def _flat_examples(tf: Any, concrete: Any, examples: Sequence[Any], keywords: Mapping[str, Any]) -> list[Any] | None:
+def _declared_inputs(tf: Any, model: Any) -> list[Any]:
+    """Specs for calling a Keras model that knows its inputs."""
+    specs = [tf.TensorSpec(tensor.shape, tensor.dtype) for tensor in getattr(model, "inputs", None) or ()]
+    return [specs] if len(specs) > 1 else specs
+
+
+def _flat_examples(
+    tf: Any, concrete: Any, examples: Sequence[Any], keywords: Mapping[str, Any], defaults: Mapping[str, Any]
+) -> list[Any] | None:
     """The tensors that a call would pass to the graph; None if the examples are only specs."""
     from tensorflow.python.eager.polymorphic_function.function_type_utils import canonicalize_function_inputs
 
     leaves = tf.nest.flatten((examples, keywords))
     if not leaves or any(isinstance(leaf, tf.TypeSpec) for leaf in leaves):
         return None
-    signature = concrete.function_type
-    if examples and all(parameter.kind is parameter.KEYWORD_ONLY for parameter in signature.parameters.values()):
-        # A SavedModel's signature has only keywords.
-        examples, keywords = (), {**dict(zip(signature.parameters, examples, strict=True)), **keywords}
-    return list(signature.unpack_inputs(canonicalize_function_inputs(examples, keywords, signature)))
+    signature, (positional, named) = concrete.function_type, concrete.structured_input_signature
+    if not positional:  # A SavedModel's signature has only keywords.
+        examples, keywords = (), {**dict(zip(signature.parameters, examples, strict=False)), **keywords}
+    # What the call leaves out is a default, or a Python value that tracing has fixed.
+    call = signature.bind(*positional, **named)
+    call.arguments |= {name: value for name, value in defaults.items() if name in call.arguments}
+    call.arguments |= signature.bind_partial(*examples, **keywords).arguments
+    return list(signature.unpack_inputs(canonicalize_function_inputs(call.args, call.kwargs, signature)))
 
 
 def _value_of(tf: Any, tensor: Any) -> Any:

@@ -61,7 +61,9 @@ def load_graph(
         else:
             wanted = [outputs] if isinstance(outputs, str) else outputs
             fetches = [whole.graph.get_tensor_by_name(name if ":" in name else f"{name}:0") for name in wanted]
-        concrete = whole.prune(list(placeholders.values()), fetches)
+        with whole.graph.as_default():  # A function cannot return a reference, and renames the nodes that it returns.
+            results = [tf.identity(fetch, "output") if tf.is_tensor(fetch) else fetch for fetch in fetches]
+        concrete = whole.prune(list(placeholders.values()), results)
     module = load_concrete(tf, concrete, _arguments(tf, placeholders, examples, named))
     module.entry()["sym_name"] = "main"
     return module

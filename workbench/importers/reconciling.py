@@ -2,8 +2,18 @@
 
 from collections.abc import Hashable
 
+from workbench.dialects.tf_executor import YIELD, Island
 from workbench.importers.op_matching import Matching, by_attributes
-from workbench.ir import BlockRecord, Journal, OpRecord, ValueRecord, WorkbenchError, parse_module
+from workbench.ir import (
+    BlockRecord,
+    FileLocation,
+    Journal,
+    Location,
+    OpRecord,
+    ValueRecord,
+    WorkbenchError,
+    parse_module,
+)
 from workbench.stages.index import Index
 
 
@@ -73,7 +83,7 @@ def _with_origins(op: OpRecord, earlier: dict[int, OpRecord]) -> OpRecord:
 
 class _Renumbering:
     def __init__(self, matching: Matching, originals: dict[int, int]) -> None:
-        self.earlier, self.originals = matching.earlier, originals
+        self.earlier, self.parents, self.originals = matching.earlier, matching.new.parents, originals
         self.ids: dict[int, int] = {}
         """The old id of a value or a block, by its new one."""
         self.blocks: dict[int, BlockRecord] = {}
@@ -91,6 +101,17 @@ class _Renumbering:
     def values(self, values: tuple[ValueRecord, ...]) -> tuple[ValueRecord, ...]:
         return tuple([ValueRecord(self.ids.get(value.id, value.id), value.type) for value in values])
 
+    def location(self, new: OpRecord) -> Location:
+        """An op with no location of its own stays at the place in the dump where it first appeared."""
+        old = self.earlier.get(new.id)
+        if new.name in (Island.NAME, YIELD):  # An island prints on one line if it has the location of its one op.
+            island = new if new.regions else self.parents[new.id]
+            if island.children and (inner := island.children[0]).location == new.location and inner.name != YIELD:
+                return self.location(inner)
+            if old and old.children and old.location == old.children[0].location:
+                return new.location
+        return old.location if old and isinstance(new.location, FileLocation) else new.location
+
     def op(self, new: OpRecord) -> OpRecord:
         old = self.earlier.get(new.id)
         origins = (self.originals[new.id],) if new.id in self.originals else ()
@@ -100,7 +121,7 @@ class _Renumbering:
             self.values(new.operands),
             self.values(new.results),
             new.attributes,
-            old.location if old else new.location,
+            self.location(new),
             tuple([tuple(map(self.block, region)) for region in new.regions]),
             tuple([self.ids.get(block, block) for block in new.successors]),
             old.origins if old else origins,
