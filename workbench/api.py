@@ -49,7 +49,8 @@ class Trace(Compilation):
         self, *inputs: Any, rtol: float | None = None, atol: float | None = None, device: str | None = None
     ) -> Report:
         """Run every stage that changed something, and name the first pass that changes the result."""
-        from workbench.debug.check import Tolerance, check
+        from workbench.debug.check import check
+        from workbench.debug.comparing import Tolerance
 
         return check(self, inputs, Tolerance(rtol, atol), device)
 
@@ -141,7 +142,8 @@ class Trace(Compilation):
         self, *inputs: Any, rtol: float | None = None, atol: float | None = None, device: str | None = None
     ) -> Reduction:
         """The smallest module on which the failing pass still fails, or the diverging pass still diverges."""
-        from workbench.debug.reduce import Tolerance, reduce_failure
+        from workbench.debug.comparing import Tolerance
+        from workbench.debug.reduce import reduce_failure
 
         return reduce_failure(self, inputs, Tolerance(rtol, atol), device)
 

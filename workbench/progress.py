@@ -30,7 +30,7 @@ def progress(items: Sequence[Item], task: str, label: Callable[[Item], str] = st
         for done, item in enumerate(items):
             listener(f"{task}: {label(item)}", done, len(items))
             yield item
-    elif sys.stderr.isatty() or "ipykernel" in sys.modules:
+    elif _someone_is_watching():
         from tqdm import tqdm
 
         with tqdm(items, task, leave=False, delay=SECONDS_BEFORE_SHOWING) as bar:
@@ -39,3 +39,11 @@ def progress(items: Sequence[Item], task: str, label: Callable[[Item], str] = st
                 yield item
     else:
         yield from items
+
+
+def _someone_is_watching() -> bool:
+    """At a terminal, or in a notebook that takes input: one that is run as a test takes none."""
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    if kernel := getattr(shell, "kernel", None):
+        return bool(kernel.get_parent().get("content", {}).get("allow_stdin"))
+    return sys.stderr.isatty()

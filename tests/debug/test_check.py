@@ -45,7 +45,7 @@ def test_the_report_gives_the_largest_error_and_both_values(trace):
     divergence = trace.insert(planted.SwapOperands, after="first").check().first_divergence
     assert divergence.op_mismatch.position == (2,)
     assert divergence.op_mismatch.largest_error == pytest.approx(2 * abs(A - W)[2])
-    assert 'tf.Sub "error" at model.py:7:1' in repr(divergence)
+    assert 'tf.Sub "error" at model.py:7' in repr(divergence)
     assert "at [2]: 3.095, not -3.095" in repr(divergence)
 
 

@@ -70,7 +70,7 @@ def _metadata(value: object, attributes: Mapping[str, Any]) -> tuple[Any, list[s
     settings = [
         (field.name, field.enum_type.values_by_number[item].name if _is_named(field, item) else str(item).strip())
         for field, item in metadata.ListFields()
-        if field.name not in ("args", "retvals", "device_assignment", "padding_maps") and str(item)
+        if field.name not in _NOT_SETTINGS and str(item)
     ]
     arguments = [
         (str(index), metadata_type(arg), protos.sharding_text(arg.sharding), "yes" * arg.is_same_data_across_replicas)
@@ -140,6 +140,8 @@ def _module(value: object, attributes: Mapping[str, Any]) -> tuple[Any, list[str
     return module, [str(module).rstrip()]
 
 
+# These get tables of their own, except the fingerprint, which tells a reader nothing.
+_NOT_SETTINGS = ("args", "retvals", "device_assignment", "padding_maps", "mlir_fingerprint")
 _SHARDING_NAMES = ("_XlaSharding", "_XlaShardingV2", "sharding", "mhlo.sharding", "manual_sharding")
 _DECODERS: dict[str, Callable[[object, Mapping[str, Any]], tuple[Any, list[str | Table]]]] = {
     "metadata": _metadata,

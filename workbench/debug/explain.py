@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import PurePath
 
 from workbench.debug.tables import Finding, Table
 from workbench.ir import Op, OpRecord, WorkbenchError, node_name, source_position
@@ -15,7 +16,7 @@ OpKey = Op | OpRecord | int | str
 """An op from any stage, its id, or the name of an op or a graph node: the first that has it."""
 
 MOST_OPS_NAMED = 4
-_VERBS = {"input": "has", "noted": "decided on", "exported": "exported as"}
+_VERBS = {"input": "has", "copied": "has a copy of", "noted": "decided on", "exported": "exported as"}
 _CLUSTER_MARKS = ("_tpu_replicate", "_replication_info")
 
 
@@ -45,7 +46,11 @@ def _node(op: OpRecord) -> str:
 def describe(op: OpRecord) -> str:
     """The op's name, its node's, and its place in the source."""
     node, position = _node(op), source_position(op.location)
-    return op.name + (f' "{node}"' if node else "") + (f" at {position}" if position else "")
+    return (
+        op.name
+        + (f' "{node}"' if node else "")
+        + (f" at {PurePath(position.file).name}:{position.line}" if position else "")
+    )
 
 
 @dataclass(frozen=True, repr=False)

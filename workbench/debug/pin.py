@@ -7,8 +7,8 @@ import inspect
 import json
 import linecache
 import os
-import sys
 from collections.abc import Iterator, Sequence
+from dataclasses import is_dataclass
 from typing import Any
 
 import numpy as np
@@ -21,12 +21,13 @@ from workbench.ir import WorkbenchError, is_float, type_of
 from workbench.kernels import Variable
 from workbench.passes import Pass
 from workbench.passes.options import spell_pass
+from workbench.passes.pipeline import PatternPass
 from workbench.stages import Compilation
 from workbench.stages.editing import Edit, SwitchedOff
 from workbench.stages.stage import untouched
 
 _IMPORTS = "import ml_dtypes\nimport numpy as np\nfrom numpy import inf, nan\n\nimport workbench as wb"
-_PASS_IMPORTS = "from dataclasses import dataclass\n\nfrom workbench.ir import *\nfrom workbench.passes import *"
+_PASS_IMPORTS = "from dataclasses import dataclass\n\nfrom workbench.dialects import tf\nfrom workbench.ir import *\nfrom workbench.passes import *"
 
 
 def pin(compilation: Compilation, path: str | os.PathLike[str], given: Sequence[Any] = ()) -> None:
@@ -51,7 +52,7 @@ def _setup(compilation: Compilation) -> Iterator[str]:
     yield _IMPORTS
     yield from dict.fromkeys(_definition(pass_) for pass_ in passes if not _is_ours(pass_))
     yield f"module = wb.parse({_literal_text(str(start))})"
-    listed = "".join(f"    {repr(spell_pass(pass_)) if _is_ours(pass_) else repr(pass_)},\n" for pass_ in passes)
+    listed = "".join(f"    {_expression(pass_)},\n" for pass_ in passes)
     yield f"pipeline = [\n{listed}]\ntrace = wb.trace(module, pipeline, entry={start.source.entry!r})"
 
 
@@ -103,19 +104,24 @@ def _literal_text(text: str) -> str:
 
 
 def _is_ours(pass_: Pass) -> bool:
-    return type(pass_).__module__.startswith("workbench.")
+    return type(pass_).__module__.startswith("workbench.") and not isinstance(pass_, PatternPass)
+
+
+def _expression(pass_: Pass) -> str:
+    if isinstance(pass_, PatternPass):
+        return pass_.pattern.name
+    if _is_ours(pass_):
+        return repr(spell_pass(pass_))
+    return repr(pass_) if is_dataclass(pass_) else f"{type(pass_).__name__}()"
 
 
 def _definition(pass_: Pass) -> str:
-    """Code that defines a user's pass: its class, under the imports that passes usually need."""
-    kind = type(pass_)
-    method = inspect.unwrap(getattr(kind, "run", kind.apply))
-    lines = linecache.getlines(method.__code__.co_filename)
+    """Code that defines a user's pass: its cell or file, under the imports that passes usually need."""
+    own = pass_.pattern.rule if isinstance(pass_, PatternPass) else getattr(pass_, "run", pass_.apply)
+    lines = linecache.getlines(inspect.unwrap(own).__code__.co_filename)
     if not lines:
-        raise WorkbenchError(f"cannot pin the pass {pass_.name}: the source of {kind.__name__} is not available")
-    if kind.__module__ == "__main__" and not hasattr(sys.modules["__main__"], "__file__"):
-        return f"{_PASS_IMPORTS}\n\n{_definitions_in(''.join(lines))}"
-    return _definitions_in("".join(lines))
+        raise WorkbenchError(f"cannot pin the pass {pass_.name}: its source is not available")
+    return f"{_PASS_IMPORTS}\n\n{_definitions_in(''.join(lines))}"
 
 
 def _definitions_in(source: str) -> str:

@@ -99,7 +99,7 @@ def reduce_while(module: Module, predicate: Predicate, entry: str | None = None)
 
 def _kind_of(error: PassError | None) -> str | None:
     """The message without what shrinking changes: numbers, types and names of functions."""
-    return error and _general(error.message)
+    return _general(error.message) if error else None
 
 
 def _general(message: str) -> str:

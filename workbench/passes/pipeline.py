@@ -4,15 +4,27 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from workbench.ir import WorkbenchError
-from workbench.passes.base import Pass
+from workbench.ir import Function, WorkbenchError
+from workbench.passes.base import FunctionPass, Pass
 from workbench.passes.options import configure
 from workbench.passes.pipelines import PIPELINES
 from workbench.passes.registry import all_passes, find_pass, unknown_name
+from workbench.passes.rewriting import Pattern, apply_patterns
 
 # Every pass knows whether it runs on modules or on functions, so anchors only group.
 _ANCHORS = ("builtin.module", "func.func", "any")
 _TOKEN = re.compile(r"\s*(?:([\w.-]+)\s*(?:(\()|\{((?:[^{}]|\{[^{}]*\})*)\})?|([,)]))\s*")
+
+
+class PatternPass(FunctionPass):
+    """Apply one rewrite pattern until it matches no more."""
+
+    def __init__(self, pattern: Pattern) -> None:
+        self.pattern = pattern
+        self.name = pattern.name.replace("_", "-")  # type: ignore[misc]
+
+    def run(self, function: Function) -> None:
+        apply_patterns(function, [self.pattern])
 
 
 class Step(NamedTuple):
@@ -21,8 +33,8 @@ class Step(NamedTuple):
     """The innermost named pipeline that the pass came from, or ""."""
 
 
-Pipeline = str | Pass | type[Pass] | Step | Iterable["Pipeline"]
-"""Pipeline text, a pass, or a list of those."""
+Pipeline = str | Pass | type[Pass] | Pattern | Step | Iterable["Pipeline"]
+"""Pipeline text, a pass, a rewrite pattern, or a list of those."""
 
 
 def expand(pipeline: Pipeline, phase: str = "") -> list[Step]:
@@ -36,6 +48,8 @@ def expand(pipeline: Pipeline, phase: str = "") -> list[Step]:
             return [Step(pipeline, phase)]
         case type() if issubclass(pipeline, Pass):
             return [Step(pipeline(), phase)]
+        case Pattern():
+            return [Step(PatternPass(pipeline), phase)]
         case Iterable():
             return [step for element in pipeline for step in expand(element, phase)]
     raise WorkbenchError(f"a pipeline is text, a pass or a list of those, not {pipeline!r}")

@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 from workbench.ir import OpRecord
 from workbench.stages.stage import BaseStage, HloStage, Stage
 
-Happening = Literal["input", "made", "changed", "moved", "erased", "noted", "exported"]
+Happening = Literal["input", "made", "copied", "changed", "moved", "erased", "noted", "exported"]
 
 
 @dataclass(frozen=True)
@@ -138,7 +138,7 @@ def _events(stage: BaseStage, family: Collection[int], names: dict[int, str]) ->
 def _happening(op_id: int, stage: Stage) -> tuple[Happening, OpRecord | None]:
     diff = stage.diff
     if not stage.is_idle and (born := births(stage).ops.get(op_id)):
-        return "made" if stage.previous else "input", born
+        return "made" if stage.before else "copied" if stage.previous else "input", born
     if op_id in diff.removed:
         return "erased", diff.removed[op_id]
     if op_id in diff.moved:

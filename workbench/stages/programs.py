@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -43,7 +43,7 @@ class ProgramTrace:
 
     @property
     def obstacle(self) -> str | None:
-        return self.error and str(self.error.diagnostics[0])
+        return str(self.error.diagnostics[0]) if self.error else None
 
     @property
     def hlo(self) -> HloStage:
@@ -95,7 +95,7 @@ def trace_programs(host: Stage) -> list[ProgramTrace]:
         return [whole] if any(op.dialect != "func" for op in module.walk()) else []
 
     @cache
-    def compiled_by_a_run() -> dict[int, tuple[Specialization, ...]]:
+    def compiled_by_a_run() -> Mapping[int, tuple[Specialization, ...]]:
         sample = host.source.sample
         return host.runner().run(untouched(sample.inputs)).specializations if sample else {}
 
@@ -125,7 +125,9 @@ def _trace(host: Stage, program: DeviceProgram, specialization: Specialization |
         return [Step(pass_, name) for pass_ in passes]
 
     site = ProgramSite(host, program.op.id, name, specialization)
-    start = Stage(name="embedded-module", record=host.embedded(program), **_following(host, name) | {"site": site})
+    start = Stage(
+        name="embedded-module", record=host.embedded(program), previous=host, phase=name, source=host.source, site=site
+    )
     trace = ProgramTrace(name, start, lowering)
     trace.lower(devices_for(program.replicas * program.cores, None).kind)
     return trace

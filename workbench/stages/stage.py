@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import shlex
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from workbench.ir import Diagnostic, Journal, Module, Op, OpRecord, Sample, WorkbenchError, print_op, restore
 from workbench.passes import Pass
+from workbench.passes.options import spell_pass
 from workbench.stages.diff import Diff, diff_of
 
 if TYPE_CHECKING:
@@ -169,6 +171,11 @@ class Stage(BaseStage):
         """The pass's remarks and warnings."""
         return self.journal.diagnostics
 
+    @property
+    def command(self) -> str | None:
+        """The command that makes this stage from the text of the one before; None if no pass made it."""
+        return shlex.join(["workbench", "opt", f"-pass-pipeline={spell_pass(self.pass_)}"]) if self.pass_ else None
+
     def ops(self, *names: str) -> list[Op]:
         """The ops with these names, or all, in a fresh copy of the module."""
         return list(self.module.walk(*names))
@@ -187,7 +194,7 @@ class HloStage(BaseStage):
 
     hlo: str
     proto: HloProto | None = None
-    origins: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    origins: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     """For an instruction's name, the ids of the StableHLO ops that it came from."""
 
     @property

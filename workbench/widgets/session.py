@@ -109,7 +109,7 @@ class Session(Views):
             result, executions = observe(shown.warm_runner(device), inputs)
         except WorkbenchError as error:
             culprit = error.op_id and self.follow(error.op_id, stage, stage)
-            return self._done("bad", str(error), **({"op": culprit} if culprit else {}))
+            return self._done("bad", str(error), op=culprit) if culprit else self._done("bad", str(error))
         by_op: dict[int, list[Execution]] = {}
         for execution in executions:
             by_op.setdefault(execution.op.id, []).append(execution)

@@ -1,0 +1,31 @@
+"""Run the notebooks, or those named, and store their outputs in a form that reads without a kernel."""
+
+import sys
+from pathlib import Path
+
+import nbformat
+from nbclient import NotebookClient
+
+FOLDER = Path(__file__).parents[1] / "notebooks"
+WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
+
+
+def refresh(path: Path) -> None:
+    notebook = nbformat.read(path, as_version=4)
+    NotebookClient(notebook, record_timing=False, store_widget_state=False, coalesce_streams=True).execute(cwd=FOLDER)
+    notebook.metadata = {"kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"}}
+    notebook.metadata["language_info"] = {"name": "python"}
+    for cell in (cell for cell in notebook.cells if cell.cell_type == "code"):
+        # Standard error holds only the logs of native libraries, which differ from machine to machine.
+        cell.outputs = [output for output in cell.outputs if output.get("name") != "stderr"]
+        for output in cell.outputs:
+            # A stored widget reopens as "Loading widget" for ever; its table does not.
+            output.get("data", {}).pop(WIDGET_VIEW, None)
+            output.get("metadata", {}).pop(WIDGET_VIEW, None)
+    nbformat.write(notebook, path)
+
+
+if __name__ == "__main__":
+    for path in map(Path, sys.argv[1:]) if sys.argv[1:] else sorted(FOLDER.glob("*.ipynb")):
+        print(path.name, flush=True)
+        refresh(path)
