@@ -26,6 +26,12 @@ def names(scope):
     return [op.name for op in scope.walk()]
 
 
+def only(scope, name):
+    """The one op of that name in a block or an op."""
+    [op] = scope.walk(name)
+    return op
+
+
 def _printed(module):
     # An island prints as `wraps` only if its locations agree, which no expected text can foresee.
     for op in module.walk():

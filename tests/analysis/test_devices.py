@@ -1,6 +1,7 @@
 import pytest
 
-from tests.passes.tpu_modules import assignment, device, only, row_of_chips, system
+from tests.helpers import only
+from tests.passes.tpu_modules import assignment, device, row_of_chips, system
 from workbench import parse
 from workbench.analysis.devices import DeviceName, is_tpu, module_devices, parse_device, replicated_core
 from workbench.analysis.devices_of_clusters import host_device, host_devices, place

@@ -59,8 +59,3 @@ def mark(name="a"):
 def metadata(name="a", replicas=1, cores=1):
     counts = f"num_replicas = {replicas}, num_cores_per_replica = {cores}"
     return f'"tf.TPUReplicateMetadata"() {{{mark(name)[1:-1]}, {counts}}} : () -> ()'
-
-
-def only(scope, name):
-    [op] = scope.walk(name)
-    return op

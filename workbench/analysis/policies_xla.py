@@ -14,18 +14,9 @@ from workbench.analysis.device_support import (
 )
 from workbench.analysis.devices import parse_device
 from workbench.analysis.policies import PolicySet, Refusal, policy
-from workbench.analysis.value_flow import (
-    BRANCHES,
-    CONTROL_FLOW,
-    IDENTITIES,
-    LOOPS,
-    bodies,
-    forwarded_from,
-    is_invariant,
-    known_type,
-    passed_values,
-)
+from workbench.analysis.value_flow import CONTROL_FLOW, IDENTITIES, bodies, forwarded_from, is_invariant, known_type
 from workbench.dialects import tf
+from workbench.dialects.calls import BRANCHES, LOOPS, passed_operands
 from workbench.ir import Block, Op, Value, is_integer
 
 _LARGEST_SPECIALIZATION = 64
@@ -109,7 +100,7 @@ def _needs_of_bodies(op: Op, needed: ConstraintSet, entered: tuple[Block, ...]) 
                 if op.name in LOOPS and not is_invariant(op, value.index):
                     what = askers.get(value, "value of an operand")
                     return Refusal(f"changes its value #{value.index}, but the {what} must be known at compile time")
-                needed.add(passed_values(op)[value.index], VALUE)
+                needed.add(passed_operands(op)[value.index], VALUE)
         needed.add([value for value in block.terminator.operands if value.block is not block], SHAPE)
     if (unsteady := next(_unsteady_results(op, blocks), None)) is not None:
         cause = "from one iteration to the next" if op.name in LOOPS else "between its branches"

@@ -7,8 +7,9 @@ distinct unless `tf._resource_arg_unique_id` says that they are the same.
 from collections.abc import Sequence
 
 from workbench.analysis.op_effects import UNKNOWN_STATE, State, declares_effects, is_effect_free
-from workbench.dialects.calls import CALLERS, called_functions, passed_operands
+from workbench.dialects.calls import BRANCH_REGIONS, CALLERS, called_functions, passed_operands
 from workbench.dialects.tf import OpFacts, facts, is_resource
+from workbench.dialects.tf.variables import ANONYMOUS_NAME
 from workbench.dialects.tf_device import Cluster, Launch, ParallelExecute, Replicate
 from workbench.dialects.tf_executor import Graph, Island
 from workbench.ir import Function, Op, Value
@@ -16,8 +17,7 @@ from workbench.ir import Function, Op, Value
 Resource = Value | State
 """The argument or result that first holds a handle, or the name of a shared resource, or `UNKNOWN_STATE`."""
 
-_WRAPPERS = (Cluster.NAME, Launch.NAME, Graph.NAME, Island.NAME, "tf.IfRegion", "tf.CaseRegion")
-_ANONYMOUS_NAME = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"  # TensorFlow makes a new resource for this shared_name.
+_WRAPPERS = (Cluster.NAME, Launch.NAME, Graph.NAME, Island.NAME, *BRANCH_REGIONS)
 _DEEPEST_CALL = 50
 
 
@@ -144,7 +144,7 @@ def _allocated(op: Op, handle: Value) -> Resource:
     traits = (facts(op.name) or OpFacts()).traits
     if (
         "allocates_unique_resource" in traits
-        or op.get("shared_name") == _ANONYMOUS_NAME
+        or op.get("shared_name") == ANONYMOUS_NAME
         or op.name == "tf.MlirLocalVarOp"
     ):
         return handle

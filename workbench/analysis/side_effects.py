@@ -13,7 +13,7 @@ from workbench.analysis.op_effects import (
     own_effects,
 )
 from workbench.analysis.resource_aliases import Resource, ResourceAliases
-from workbench.dialects.calls import CALLERS, CALLS, called_functions
+from workbench.dialects.calls import BRANCH_REGIONS, CALLERS, CALLS, called_functions
 from workbench.dialects.tf import is_resource
 from workbench.dialects.tf_device import Cluster, Launch, ParallelExecute, Replicate
 from workbench.dialects.tf_executor import FETCH, Graph, Island
@@ -23,7 +23,7 @@ from workbench.ir import Block, Function, Op, Value
 __all__ = ["UNKNOWN_STATE", "Access", "SideEffects", "is_erasable", "is_pure", "must_execute", "own_effects"]
 
 _DEVICE_REGIONS = (Cluster.NAME, Launch.NAME, ParallelExecute.NAME, Replicate.NAME)
-_TRANSPARENT = frozenset({*_DEVICE_REGIONS, Graph.NAME, Island.NAME, "tf.IfRegion", "tf.CaseRegion", "tf.WhileRegion"})
+_TRANSPARENT = frozenset({*_DEVICE_REGIONS, Graph.NAME, Island.NAME, *BRANCH_REGIONS, "tf.WhileRegion"})
 """Ops that do nothing but run their regions."""
 
 

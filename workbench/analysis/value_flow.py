@@ -2,15 +2,11 @@
 
 from collections.abc import Iterable, Iterator
 
-from workbench.dialects.calls import called_functions
+from workbench.dialects.calls import BRANCHES, LOOPS, PLAIN_CALLS, called_functions, passed_operands
 from workbench.dialects.tf import HandleType
-from workbench.dialects.tf.calls import CALLEE_ATTRIBUTES
 from workbench.ir import Block, Op, Type, Value
 
-CALLS = tuple(CALLEE_ATTRIBUTES)
-BRANCHES = ("tf.If", "tf.IfRegion", "tf.Case", "tf.CaseRegion")
-LOOPS = ("tf.While", "tf.WhileRegion")
-CONTROL_FLOW = frozenset({*CALLS, *BRANCHES, *LOOPS})
+CONTROL_FLOW = frozenset({*PLAIN_CALLS, *BRANCHES, *LOOPS})
 IDENTITIES = frozenset({"tf.Identity", "tf.IdentityN", "tf.Snapshot", "tf.StopGradient", "tf.PreventGradient"})
 
 
@@ -29,18 +25,13 @@ def bodies(op: Op) -> list[Block]:
     return [function.body for function in called_functions(op) or ()]
 
 
-def passed_values(op: Op) -> tuple[Value, ...]:
-    """The operands that become the arguments of the bodies."""
-    return op.operands[1:] if op.name in BRANCHES else op.operands
-
-
 def flows(op: Op) -> Iterator[tuple[Value, Value]]:
     """Each (source, target) where a control-flow op or an identity may make the target hold the source."""
     if only_forwards(op):
         yield from zip(op.operands, op.results, strict=False)
     elif op.name in CONTROL_FLOW and (blocks := bodies(op)):
         for block in blocks:
-            yield from zip(passed_values(op), block.arguments, strict=False)
+            yield from zip(passed_operands(op), block.arguments, strict=False)
         if op.name in LOOPS:
             for targets in (op.results, *(block.arguments for block in blocks)):
                 yield from zip(blocks[1].terminator.operands, targets, strict=True)

@@ -1,23 +1,40 @@
-"""The ops that run functions of the module, and how their operands reach those functions."""
+"""Calls and control flow: what they run, and how their operands reach it."""
 
 from collections.abc import Mapping
 
 from workbench.dialects.tf_device import CLUSTER_FUNC, LAUNCH_FUNC
-from workbench.ir import Function, Module, Op, Symbol, Value, callee
+from workbench.ir import Function, Module, Op, Symbol, Value, callee, resolve
 
-CALLS = {
-    "func.call": ("callee",),
-    "tf.LegacyCall": ("f",),
-    "tf.PartitionedCall": ("f",),
-    "tf.StatefulPartitionedCall": ("f",),
-    "tf.TPUPartitionedCall": ("f",),
-    CLUSTER_FUNC: ("func",),
-    LAUNCH_FUNC: ("func",),
-}
-"""Ops that run one function once, with the attribute that names it."""
+PARTITIONED_CALLS = ("tf.PartitionedCall", "tf.StatefulPartitionedCall")
+PLAIN_CALLS = {"func.call": "callee", "tf.LegacyCall": "f", **dict.fromkeys(PARTITIONED_CALLS, "f")}
+"""Ops that only run a function on their operands, with the attribute that names it."""
 
-CALLERS = {**CALLS, "tf.If": ("then_branch", "else_branch"), "tf.Case": ("branches",), "tf.While": ("cond", "body")}
-"""Calls and functional control flow."""
+CALLS = {**PLAIN_CALLS, "tf.TPUPartitionedCall": "f", CLUSTER_FUNC: "func", LAUNCH_FUNC: "func"}
+"""Those, and the ops that also say where the function runs."""
+
+FUNCTIONAL = {"tf.If": ("then_branch", "else_branch"), "tf.Case": ("branches",), "tf.While": ("cond", "body")}
+"""Control flow that names functions."""
+
+CALLERS = {name: (attribute,) for name, attribute in CALLS.items()} | FUNCTIONAL
+
+BRANCH_REGIONS = ("tf.IfRegion", "tf.CaseRegion")
+BRANCHES = ("tf.If", "tf.Case", *BRANCH_REGIONS)
+LOOPS = ("tf.While", "tf.WhileRegion")
+
+
+def called_function(call: Op) -> Function:
+    """What one of `CALLS` runs; an error at `call` if the module does not declare it."""
+    return callee(call, CALLS[call.name])
+
+
+def branch_symbols(op: Op) -> tuple[Symbol, ...]:
+    """The branches of a `tf.Case` in order, or those of a `tf.If`, `then` first."""
+    symbols: tuple[Symbol, ...] = op["branches"] if op.name == "tf.Case" else (op["then_branch"], op["else_branch"])
+    return symbols
+
+
+def branch_functions(op: Op) -> list[Function]:
+    return [resolve(op, symbol) for symbol in branch_symbols(op)]
 
 
 def called_functions(op: Op) -> list[Function] | None:
@@ -35,15 +52,15 @@ def called_functions(op: Op) -> list[Function] | None:
 
 
 def passed_operands(op: Op) -> tuple[Value, ...]:
-    """The operands of one of `CALLERS` that become its functions' arguments."""
+    """The operands of a call or of control flow that become the arguments of what it runs."""
     if op.name == "tf.TPUPartitionedCall":
         return op.operands[:-1]
-    return op.operands[1:] if op.name in ("tf.If", "tf.Case") else op.operands
+    return op.operands[1:] if op.name in BRANCHES else op.operands
 
 
 def annotate_parameters(call: Op, name: str, values: Mapping[int, object]) -> None:
     """Set the attribute `name` of the arguments that the operands of `call` at the keys of `values` become."""
-    function = callee(call, *CALLS[call.name])
+    function = called_function(call)
     if max(values, default=-1) >= (count := len(function.signature.inputs)):
         raise call.error(f"has {len(call.operands)} operands, but @{function.symbol} takes {count}")
     function.annotate_arguments(name, values)

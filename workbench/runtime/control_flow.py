@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.dialects.tf.calls import CALLEE_ATTRIBUTES
+from workbench.dialects.calls import PLAIN_CALLS
 from workbench.ir import Op, callee, resolve
 from workbench.runtime.blocks import call, evaluate_block
 from workbench.runtime.rules import Values, rule
@@ -16,7 +16,7 @@ from workbench.runtime.scopes import OUTSIDE_COMPILATION, Scope
 
 Body = Callable[[Values], Awaitable[Values]]
 
-_CALLEES = {**CALLEE_ATTRIBUTES, "tf.XlaLaunch": "function", "tf.XlaLaunchV2": "function"}
+_CALLEES = {**PLAIN_CALLS, "tf.XlaLaunch": "function", "tf.XlaLaunchV2": "function"}
 
 
 @rule(*_CALLEES)

@@ -1,7 +1,7 @@
 import pytest
 
-from tests.helpers import assert_unchanged, names, transformed
-from tests.passes.tpu_modules import F, V, only
+from tests.helpers import assert_unchanged, names, only, transformed
+from tests.passes.tpu_modules import F, V
 from workbench.ir import WorkbenchError
 
 CANONICALIZE = "tf-canonicalize-compile-and-replicate-attributes"
@@ -48,6 +48,7 @@ def test_outlined_functions_get_distinct_names_and_only_what_they_use():
     module = transformed(main(body), "tf-device-cluster-outlining")
     assert [(f.symbol, len(f.arguments)) for f in module.functions[1:]] == [("_func", 1), ("_func_0", 0), ("main_0", 0)]
     assert only(module, "tf.Use").operands == module.lookup("_func").arguments * 2
+    assert [list(op.attributes) for op in module.walk("tf_device.cluster_func")] == [["func"]] * 3
 
 
 def test_nested_launches_are_outlined_from_the_inside():
@@ -93,6 +94,7 @@ def test_a_marked_entry_function_is_clustered_whole():
     attributes = '{_xla_compile_device_type = "GPU", tf.entry_function = {}}'
     module = transformed(main('"tf.Work"() : () -> ()', attributes=attributes), "tf-xla-cluster-formation")
     assert only(module, "tf.Work").parent["_xla_compile_device_type"] == "GPU"
+    assert "allow_soft_placement" not in only(module, "tf_device.cluster")
 
 
 def test_the_xla_rewrite_leaves_tpu_clusters():

@@ -1,7 +1,7 @@
 import pytest
 
-from tests.helpers import names, transformed
-from tests.passes.tpu_modules import F, V, mark, metadata, only
+from tests.helpers import names, only, transformed
+from tests.passes.tpu_modules import F, V, mark, metadata
 from workbench import parse
 from workbench.ir import WorkbenchError
 from workbench.passes import find_pass, run_pass

@@ -2,11 +2,12 @@
 
 import pytest
 
-from tests.helpers import assert_becomes, names, transformed
+from tests.helpers import assert_becomes, assert_unchanged, names, only, transformed
 from workbench import parse
 from workbench.ir import WorkbenchError
 
 TO_REGIONS, TO_FUNCTIONAL = "tf-functional-control-flow-to-regions", "tf-region-control-flow-to-functional"
+WITH_PASSTHROUGH = TO_REGIONS + "{allow-passthrough-args}"
 
 FUNCTIONAL = """
 func.func private @test(tensor<*xf32>) -> tensor<i32>
@@ -45,9 +46,18 @@ def test_regions_cast_their_inputs_and_their_predicates():
     assert (branch["_note"], branch["device"], "Tin" in branch) == ("kept", "/CPU:0", False)
 
 
-@pytest.mark.parametrize("options", ["", "{allow-passthrough-args}"])
-def test_a_round_trip_reuses_the_functions(options):
-    module = transformed(FUNCTIONAL, [TO_REGIONS + options, TO_FUNCTIONAL])
+def test_a_predicate_is_converted_where_its_branch_runs():
+    to_bool = transformed(FUNCTIONAL, TO_REGIONS).entry().body.first
+    assert dict(to_bool.attributes) == {"_note": "kept", "device": "/CPU:0"}
+
+
+def test_a_condition_that_converts_its_predicate_and_passes_values_on_is_outlined():
+    repeat = only(transformed(FUNCTIONAL, [WITH_PASSTHROUGH, TO_FUNCTIONAL]), "tf.While")
+    assert repeat["cond"].name == "tf.WhileRegion_cond"
+
+
+def test_a_round_trip_reuses_the_functions():
+    module = transformed(FUNCTIONAL, [TO_REGIONS, TO_FUNCTIONAL])
     branch, repeat, _ = module.entry().body.ops
     assert list(module.body.symbols) == ["test", "step", "other", "main"]
     assert branch.operands == module.entry().arguments
@@ -124,8 +134,9 @@ def test_a_generator_dataset_makes_the_round_trip():
       %0 = "tf.GeneratorDataset"(%seed) {init_func = @state, next_func = @state, finalize_func = @state, operandSegmentSizes = array<i32: 1, 0, 0>, output_shapes = [#tf_type.shape<>], output_types = [i64]} : (tensor<i64>) -> tensor<!tf_type.variant>
       return
     }"""
-    assert "tf.GeneratorDatasetRegion" in names(transformed(text, TO_REGIONS))
-    assert str(transformed(text, [TO_REGIONS, TO_FUNCTIONAL])) == str(parse(text))
+    assert_unchanged(text, TO_REGIONS)
+    assert "tf.GeneratorDatasetRegion" in names(transformed(text, WITH_PASSTHROUGH))
+    assert str(transformed(text, [WITH_PASSTHROUGH, TO_FUNCTIONAL])) == str(parse(text))
 
 
 @pytest.mark.parametrize(("suffix", "stays"), [("", False), ("-in-device-cluster", True)])

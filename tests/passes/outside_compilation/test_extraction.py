@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.helpers import names, transformed
+from tests.helpers import names, only, transformed
 from tests.passes.resources.variable_programs import HANDLE, Program, T, assert_same_values, in_cluster
 from workbench import parse
 from workbench.ir import WorkbenchError
@@ -13,11 +13,6 @@ LIFT = "tf-device-decompose-resource-ops-in-cluster,workbench-expose-variable-up
 HOST = '{_xla_outside_compilation = "0"}'
 MAPPED = '{_xla_outside_compilation = "0", _xla_map_outside_compilation = true}'
 SOME, TEXT = "tensor<?xf32>", "tensor<2x!tf_type.string>"
-
-
-def only(module, name):
-    (op,) = module.walk(name)
-    return op
 
 
 @pytest.mark.parametrize("seed", range(24))

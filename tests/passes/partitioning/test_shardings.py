@@ -1,7 +1,7 @@
 import pytest
 
-from tests.helpers import assert_unchanged, names, transformed
-from tests.passes.tpu_modules import F, V, mark, metadata, only
+from tests.helpers import assert_unchanged, names, only, transformed
+from tests.passes.tpu_modules import F, V, mark, metadata
 from workbench.ir import WorkbenchError
 from workbench.passes.partitioning.shardings import are_equivalent, on_core, read_sharding
 

@@ -1,7 +1,7 @@
 import pytest
 
-from tests.helpers import assert_unchanged, names, transformed
-from tests.passes.tpu_modules import F, V, only
+from tests.helpers import assert_unchanged, names, only, transformed
+from tests.passes.tpu_modules import F, V
 from workbench.ir import WorkbenchError
 
 PASS = "tf-tpu-merge-variables-with-execute"

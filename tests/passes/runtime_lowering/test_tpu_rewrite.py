@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from tests.helpers import names, transformed
-from tests.passes.tpu_modules import F, cluster_attributes, device, only, system
+from tests.helpers import names, only, transformed
+from tests.passes.tpu_modules import F, cluster_attributes, device, system
 from workbench import parse
 from workbench.ir import WorkbenchError
 from workbench.passes import find_pass, run_pass

@@ -105,3 +105,8 @@ def test_inlining_stops_copying_before_it_fills_the_memory(monkeypatch):
     found = names(transformed(text, INLINE))
     assert "func.call" in found
     assert len(found) < 1000
+
+
+def test_copies_of_different_functions_are_numbered_in_one_sequence():
+    module = transformed(chain([1, 1], [2], []), ONE_USE)
+    assert list(module.body.symbols) == ["f0", "f1", "f2", "f1_0", "f2_1"]

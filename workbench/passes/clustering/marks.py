@@ -1,4 +1,4 @@
-"""The attributes that mark an op for a cluster: which it loses inside, and which the cluster inherits."""
+"""The attributes that mark an op for a cluster, which it loses inside."""
 
 from workbench.analysis.devices import replicated_core
 from workbench.dialects.tf.replication import CLUSTER_NAME, DEVICE_TYPE
@@ -13,8 +13,3 @@ def discard_marks(op: Op, *more: str) -> None:
         device and isinstance(device, str) and replicated_core(device) is not None
     )
     op.discard(CLUSTER_NAME, DEVICE_TYPE, *more, *(() if keeps_device else ("device",)))
-
-
-def inherited_attributes(op: Op) -> dict[str, object]:
-    """What an op that takes the place of `op` has to carry on: its device, and all that begins with `_`."""
-    return {name: value for name, value in op.attributes.items() if name == "device" or name.startswith("_")}

@@ -1,16 +1,9 @@
 """Moving the body of a cluster or a launch into a function of its own."""
 
-from collections.abc import Mapping
-
-from workbench.ir import Block, Builder, Function, Module, Op, Symbol, Value, types_of
+from workbench.ir import Block, Builder, Function, Module, Op, Symbol, types_of
+from workbench.passes.rewiring import substitute
 
 FUNCTION_NAME = "_cluster_outlined_function_name"
-
-
-def substitute(block: Block, values: Mapping[Value, Value]) -> None:
-    """Rewire the ops in `block`. Unlike `replace_uses`, this never looks at the users elsewhere."""
-    for op in block.walk():
-        op.operands = [values.get(operand, operand) for operand in op.operands]
 
 
 def outline(op: Op, caller: str) -> None:
@@ -19,8 +12,8 @@ def outline(op: Op, caller: str) -> None:
     body = Block(types_of(captured), [op.location] * len(captured))
     body.extend(op.body.ops_without_terminator)
     terminator.replace_with(Builder.at_end(body, terminator).op("func.return", terminator.operands))
-    substitute(body, dict(zip(captured, body.arguments, strict=True)))
+    substitute(body.walk(), dict(zip(captured, body.arguments, strict=True)))
     name = op.require(FUNCTION_NAME, str) if op.get(FUNCTION_NAME) else "_func"
     function = Module.around(op).add(Function.from_body(name, body, origin=op))
-    attributes = op.attributes.updated({"func": Symbol(function.symbol)})
+    attributes = op.attributes.without(FUNCTION_NAME).updated({"func": Symbol(function.symbol)})
     op.replace_with(Builder.before(op).op(caller, captured, op.result_types, attributes))

@@ -13,7 +13,7 @@ from workbench.dialects.tf.replication import (
 )
 from workbench.dialects.tf_device import RETURN, Cluster, Replicate
 from workbench.ir import Block, Builder, Op, Type, Value, erase_all
-from workbench.passes.clustering.outlining import substitute
+from workbench.passes.rewiring import substitute
 
 
 def connect_partitioned_outputs(cluster: Cluster, cores: int) -> None:
@@ -36,7 +36,7 @@ def replicate(cluster: Cluster, replicas: int, cores: int) -> Replicate:
             partitioned.operands
         ):
             per_replica[value] = body.append(partitioned.clone(dict(per_replica))).result
-    substitute(cluster.body, per_replica)
+    substitute(cluster.walk(), per_replica)
     erase_all([value.op for value in captured if value.op and value.op.name == PARTITIONED_INPUT and not value.is_used])
 
     outside = Builder.after(cluster)

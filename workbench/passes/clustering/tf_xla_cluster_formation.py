@@ -1,13 +1,14 @@
 from dataclasses import dataclass
 
+from workbench.dialects.calls import PARTITIONED_CALLS
+from workbench.dialects.tf.placement import inherited_attributes
 from workbench.dialects.tf.replication import DEVICE_TYPE
 from workbench.dialects.tf_device import Cluster, wrap
 from workbench.ir import Builder, Function, Module, Op, callee, referenced_functions
 from workbench.passes import ModulePass, register_pass
-from workbench.passes.clustering.marks import inherited_attributes
 from workbench.passes.clustering.outlining import FUNCTION_NAME
 
-_CALLS = ("tf.StatefulPartitionedCall", "tf.PartitionedCall")
+_SOFT_PLACEMENT = "allow_soft_placement"
 
 
 @register_pass("tf-xla-cluster-formation")
@@ -44,10 +45,10 @@ class FormXlaClusters(ModulePass):
         seen = set(entries)
         for function in reached:
             for op in function.walk():
-                if op.name in _CALLS and DEVICE_TYPE in op:
+                if op.name in PARTITIONED_CALLS and DEVICE_TYPE in op:
                     _cluster_call(op)
                     continue
-                if op.name in _CALLS:
+                if op.name in PARTITIONED_CALLS:
                     callee(op, "f")["tf._noinline"] = True
                 for other in referenced_functions(op):
                     if other not in seen:
@@ -55,17 +56,13 @@ class FormXlaClusters(ModulePass):
                         reached.append(other)
 
 
-def _attributes(marked: Op, name: str) -> dict[str, object]:
-    return {**inherited_attributes(marked), FUNCTION_NAME: name, "allow_soft_placement": True}
-
-
 def _cluster_call(call: Op) -> None:
     if not call.enclosing(Cluster):
-        wrap(Cluster, Builder.before(call), [call], _attributes(call, callee(call, "f").symbol), call.results)
+        own = {FUNCTION_NAME: callee(call, "f").symbol, _SOFT_PLACEMENT: True}
+        wrap(Cluster, Builder.before(call), [call], inherited_attributes(call) | own, call.results)
 
 
 def _cluster_body(function: Function) -> None:
+    own = {FUNCTION_NAME: f"{function.symbol}_cluster_func", **function.attributes.only([_SOFT_PLACEMENT])}
     builder = Builder.before(function.body.terminator, function)
-    wrap(
-        Cluster, builder, function.body.ops_without_terminator, _attributes(function, f"{function.symbol}_cluster_func")
-    )
+    wrap(Cluster, builder, function.body.ops_without_terminator, inherited_attributes(function) | own)

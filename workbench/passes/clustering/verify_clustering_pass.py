@@ -1,5 +1,6 @@
 from dataclasses import dataclass
 
+from workbench.dialects.tf.placement import OUTSIDE_COMPILATION
 from workbench.ir import Function
 from workbench.passes import FunctionPass, register_pass
 
@@ -28,5 +29,5 @@ class VerifyClustering(FunctionPass):
         for op in function.walk():
             if op.dialect not in _DIALECTS:
                 raise op.error(f"cannot remain after clustering, which leaves only ops of {', '.join(_DIALECTS)}")
-            if "_xla_outside_compilation" in op:
-                raise op.error("is still marked with '_xla_outside_compilation', but was not moved to the host")
+            if OUTSIDE_COMPILATION in op:
+                raise op.error(f"is still marked with '{OUTSIDE_COMPILATION}', but was not moved to the host")

@@ -1,5 +1,6 @@
 from dataclasses import dataclass
 
+from workbench.dialects.calls import LOOPS
 from workbench.ir import Function, Op
 from workbench.passes import FunctionPass, register_pass
 
@@ -31,5 +32,5 @@ class DropShapeInvariant(FunctionPass):
 
 
 def drop_shape_invariants(scope: Op) -> None:
-    for loop in scope.walk("tf.While", "tf.WhileRegion"):
+    for loop in scope.walk(*LOOPS):
         loop.discard("shape_invariant")

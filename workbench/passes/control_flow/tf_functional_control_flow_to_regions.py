@@ -1,8 +1,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from workbench.dialects.calls import FUNCTIONAL, branch_functions
 from workbench.dialects.tf import cast
-from workbench.dialects.tf.calls import branch_functions
+from workbench.dialects.tf.placement import inherited_attributes
 from workbench.ir import I1, Block, Builder, Function, Op, Symbol, TensorType, Value, callee
 from workbench.passes import FunctionPass, register_pass
 from workbench.passes.control_flow.conversion import GENERATOR_FUNCTIONS, carried_attributes
@@ -15,7 +16,8 @@ _PREDICATE = TensorType((), I1)
 class FunctionalToRegions(FunctionPass):
     """Turn If, Case and While into ops whose regions call the same functions, ready to be inlined.
 
-    With `allow-passthrough-args`, a loop's condition yields the loop's values after its predicate.
+    With `allow-passthrough-args`, a loop's condition yields the loop's values after its predicate, and
+    generator datasets get regions too.
 
     Before:
         func.func private @yes(tensor<f32>) -> tensor<f32>
@@ -43,8 +45,9 @@ class FunctionalToRegions(FunctionPass):
     allow_passthrough_args: bool = False
 
     def run(self, function: Function) -> None:
-        for op in function.walk("tf.If", "tf.Case", "tf.While", "tf.GeneratorDataset"):
-            builder, name, operands = Builder.before(op), f"{op.name}Region", op.operands
+        generators = ["tf.GeneratorDataset"] if self.allow_passthrough_args else []
+        for op in function.walk(*FUNCTIONAL, *generators):
+            name, operands = f"{op.name}Region", op.operands
             attributes = carried_attributes(op, name)
             if op.name == "tf.While":
                 blocks = [self._condition(op), _calling_block(op, callee(op, "body"))]
@@ -55,13 +58,13 @@ class FunctionalToRegions(FunctionPass):
                 blocks = [_calling_block(op, branch, operands[1:]) for branch in branches]
                 operands = operands[:1]
                 if op.name == "tf.If":
-                    operands = (_predicate(builder, operands[0]),)
+                    operands = (_predicate(op),)
                     attributes |= {"_then_func_name": branches[0].symbol, "_else_func_name": branches[1].symbol}
-            op.replace_with(builder.op(name, operands, op.result_types, attributes, blocks))
+            op.replace_with(Builder.before(op).op(name, operands, op.result_types, attributes, blocks))
 
     def _condition(self, loop: Op) -> Block:
         block = _calling_block(loop, callee(loop, "cond"))
-        predicate = _predicate(Builder.before(block.terminator), block.terminator.operands[0])
+        predicate = _predicate(block.terminator)
         block.terminator.operands = [predicate, *(block.arguments if self.allow_passthrough_args else ())]
         return block
 
@@ -77,5 +80,9 @@ def _calling_block(op: Op, function: Function, inputs: Sequence[Value] | None = 
     return block
 
 
-def _predicate(builder: Builder, condition: Value) -> Value:
-    return condition if condition.type is _PREDICATE else builder.value("tf.ToBool", [condition], _PREDICATE)
+def _predicate(user: Op) -> Value:
+    """The first operand of `user` as a scalar boolean, which is computed where `user` runs."""
+    condition = user.operands[0]
+    if condition.type is _PREDICATE:
+        return condition
+    return Builder.before(user).value("tf.ToBool", [condition], _PREDICATE, inherited_attributes(user))

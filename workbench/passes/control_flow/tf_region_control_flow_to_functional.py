@@ -8,6 +8,8 @@ from workbench.ir import Block, Builder, Function, Module, Op, Symbol, Value, no
 from workbench.passes import ModulePass, register_pass
 from workbench.passes.control_flow.conversion import GENERATOR_FUNCTIONS, carried_attributes
 from workbench.passes.control_flow.forwarding import forwarded_call
+from workbench.passes.rewiring import substitute
+from workbench.passes.symbol_names import free_symbol
 
 
 @register_pass("tf-region-control-flow-to-functional")
@@ -91,7 +93,7 @@ class _Outliner:
         if passed_on and tuple(passed_on) != condition.arguments:
             raise op.error("cannot become a tf.While: its condition changes the loop's values")
         condition.terminator.operands = [predicate]
-        test, step = _sole_callee(condition, through_to_bool=True), _sole_callee(body)
+        test, step = _sole_callee(condition, through_to_bool=not passed_on), _sole_callee(body)
         captures: list[Value] = []
         if test is None or step is None:
             captures, stem = _captures([condition, body]), self.stem(op)
@@ -111,12 +113,10 @@ class _Outliner:
         _replace(op, op.operands, symbols)
 
     def outline(self, op: Op, block: Block, name: str, captures: Sequence[Value]) -> Symbol:
-        _rebind(block, {value: block.add_argument(value.type, op.location) for value in captures})
+        substitute(block.walk(), {value: block.add_argument(value.type, op.location) for value in captures})
         last = block.terminator
         last.replace_with(Builder.before(last).op("func.return", last.operands))
-        symbol = name
-        while symbol in self.module.body.symbols:
-            symbol = f"{name}_{next(self.suffixes)}"
+        symbol = free_symbol(self.module, name, self.suffixes)
         self.module.body.prepend(Function.from_body(symbol, block, origin=op))
         return Symbol(symbol)
 
@@ -152,14 +152,8 @@ def _captures(blocks: Sequence[Block]) -> list[Value]:
                 copies[value] = block.prepend(value.op.clone()).result
             else:
                 captures[value] = None
-        _rebind(block, copies)
+        substitute(block.walk(), copies)
     return list(captures)
-
-
-def _rebind(block: Block, replacements: Mapping[Value, Value]) -> None:
-    # Going by the block, not by each value's uses: thousands of other regions may use the same values.
-    for op in block.walk() if replacements else ():
-        op.operands = [replacements.get(operand, operand) for operand in op.operands]
 
 
 def _replace(

@@ -1,9 +1,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from workbench.analysis.value_flow import BRANCHES, IDENTITIES, LOOPS, passed_values
+from workbench.analysis.value_flow import IDENTITIES
+from workbench.dialects.calls import BRANCHES, LOOPS, PLAIN_CALLS, branch_functions, called_function, passed_operands
 from workbench.dialects.tf import cast, is_variant
-from workbench.dialects.tf.calls import CALLEE_ATTRIBUTES, branch_functions, called_function
 from workbench.dialects.tf_device import Cluster, Launch
 from workbench.ir import Block, Builder, Function, Module, Op, Value, callee, referenced_functions, symbol_users
 from workbench.passes import ModulePass, register_pass
@@ -95,7 +95,7 @@ class _Decomposer:
             self.replace(op, ACCESSORS[op.name](Builder.before(op), op, lists[0]))
         elif op.name in LOOPS:
             self.loop(op)
-        elif op.name in BRANCHES or op.name in CALLEE_ATTRIBUTES or isinstance(op, Cluster | Launch):
+        elif op.name in BRANCHES or op.name in PLAIN_CALLS or isinstance(op, Cluster | Launch):
             self.alternatives(op)
         elif lists:
             self.pass_on(op, lists)
@@ -148,7 +148,7 @@ class _Decomposer:
             choices = [self.block(region.block, {}) for region in op.regions]
         else:
             functions = branch_functions(op) if op.name in BRANCHES else [called_function(op)]
-            choices = [self.function(op, function, self.layouts(passed_values(op))) for function in functions]
+            choices = [self.function(op, function, self.layouts(passed_operands(op))) for function in functions]
             op.operands = self.with_sizes(op.operands)
         for choice in choices:
             if _spell(choice) != _spell(choices[0]):
@@ -158,7 +158,7 @@ class _Decomposer:
 
     def function(self, user: Op, function: Function, inputs: Layouts) -> Layouts:
         """Make `user` refer to a form of `function` that takes these buffers."""
-        variant, outputs = self.variant(function, inputs, is_called=user.name in CALLEE_ATTRIBUTES)
+        variant, outputs = self.variant(function, inputs, is_called=user.name in PLAIN_CALLS)
         user.attributes = user.attributes.rename_symbols({function.symbol: variant.symbol})
         return outputs
 

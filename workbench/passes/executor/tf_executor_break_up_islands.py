@@ -2,6 +2,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from workbench.analysis.side_effects import SideEffects
+from workbench.dialects.calls import FUNCTIONAL
 from workbench.dialects.tf_executor import Island
 from workbench.ir import Module, Op, Value
 from workbench.passes import ModulePass, register_pass
@@ -82,7 +83,7 @@ def _break_up(island: Island, predecessors: _Predecessors) -> Value:
 
 def _may_finish_late(op: Op | None) -> bool:
     """TensorFlow's runtime may hand on the results of control flow before its effects have happened."""
-    return op is not None and op.name in ("tf.If", "tf.Case", "tf.While") and not op.get("is_stateless")
+    return op is not None and op.name in FUNCTIONAL and not op.get("is_stateless")
 
 
 def _joined(controls: Sequence[Value], before: Island) -> Sequence[Value]:

@@ -1,8 +1,8 @@
 """The values of a device program that do not depend on run-time data."""
 
 from workbench.analysis.device_support import folding_inputs, operand_name
-from workbench.analysis.value_flow import BRANCHES, LOOPS
 from workbench.dialects import tf
+from workbench.dialects.calls import BRANCHES, LOOPS
 from workbench.ir import Function, Op, Value, WorkbenchError
 from workbench.kernels import Constant, evaluate, fold
 

@@ -7,8 +7,9 @@ from numpy.typing import NDArray
 
 from workbench.analysis.device_support import folding_inputs, value_operands
 from workbench.analysis.tensor_lists import BLANKS, OPTIONAL_OPS
-from workbench.analysis.value_flow import BRANCHES, CALLS, LOOPS, bodies, flows, forwarded_from, ops_run_by
+from workbench.analysis.value_flow import bodies, flows, forwarded_from, ops_run_by
 from workbench.dialects import tf
+from workbench.dialects.calls import BRANCHES, LOOPS, PLAIN_CALLS
 from workbench.ir import Module, Op, Type, Value
 from workbench.passes import Pass, Pipeline, expand
 from workbench.passes.legalization.workbench_apply_compile_metadata import ApplyCompileMetadata
@@ -57,7 +58,7 @@ def value_arguments(module: Module) -> list[int]:
         if op.name in BRANCHES or op.name in OPTIONAL_OPS:
             for result in op.results if op.name in OPTIONAL_OPS else _chosen_results(op):
                 sources.setdefault(result, []).extend(op.operands[:1])
-        elif op.name not in CALLS and op.name not in LOOPS:
+        elif op.name not in PLAIN_CALLS and op.name not in LOOPS:
             pending += [op.operands[index] for index in value_operands(op)]
     needed = set(pending)
     for value in pending:

@@ -1,8 +1,9 @@
 from dataclasses import dataclass
 
 from workbench.analysis.side_effects import is_erasable
-from workbench.analysis.value_flow import CALLS, bodies
+from workbench.analysis.value_flow import bodies
 from workbench.dialects import tf
+from workbench.dialects.calls import PLAIN_CALLS
 from workbench.dialects.tf_device import Cluster, Launch
 from workbench.ir import UNKNOWN, Block, Builder, Function, Module, Op, erase_all, reachable_functions
 from workbench.ir.locations import CallSiteLocation
@@ -49,7 +50,7 @@ class FlattenProgram(ModulePass):
 
 
 def inline_calls(function: Function) -> None:
-    kinds = (*CALLS, Launch.NAME, Cluster.NAME)
+    kinds = (*PLAIN_CALLS, Launch.NAME, Cluster.NAME)
     pending: list[tuple[Op, tuple[Block, ...]]] = [(op, (function.body,)) for op in function.walk(*kinds)]
     while pending:
         call, callers = pending.pop()
@@ -58,7 +59,7 @@ def inline_calls(function: Function) -> None:
         body = block = blocks[0]
         if body in callers:
             raise call.error("is recursive, which a device program cannot be")
-        if call.name in CALLS:
+        if call.name in PLAIN_CALLS:
             assert body.region is not None
             block = body.region.clone().block
             pending += [(op, (*callers, body)) for op in block.walk(*kinds)]

@@ -2,8 +2,8 @@ from dataclasses import dataclass
 
 from workbench.analysis.device_support import HOST_TRANSFERS, STABLEHLO_DIALECTS
 from workbench.analysis.tensor_lists import LIST_OPS
-from workbench.analysis.value_flow import CALLS
 from workbench.dialects import tf
+from workbench.dialects.calls import PLAIN_CALLS
 from workbench.dialects.stablehlo import struct
 from workbench.ir import I1, I32, Block, Builder, Function, Module, Op, TensorType, Type, Value
 from workbench.passes import ModulePass, expand, register_pass
@@ -16,7 +16,7 @@ _ALIAS = "tf.aliasing_output"
 _CONTROL_FLOW = {"tf.IfRegion": "stablehlo.if", "tf.CaseRegion": "stablehlo.case", "tf.WhileRegion": "stablehlo.while"}
 _UNPREPARED = {
     "tf-functional-control-flow-to-regions": ("tf.If", "tf.Case", "tf.While"),
-    "workbench-flatten-program": (*CALLS, "tf.Assert", "tf.Print", "tf.PrintV2"),
+    "workbench-flatten-program": (*PLAIN_CALLS, "tf.Assert", "tf.Print", "tf.PrintV2"),
     "workbench-resolve-shapes,tf-tensor-list-ops-decomposition": tuple(LIST_OPS),
 }
 _FIRST_CHANNEL = 1 << 20

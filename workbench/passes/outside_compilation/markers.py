@@ -1,15 +1,15 @@
 """The attributes that send an op of a cluster to the host, and what such an op exchanges with the rest."""
 
 from workbench.dialects.tf import is_resource, is_string
+from workbench.dialects.tf.placement import OUTSIDE_COMPILATION
 from workbench.ir import Op, Type, Value
 
-MARKER = "_xla_outside_compilation"
 MAP_MARKER = "_xla_map_outside_compilation"
 """On a marked op: each core's host runs it on that core's shard."""
 
 
 def is_marked(op: Op) -> bool:
-    return MARKER in op
+    return OUTSIDE_COMPILATION in op
 
 
 def marked_ancestor(op: Op) -> Op | None:

@@ -3,14 +3,14 @@
 import itertools
 from dataclasses import dataclass, field
 
+from workbench.dialects.calls import BRANCH_REGIONS
 from workbench.dialects.tf import is_constant
 from workbench.ir import Block, Builder, Op, Value, types_of
 from workbench.passes.outside_compilation.host_channels import HostChannels
 from workbench.passes.outside_compilation.markers import can_transfer, inputs, is_marked
 from workbench.passes.outside_compilation.shape_functions import shape_function
 from workbench.passes.outside_compilation.shard_transfers import Shards
-
-_BRANCHES = ("tf.IfRegion", "tf.CaseRegion")
+from workbench.passes.rewiring import substitute
 
 
 @dataclass
@@ -47,7 +47,7 @@ class Splitter:
         """Give the host control flow that follows the device's, and move the host ops of its regions there."""
         blocks = [Block() for _ in op.regions]
         builders = [Builder.at_end(block, op) for block in blocks]
-        if op.name in _BRANCHES:
+        if op.name in BRANCH_REGIONS:
             operands, attributes = op.operands, op.attributes.only(["_then_func_name", "_else_func_name"])
             anchors = [builder.op("tf.Yield") for builder in builders]
         elif op.name == "tf.WhileRegion":
@@ -130,8 +130,7 @@ class Splitter:
             self.host_ops.add(receive)
             on_host.update(zip(sent, receive.results, strict=True))
             move.received.update({value: on_host[value] for value in sent if value.type.is_static})
-        for op in members:
-            op.operands = [on_host.get(value, value) for value in op.operands]
+        substitute(members, on_host)
         for op in ops:
             host.insert(op).discard("device")
         if outputs:

@@ -3,10 +3,12 @@ from dataclasses import dataclass
 from workbench.analysis.devices_of_clusters import host_device
 from workbench.analysis.side_effects import SideEffects
 from workbench.dialects.tf import cast
+from workbench.dialects.tf.placement import OUTSIDE_COMPILATION
 from workbench.dialects.tf_device import Cluster, Launch, wrap
-from workbench.ir import Builder, Module, Op, omit, types_of
+from workbench.ir import Builder, Module, Op, types_of
 from workbench.passes import ModulePass, register_pass
-from workbench.passes.outside_compilation.markers import MAP_MARKER, MARKER, inputs, is_marked
+from workbench.passes.outside_compilation.markers import MAP_MARKER, inputs, is_marked
+from workbench.passes.rewiring import erase_yielded, substitute
 
 _EMBEDDING_OPS = ("tf.EnqueueTPUEmbedding", "tf.RecvTPUEmbeddingActivations", "tf.SendTPUEmbeddingGradients")
 """These meet through the embedding engine's queues, so their place among other effects is free."""
@@ -74,14 +76,15 @@ def _find_ends(cluster: Op, effects: SideEffects) -> tuple[list[Op], list[Op]]:
 
 
 def _binding(op: Op, neighbours: list[Op]) -> list[Op]:
-    return (
-        [] if op.name.startswith(_EMBEDDING_OPS) else [n for n in neighbours if not n.name.startswith(_EMBEDDING_OPS)]
-    )
+    """Those of the `neighbours` of `op` by effects that it cannot be moved past."""
+    if op.name.startswith(_EMBEDDING_OPS):
+        return []
+    return [other for other in neighbours if not other.name.startswith(_EMBEDDING_OPS)]
 
 
 def _launch(builder: Builder, cluster: Op, ops: list[Op], reason: str) -> Launch:
     for op in ops:
-        op.discard(MARKER, MAP_MARKER)
+        op.discard(OUTSIDE_COMPILATION, MAP_MARKER)
         op.explain(f"it runs on the host {reason}")
     return wrap(Launch, builder, ops, {"device": host_device(cluster)})
 
@@ -94,18 +97,14 @@ def _extract_tail(cluster: Op, tail: list[Op]) -> None:
     added = [value for value in dict.fromkeys(needed) if value not in returned]
     terminator.operands += tuple(added)
     returned.update(zip(added, cluster.add_results(types_of(added)), strict=True))
-    for op in launch.walk():
-        op.operands = [returned[value] if value.block is body else value for value in op.operands]
+    substitute(launch.walk(), {value: returned[value] for value in needed})
 
 
 def _bypass_outside_values(cluster: Op) -> None:
     """Stop returning what is made outside the cluster, and give its users the value itself."""
-    terminator = cluster.body.terminator
-    pairs = zip(cluster.results, terminator.operands, strict=False)
+    pairs = zip(cluster.results, cluster.body.terminator.operands, strict=False)
     outside = {result: value for result, value in pairs if value.block is not cluster.body}
     for result, value in outside.items():
         is_later = value.op is not None and value.op is cluster.next
         result.replace_uses(cast(Builder.after(value.op if value.op and is_later else cluster), value, result.type))
-    indices = [result.index for result in outside]
-    terminator.operands = omit(terminator.operands, indices)
-    cluster.erase_results(indices)
+    erase_yielded(cluster, [result.index for result in outside])

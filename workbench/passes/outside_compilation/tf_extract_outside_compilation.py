@@ -1,12 +1,14 @@
 from dataclasses import dataclass
 
 from workbench.analysis.devices_of_clusters import host_devices
+from workbench.dialects.tf.placement import OUTSIDE_COMPILATION
 from workbench.dialects.tf_device import RETURN, Cluster, Launch, ParallelExecute
-from workbench.ir import Block, Builder, Module, Op, Value, omit, types_of
+from workbench.ir import Block, Builder, Module, Op, Value, types_of
 from workbench.passes import ModulePass, register_pass
-from workbench.passes.outside_compilation.markers import MAP_MARKER, MARKER, can_transfer, is_marked, marked_ancestor
+from workbench.passes.outside_compilation.markers import MAP_MARKER, can_transfer, is_marked, marked_ancestor
 from workbench.passes.outside_compilation.shard_transfers import Shards
 from workbench.passes.outside_compilation.splitting import Splitter
+from workbench.passes.rewiring import erase_yielded
 
 
 @register_pass("tf-extract-outside-compilation")
@@ -70,7 +72,7 @@ class ExtractOutsideCompilation(ModulePass):
                 if not can_transfer(type_):
                     raise cluster.error(f"returns a {type_}, which XLA does not have; compute it on the host")
         for op in filter(is_marked, module.walk()):
-            op.discard(MARKER, MAP_MARKER)
+            op.discard(OUTSIDE_COMPILATION, MAP_MARKER)
 
 
 def _extract(cluster: Op, marked: list[Op]) -> None:
@@ -116,6 +118,4 @@ def _run_in_parallel(cluster: Op, bodies: list[Block], hosts: list[str]) -> None
     both = ParallelExecute.build(place, [*blocks, device])
     for old, new in zip([*from_host, *from_device], both.results, strict=True):
         old.replace_uses(new, where=lambda user: user is not end)
-    indices = [result.index for result in from_host]
-    terminator.operands = omit(terminator.operands, indices)
-    cluster.erase_results(indices)
+    erase_yielded(cluster, [result.index for result in from_host])

@@ -1,11 +1,12 @@
 from dataclasses import dataclass
 
 from workbench.dialects.tf import is_resource, is_string, is_variant
+from workbench.dialects.tf.placement import OUTSIDE_COMPILATION
 from workbench.dialects.tf_device import Cluster
 from workbench.ir import Module, Op, Value
 from workbench.kernels import find_kernel
 from workbench.passes import ModulePass, register_pass
-from workbench.passes.outside_compilation.markers import MARKER, inputs, is_marked, marked_ancestor
+from workbench.passes.outside_compilation.markers import inputs, is_marked, marked_ancestor
 from workbench.passes.outside_compilation.obstacles import PADDED, Obstacles
 
 
@@ -46,7 +47,7 @@ class MarkOpsForOutsideCompilation(ModulePass):
             _mark_type_followers(cluster)
             for op in cluster.walk():
                 if is_marked(op) and (ancestor := marked_ancestor(op)):
-                    op.discard(MARKER)
+                    op.discard(OUTSIDE_COMPILATION)
                     op.explain(f"it goes to the host with the {ancestor.name} around it")
 
 
@@ -54,12 +55,12 @@ def _mark_unsupported(cluster: Op, obstacles: Obstacles) -> None:
     is_soft, count = cluster.get("allow_soft_placement") is True, 0
     refused: list[tuple[Op, str]] = []
     for op in cluster.walk(post_order=True):
-        if op.get(MARKER):
+        if op.get(OUTSIDE_COMPILATION):
             op.explain("it runs on the host: the program asks for outside compilation")
         if not (obstacle := obstacles.of(op)):
             continue
         if is_soft or op.name in PADDED:
-            op[MARKER] = f"auto{count}"
+            op[OUTSIDE_COMPILATION] = f"auto{count}"
             op.explain(f"it runs on the host: {op.name} {obstacle}")
             count += 1
         elif not is_marked(op) and not marked_ancestor(op):
@@ -117,5 +118,5 @@ def _bound_to(value: Value) -> list[Op]:
 
 
 def _follow(op: Op, reason: str) -> None:
-    op[MARKER] = "auto"
+    op[OUTSIDE_COMPILATION] = "auto"
     op.explain(f"it runs on the host: {reason}")

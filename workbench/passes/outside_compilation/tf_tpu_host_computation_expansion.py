@@ -1,9 +1,10 @@
 from dataclasses import dataclass
 
+from workbench.dialects.tf.placement import OUTSIDE_COMPILATION
 from workbench.dialects.tf_device import Cluster
 from workbench.ir import Function, Op
 from workbench.passes import FunctionPass, register_pass
-from workbench.passes.outside_compilation.markers import MARKER, inputs, is_marked
+from workbench.passes.outside_compilation.markers import inputs, is_marked
 
 
 @register_pass("tf-tpu-host-computation-expansion")
@@ -43,5 +44,5 @@ class ExpandHostComputation(FunctionPass):
                     head[op] = None
             for op in reversed(head):
                 if not is_marked(op) and op.is_used and all(map(is_marked, op.users)):
-                    op[MARKER] = ""
+                    op[OUTSIDE_COMPILATION] = ""
                     op.explain("it runs on the host: it needs nothing from the device, and only host ops use it")

@@ -1,9 +1,10 @@
 from dataclasses import dataclass
 
+from workbench.dialects.tf.placement import OUTSIDE_COMPILATION
 from workbench.dialects.tf_device import Cluster, Launch
 from workbench.ir import Function
 from workbench.passes import FunctionPass, register_pass
-from workbench.passes.outside_compilation.markers import MARKER, is_marked
+from workbench.passes.outside_compilation.markers import is_marked
 
 
 @register_pass("verify-no-outside-compilation-markers")
@@ -31,6 +32,8 @@ class VerifyNoOutsideCompilationMarkers(FunctionPass):
     def run(self, function: Function) -> None:
         for op in function.walk(post_order=True):
             if is_marked(op):
-                raise op.error(f"still has '{MARKER}'; tf-extract-outside-compilation moves such ops to the host")
+                raise op.error(
+                    f"still has '{OUTSIDE_COMPILATION}'; tf-extract-outside-compilation moves such ops to the host"
+                )
             for launch in op.walk(Launch) if isinstance(op, Cluster) else ():
                 raise op.error("holds a launch, which a device program cannot").note("the launch is here", launch)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from workbench.analysis.devices import replicated_core
 from workbench.dialects.calls import CALLS, called_functions
 from workbench.dialects.tf import OpFacts, facts
+from workbench.dialects.tf.variables import READ
 from workbench.ir import Op, Value
 from workbench.passes.partitioning.shardings import annotation, are_equivalent, on_core, read_sharding
 
@@ -78,7 +79,7 @@ def _successors(value: Value, user: Op, index: int) -> Iterator[Value]:
     elif user.name in CALLS:
         for function in called_functions(user) or ():
             yield from function.arguments[index : index + 1]
-    elif user.name == "tf.ReadVariableOp" or _keeps_layout(user, value, if_unranked=False):
+    elif user.name == READ or _keeps_layout(user, value, if_unranked=False):
         yield user.result
 
 

@@ -1,6 +1,7 @@
 from dataclasses import dataclass
 
 from workbench.dialects.calls import annotate_parameters
+from workbench.dialects.tf.variables import READ
 from workbench.dialects.tf_device import CLUSTER_FUNC, Replicate
 from workbench.ir import Module, Value
 from workbench.passes import ModulePass, register_pass
@@ -52,6 +53,6 @@ class AnnotateParameterReplication(ModulePass):
 
 
 def _source(value: Value) -> Value:
-    while forwarder := value.producer("tf.Identity", "tf.ReadVariableOp"):
+    while forwarder := value.producer("tf.Identity", READ):
         value = forwarder.operands[0]
     return value

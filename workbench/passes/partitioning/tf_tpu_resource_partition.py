@@ -3,6 +3,7 @@ from dataclasses import dataclass
 from workbench.analysis.devices_of_clusters import core_count
 from workbench.dialects.tf import held_type
 from workbench.dialects.tf.replication import PARTITIONED_INPUT, PARTITIONED_OUTPUT, require_inputs
+from workbench.dialects.tf.variables import ASSIGN, READ
 from workbench.dialects.tf_device import CLUSTER_FUNC, ParallelExecute
 from workbench.ir import Builder, Function, Op, Type, Value
 from workbench.passes import FunctionPass, register_pass
@@ -36,8 +37,8 @@ class PartitionResources(FunctionPass):
           %old = "tf.TPUPartitionedInputV2"(%0, %1) {partition_dims = [2]} : (tensor<2xf32>, tensor<2xf32>) -> tensor<4xf32>
           %new = "tf_device.cluster_func"(%old) {func = @step, use_spmd_for_xla_partitioning = true} : (tensor<4xf32>) -> tensor<4xf32>
           %2:2 = "tf.TPUPartitionedOutputV2"(%new) {partition_dims = [2]} : (tensor<4xf32>) -> (tensor<2xf32>, tensor<2xf32>)
-          "tf.AssignVariableOp"(%a, %2#0) : (!part, tensor<2xf32>) -> ()
-          "tf.AssignVariableOp"(%b, %2#1) : (!part, tensor<2xf32>) -> ()
+          "tf.AssignVariableOp"(%a, %2#0) {validate_shape = false} : (!part, tensor<2xf32>) -> ()
+          "tf.AssignVariableOp"(%b, %2#1) {validate_shape = false} : (!part, tensor<2xf32>) -> ()
           return
         }
         func.func private @step(tensor<4xf32>) -> tensor<4xf32>
@@ -48,9 +49,9 @@ class PartitionResources(FunctionPass):
             if not cluster.get(USES_SPMD):
                 continue
             for result in (cluster.parent if isinstance(cluster.parent, ParallelExecute) else cluster).results:
-                if result.use_count == 1 and (user := result.users[0]).name == "tf.AssignVariableOp":
+                if result.use_count == 1 and (user := result.users[0]).name == ASSIGN:
                     _partition_write(user, cluster)
-            for read in dict.fromkeys(value.producer("tf.ReadVariableOp") for value in cluster.operands):
+            for read in dict.fromkeys(value.producer(READ) for value in cluster.operands):
                 if read:
                     _partition_read(read, function)
 
@@ -78,8 +79,9 @@ def _partition_write(write: Op, cluster: Op) -> None:
     builder = Builder.before(write)
     types = [type_ for _, type_ in parts]
     split = builder.op(PARTITIONED_OUTPUT, write.operands[1:], types, variable.attributes.only(_LAYOUT))
+    attributes = {"validate_shape": False, **write.attributes}
     for (handle, _), value in zip(parts, split.results, strict=True):
-        write.record_replacement(builder.op(write.name, [handle, value], (), write.attributes))
+        write.record_replacement(builder.op(ASSIGN, [handle, value], (), attributes))
     write.erase()
     if not variable.is_used:
         variable.erase()

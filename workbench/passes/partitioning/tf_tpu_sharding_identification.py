@@ -2,6 +2,7 @@ from dataclasses import dataclass
 
 from workbench.analysis.devices_of_clusters import core_count
 from workbench.dialects.tf.replication import PARTITIONED_INPUT, PARTITIONED_OUTPUT
+from workbench.dialects.tf.variables import ASSIGN, READ
 from workbench.dialects.tf_device import CLUSTER_FUNC
 from workbench.ir import Function, Module, Op, Value, callee
 from workbench.passes import ModulePass, register_pass
@@ -103,7 +104,7 @@ def _find(cluster: Op, function: Function, search: ShardingSearch | None) -> tup
 
 
 def _of_operand(operand: Value) -> Found | None:
-    read = operand.producer("tf.ReadVariableOp")
+    read = operand.producer(READ)
     return _annotated((read.operands[0] if read else operand).producer(PARTITIONED_INPUT))
 
 
@@ -111,7 +112,7 @@ def _of_result(result: Value) -> Found | None:
     if result.use_count != 1:
         return None
     [user] = result.users
-    if user.name == "tf.AssignVariableOp":
+    if user.name == ASSIGN:
         return _annotated(user.operands[0].producer(PARTITIONED_INPUT))
     return _annotated(user) if user.name == PARTITIONED_OUTPUT else None
 

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from workbench.dialects.tf import cast, held_type, is_resource, most_refined
+from workbench.dialects.tf.variables import ASSIGN, READ, used_handles
+from workbench.dialects.tf_device import RETURN, ParallelExecute
 from workbench.ir import EMPTY, Block, Builder, Op, Type, Value
-from workbench.passes.resources.variables import ASSIGN, READ, needs_exact_type
 
 
 @dataclass
@@ -73,7 +74,7 @@ def find_accesses(blocks: Iterable[Block], keys: Mapping[Value, Value] | None = 
     for block in blocks:
         for op in block.walk():
             if op.name != "func.return":
-                for handle in handles_of(op):
+                for handle in [operand for operand in op.operands if is_resource(operand.type)]:
                     key = keys.get(handle, handle) if keys else handle
                     if key not in found:
                         found[key] = Accesses()
@@ -81,8 +82,11 @@ def find_accesses(blocks: Iterable[Block], keys: Mapping[Value, Value] | None = 
     return found
 
 
-def handles_of(op: Op) -> list[Value]:
-    return [operand for operand in op.operands if is_resource(operand.type)]
+def needs_exact_type(user: Op) -> bool:
+    """Whether `user` is wrong with an operand whose type is merely compatible; tf ops take those."""
+    parent = user.parent
+    is_gathered = user.name == RETURN and isinstance(parent, ParallelExecute)
+    return is_gathered or user.dialect not in ("tf", "tf_device", "tf_executor", "workbench")
 
 
 def replace_read(read: Op, value: Value) -> None:
@@ -106,5 +110,5 @@ def forward_assignments(block: Block) -> None:
                 value = cast(Builder.after(assignment, op), assignment.operands[1], op.result.type)
                 op.replace_with(value, "the value that was just assigned is used instead")
         elif latest:
-            for value in (*op.operands, *op.captured_values()) if op.regions else op.operands:
-                latest.pop(value, None)
+            for handle in used_handles(op):
+                latest.pop(handle, None)

@@ -1,11 +1,12 @@
 """Patterns that turn an op on variables into reads, pure ops and assignments."""
 
 from workbench.dialects.tf import attribute, constant, constant_value, held_type
+from workbench.dialects.tf.placement import OUTSIDE_COMPILATION
+from workbench.dialects.tf.variables import read
 from workbench.ir import I32, I64, Builder, Op, TensorType, Type
 from workbench.passes import pattern
 from workbench.passes.resources.expressions import Tensor, Variable, select, update_rule
 from workbench.passes.resources.optimizer_decompositions import OPTIMIZER_DECOMPOSITIONS
-from workbench.passes.resources.variables import read
 
 _UI64 = Type("ui64")
 _COUNTER_WORDS = {1: 2, 2: 1, 3: 2}
@@ -51,7 +52,7 @@ def decompose_gather(op: Op) -> None:
     builder = Builder.before(op)
     axis = constant(builder, batch_dims, I64)
     operands = [read(builder, handle, op.result.type.element), indices, axis]
-    attributes = {"batch_dims": batch_dims, **op.attributes.only(["_xla_outside_compilation"])}
+    attributes = {"batch_dims": batch_dims, **op.attributes.only([OUTSIDE_COMPILATION])}
     op.replace_with(builder.op("tf.GatherV2", operands, op.result_types, attributes))
 
 

@@ -9,9 +9,9 @@ from inspect import signature
 from itertools import zip_longest
 
 from workbench.dialects.tf import attribute, constant, facts, is_resource, operand_groups
+from workbench.dialects.tf.variables import assign, read
 from workbench.ir import EMPTY, I1, Builder, Op, Shape, TensorType, Type, Value
 from workbench.passes import Pattern, pattern
-from workbench.passes.resources.variables import assign, read
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 from workbench.dialects.calls import passed_operands
 from workbench.dialects.tf import is_resource
+from workbench.dialects.tf.variables import READ, assign
 from workbench.ir import Builder, Function, Op, Symbol, Type, Value, omit
 from workbench.passes.resources.accesses import Accesses, find_accesses, replace_read
-from workbench.passes.resources.control_flow import Copier, erase_results, functions_of, set_inputs
-from workbench.passes.resources.variables import READ, assign
+from workbench.passes.resources.callees import Copier, functions_of, set_inputs
+from workbench.passes.rewiring import erase_results
 
 
 @dataclass(frozen=True)

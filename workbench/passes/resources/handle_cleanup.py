@@ -3,32 +3,15 @@
 Identities go, and control flow stops passing handles through.
 """
 
-from workbench.dialects.calls import CALLERS, passed_operands
+from workbench.dialects.calls import BRANCH_REGIONS, CALLERS, FUNCTIONAL, passed_operands
 from workbench.dialects.tf import is_resource
+from workbench.dialects.tf.variables import ASSIGN
 from workbench.dialects.tf_device import Cluster
-from workbench.ir import Block, Function, Module, Op, Value, erase_all, omit, referenced_functions
-from workbench.passes.resources.control_flow import (
-    BRANCH_REGIONS,
-    FUNCTIONAL,
-    Copier,
-    erase_results,
-    functions_of,
-    set_inputs,
-)
-from workbench.passes.resources.variables import ASSIGN, needs_exact_type
-
-_ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
-"""The `shared_name` of a variable that nothing can look up."""
-
-
-def is_local_variable(op: Op) -> bool:
-    return op.name == "tf.MlirLocalVarOp" or (op.name == "tf.VarHandleOp" and op.get("shared_name") == _ANONYMOUS)
-
-
-def erase_unread_variables(scope: Op) -> None:
-    for op in scope.walk("tf.MlirLocalVarOp", "tf.VarHandleOp"):
-        if is_local_variable(op) and all(user.name in (ASSIGN, "tf.DestroyResourceOp") for user in op.users):
-            erase_all([*op.users, op], "nothing reads this local variable")
+from workbench.ir import Block, Function, Module, Op, Value, omit, referenced_functions
+from workbench.passes.resources.accesses import needs_exact_type
+from workbench.passes.resources.callees import Copier, functions_of, set_inputs
+from workbench.passes.resources.local_variables import erase_unread_variables
+from workbench.passes.rewiring import erase_carried, erase_results, erase_unused_yields
 
 
 class HandleCleanup:
@@ -134,10 +117,7 @@ def _forward_captured_handles(op: Op) -> None:
         if not first.is_defined_inside(op):
             handle.replace_uses(first)
     if handles:
-        unused = [result.index for result in op.results if not result.is_used]
-        for terminator in terminators:
-            terminator.operands = omit(terminator.operands, unused)
-        erase_results(op, unused)
+        erase_unused_yields(op)
 
 
 def _forward_loop_handles(loop: Op) -> None:
@@ -151,10 +131,4 @@ def _forward_loop_handles(loop: Op) -> None:
     for index in indices:
         for value in (condition.arguments[index], body.arguments[index], loop.results[index]):
             value.replace_uses(loop.operands[index])
-    predicate, *forwarded = condition.terminator.operands
-    condition.terminator.operands = [predicate, *omit(forwarded, indices)]
-    body.terminator.operands = omit(body.terminator.operands, indices)
-    condition.erase_arguments(indices)
-    body.erase_arguments(indices)
-    loop.operands = omit(loop.operands, indices)
-    erase_results(loop, indices)
+    erase_carried(loop, indices)

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
-from workbench.dialects.calls import passed_operands
+from workbench.dialects.calls import BRANCH_REGIONS, FUNCTIONAL, PARTITIONED_CALLS, passed_operands
 from workbench.dialects.tf import constant, is_resource
 from workbench.ir import Block, Builder, Function, Module, Op, Value
 from workbench.passes.resources.accesses import forward_assignments
-from workbench.passes.resources.control_flow import BRANCH_REGIONS, FUNCTIONAL, PARTITIONED_CALLS, Copier, functions_of
+from workbench.passes.resources.callees import Copier, functions_of
 from workbench.passes.resources.function_lifting import CallLifting, lift_from_control_flow
 from workbench.passes.resources.handle_cleanup import HandleCleanup
 from workbench.passes.resources.region_lifting import lift_from_regions

@@ -1,5 +1,6 @@
 """Lifts reads and assignments out of clusters and region control flow."""
 
+from workbench.dialects.tf.placement import OUTSIDE_COMPILATION
 from workbench.dialects.tf_device import Cluster
 from workbench.ir import Builder, Op, Value, types_of
 from workbench.passes.resources.accesses import Accesses, find_accesses, replace_read
@@ -10,7 +11,7 @@ def lift_from_regions(op: Op) -> None:
     blocks, variables = [region.block for region in op.regions], _liftable_captures(op)
     assigned = {handle: accesses for handle, accesses in variables.items() if accesses.assignments}
     # Outside a cluster, an op is on the host without being asked.
-    dropped = ["device", "_xla_outside_compilation"] if isinstance(op, Cluster) else ["device"]
+    dropped = ["device", OUTSIDE_COMPILATION] if isinstance(op, Cluster) else ["device"]
     before, after = Builder.before(op), Builder.after(op)
     initial = {
         handle: accesses.read_before(before, handle, accesses.value_type(handle), dropped)

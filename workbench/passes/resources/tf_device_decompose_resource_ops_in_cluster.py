@@ -3,7 +3,7 @@ from dataclasses import dataclass
 from workbench.ir import Module
 from workbench.passes import ModulePass, apply_patterns, register_pass
 from workbench.passes.resources.decompositions import DECOMPOSITIONS
-from workbench.passes.resources.variables import device_scopes
+from workbench.passes.resources.device_code import device_scopes
 
 
 @register_pass("tf-device-decompose-resource-ops-in-cluster")

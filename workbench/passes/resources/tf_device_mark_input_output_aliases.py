@@ -1,6 +1,7 @@
 from dataclasses import dataclass
 
 from workbench.dialects.calls import annotate_parameters
+from workbench.dialects.tf.variables import ASSIGN, READ
 from workbench.dialects.tf_device import CLUSTER_FUNC, RETURN, ParallelExecute
 from workbench.ir import Module, Op, Value
 from workbench.passes import ModulePass, register_pass
@@ -46,7 +47,7 @@ def _aliases(cluster: Op) -> dict[int, int]:
     reads = [
         (read.operands[0], index)
         for index, operand in enumerate(cluster.operands)
-        if (read := operand.producer("tf.ReadVariableOp")) and operand.use_count == 1 and read.operands[0] in outputs
+        if (read := operand.producer(READ)) and operand.use_count == 1 and read.operands[0] in outputs
     ]
     if len(outputs) < len(writes) or len(dict(reads)) < len(reads):
         return {}
@@ -57,7 +58,7 @@ def _assigned_to(value: Value) -> Value | None:
     """The variable that `value` is assigned to, if that is its only use."""
     while value.use_count == 1:
         ((user, index),) = value.uses
-        if user.name == "tf.AssignVariableOp":
+        if user.name == ASSIGN:
             return user.operands[0]
         parallel = user.parent
         if user.name != RETURN or not isinstance(parallel, ParallelExecute):

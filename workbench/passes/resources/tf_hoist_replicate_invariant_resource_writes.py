@@ -1,7 +1,7 @@
 from dataclasses import dataclass
 
 from workbench.analysis.resource_aliases import Resource, ResourceAliases
-from workbench.dialects.tf import is_resource
+from workbench.dialects.tf.variables import ASSIGN, used_handles
 from workbench.dialects.tf_device import Replicate
 from workbench.ir import Function, Op
 from workbench.passes import FunctionPass, register_pass
@@ -48,9 +48,8 @@ def _last_shared_writes(replicate: Replicate, aliases: ResourceAliases) -> list[
     used_later: set[Resource] = set()
     assigns = []
     for op in reversed(replicate.body.ops):
-        handles = [value for value in (*op.operands, *op.captured_values()) if is_resource(value.type)]
-        resources = {resource for handle in handles for resource in aliases.resources(handle)}
-        is_shared_write = op.name == "tf.AssignVariableOp" and op.operands[0].block is not replicate.body
+        resources = {resource for handle in used_handles(op) for resource in aliases.resources(handle)}
+        is_shared_write = op.name == ASSIGN and op.operands[0].block is not replicate.body
         if is_shared_write and used_later.isdisjoint(resources):
             assigns.append(op)
         used_later |= resources

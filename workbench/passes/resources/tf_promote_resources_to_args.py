@@ -1,11 +1,11 @@
 from dataclasses import dataclass
 
 from workbench.dialects.tf import held_type, is_resource
+from workbench.dialects.tf.variables import ASSIGN, READ
 from workbench.ir import Function, Module, Op, Value, reachable_functions
 from workbench.passes import ModulePass, register_pass
-from workbench.passes.resources.handle_cleanup import erase_unread_variables
 from workbench.passes.resources.lifting import Lifting
-from workbench.passes.resources.variables import ASSIGN, READ
+from workbench.passes.resources.local_variables import erase_unread_variables
 
 
 @register_pass("tf-promote-resources-to-args")

@@ -4,10 +4,10 @@ from workbench.dialects.tf import is_resource
 from workbench.dialects.tf_device import Cluster
 from workbench.ir import Module, Op, Value
 from workbench.passes import ModulePass, register_pass
-from workbench.passes.resources.handle_cleanup import erase_unread_variables, is_local_variable
+from workbench.passes.resources.device_code import device_scopes
 from workbench.passes.resources.lifting import Lifting
+from workbench.passes.resources.local_variables import erase_unread_variables, is_local_variable
 from workbench.passes.resources.region_lifting import lift_from_regions
-from workbench.passes.resources.variables import device_scopes
 
 
 @register_pass("tf-resource-op-lifting")

@@ -2,8 +2,8 @@ from dataclasses import dataclass
 
 from workbench.ir import Module, reachable_functions
 from workbench.passes import ModulePass, register_pass
-from workbench.passes.resources.handle_cleanup import erase_unread_variables
 from workbench.passes.resources.lifting import Lifting
+from workbench.passes.resources.local_variables import erase_unread_variables
 
 
 @register_pass("tf-resource-op-lifting-for-main-function")

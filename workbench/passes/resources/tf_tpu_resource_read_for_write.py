@@ -1,6 +1,7 @@
 from collections import Counter
 from dataclasses import dataclass
 
+from workbench.dialects.tf.variables import ASSIGN, READ
 from workbench.dialects.tf_device import CLUSTER_FUNC, Replicate
 from workbench.ir import Builder, Module, Op, Value, callee
 from workbench.passes import ModulePass, register_pass
@@ -37,7 +38,7 @@ class ReadForWrite(ModulePass):
         for cluster in module.walk(CLUSTER_FUNC):
             if writes := _blind_writes(cluster):
                 builder, function = Builder.before(cluster), callee(cluster, "func")
-                reads = [builder.value("tf.ReadVariableOp", [variable], value.type) for variable, value in writes]
+                reads = [builder.value(READ, [variable], value.type) for variable, value in writes]
                 cluster.operands = [*cluster.operands, *reads]
                 for read in reads:
                     function.body.add_argument(read.type, cluster.location)
@@ -46,11 +47,11 @@ class ReadForWrite(ModulePass):
 
 def _blind_writes(cluster: Op) -> list[tuple[Value, ...]]:
     """The variable and the value of each only assignment of a result to a variable that the cluster does not read."""
-    assigns = [user.operands for user in cluster.users if user.name == "tf.AssignVariableOp"]
+    assigns = [user.operands for user in cluster.users if user.name == ASSIGN]
     write_counts = Counter(variable for variable, _ in assigns)
     replicate = cluster.enclosing(Replicate)
     inputs = (*cluster.operands, *(replicate.operands if replicate else ()))
-    read = {op.operands[0] for value in inputs if (op := value.producer("tf.ReadVariableOp"))}
+    read = {op.operands[0] for value in inputs if (op := value.producer(READ))}
     return [
         (variable, value)
         for variable, value in assigns

@@ -1,9 +1,10 @@
 from dataclasses import dataclass
 
 from workbench.dialects.tf import held_type, is_resource, operand_groups
+from workbench.dialects.tf.variables import assign, read
 from workbench.ir import I64, Builder, Module, Op, Type
 from workbench.passes import ModulePass, register_pass
-from workbench.passes.resources.variables import assign, device_scopes, read
+from workbench.passes.resources.device_code import device_scopes
 
 _GENERATORS = (
     "tf.RngReadAndSkip",

@@ -2,6 +2,7 @@ from dataclasses import dataclass
 
 from workbench.analysis.resource_aliases import Resource
 from workbench.analysis.side_effects import UNKNOWN_STATE, Access, SideEffects
+from workbench.dialects.tf.variables import READ
 from workbench.dialects.tf_device import Replicate
 from workbench.ir import Builder, Function, Op
 from workbench.passes import FunctionPass, register_pass
@@ -56,7 +57,7 @@ class HoistReplicateInvariantOps(FunctionPass):
 
 def _measure_first_replica(shape: Op, replicate: Replicate) -> None:
     measured = shape.operands[0]
-    read = measured.producer("tf.ReadVariableOp")
+    read = measured.producer(READ)
     if measured.owner is replicate.body:
         shape.set_operand(0, replicate.operands_of(measured)[0])
     elif read and read.operands[0].owner is replicate.body:

@@ -1,6 +1,7 @@
 from dataclasses import dataclass
 
 from workbench.analysis.devices import core_alias
+from workbench.dialects.tf.variables import ASSIGN, READ
 from workbench.dialects.tf_device import Launch, Replicate
 from workbench.ir import Function
 from workbench.passes import FunctionPass, register_pass
@@ -40,7 +41,7 @@ class ColocateCompositeResourceOps(FunctionPass):
             if core_alias(0) not in replicate.devices:
                 continue
             packed = set(replicate.body.arguments[replicate.replicated_count :])
-            for op in replicate.walk("tf.Identity", "tf.ReadVariableOp", "tf.AssignVariableOp"):
+            for op in replicate.walk("tf.Identity", READ, ASSIGN):
                 if packed.isdisjoint(op.operands[:1]):
                     continue
                 if op.name == "tf.Identity":

@@ -1,13 +1,12 @@
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from workbench.analysis.resource_aliases import Resource, ResourceAliases
 from workbench.dialects.tf import is_resource
+from workbench.dialects.tf.variables import ASSIGN, READ, used_handles
 from workbench.dialects.tf_device import Launch, ParallelExecute, Replicate
 from workbench.ir import Builder, Function, Op, Value, erase_all, omit
 from workbench.passes import FunctionPass, register_pass
-
-_READ, _ASSIGN = "tf.ReadVariableOp", "tf.AssignVariableOp"
 
 
 @register_pass("tf-tpu-merge-variables-with-execute")
@@ -76,7 +75,7 @@ class _Merger:
         self._merge(reads, self._undisturbed(writes, is_forward=True))
 
     def _local_read(self, value: Value) -> Op | None:
-        read = value.producer(_READ)
+        read = value.producer(READ)
         if read is None or read.block is not self.outer.block:
             return None
         handle = read.operands[0]
@@ -91,7 +90,7 @@ class _Merger:
         for index, output in enumerate(self.outputs):
             if output.use_count == 1:
                 [user] = output.users
-                if user.name == _ASSIGN and user.operands[0] in handles and user.block is self.outer.block:
+                if user.name == ASSIGN and user.operands[0] in handles and user.block is self.outer.block:
                     yield index, user
 
     def _undisturbed(self, accesses: dict[int, Op], *, is_forward: bool) -> dict[int, Op]:
@@ -109,7 +108,7 @@ class _Merger:
                     op.explain(f"stays apart from the execute op: {obstacle.name} between them may use the variable")
                 else:
                     safe.add(op)
-            for handle in _handles(op):
+            for handle in used_handles(op):
                 unknown = op if self.aliases.is_unknown(handle) else unknown
                 touched |= dict.fromkeys(self.aliases.resources(handle), op)
         return {index: access for index, access in accesses.items() if access in safe}
@@ -141,8 +140,3 @@ class _Merger:
             self.launch.block.terminator.operands = omit(self.launch.results, writes)
             self.outer.erase_results([self.outputs[index].index for index in writes])
         self.launch.erase_results(writes)
-
-
-def _handles(op: Op) -> Sequence[Value]:
-    values = (*op.operands, *op.captured_values()) if op.regions else op.operands
-    return [value for value in values if is_resource(value.type)]

@@ -1,11 +1,11 @@
 from dataclasses import dataclass
 
 from workbench.dialects.tf import is_resource
+from workbench.dialects.tf.placement import inherited_attributes
 from workbench.dialects.tf.replication import CLUSTER_NAME
 from workbench.dialects.tf_device import CLUSTER_FUNC
 from workbench.ir import I32, Builder, DenseArray, Function, Module, callee
 from workbench.passes import ModulePass, register_pass
-from workbench.passes.clustering.marks import inherited_attributes
 
 
 @register_pass("tf-xla-rewrite")

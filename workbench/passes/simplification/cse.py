@@ -4,6 +4,7 @@ from functools import cache
 from workbench.analysis.side_effects import is_erasable, is_pure
 from workbench.dialects.tf import facts
 from workbench.dialects.tf.constants import CONSTANT_OPS
+from workbench.dialects.tf.variables import READ
 from workbench.dialects.tf_device import Cluster, Launch
 from workbench.ir import Block, Function, Op, erase_all
 from workbench.passes import FunctionPass, register_pass
@@ -47,7 +48,7 @@ def _find_repeated(block: Block, outer: list[Seen], device: Op | None, repeated:
         for region in op.regions:
             for nested in region.blocks:
                 _find_repeated(nested, [*outer, computed], op if isinstance(op, Cluster | Launch) else device, repeated)
-        if op.name == "tf.ReadVariableOp":
+        if op.name == READ:
             seen = read
         elif not is_pure(op):
             if read and not is_erasable(op):

@@ -1,12 +1,12 @@
 from dataclasses import dataclass
 
+from workbench.dialects.calls import PLAIN_CALLS, called_function
 from workbench.dialects.tf import are_cast_compatible, cast, facts
-from workbench.dialects.tf.calls import CALLEE_ATTRIBUTES, called_function
+from workbench.dialects.tf.placement import inherit_placement
 from workbench.ir import UNKNOWN, Builder, Function, Module, Op, erase_all
 from workbench.ir.locations import CallSiteLocation
 from workbench.passes import ModulePass, expand, register_pass
 from workbench.passes.simplification.call_graph import CallGraph
-from workbench.passes.simplification.placement import inherit_placement
 from workbench.passes.simplification.symbol_dce import dead_symbols
 
 _MAX_COPIED_OPS = 1_000_000
@@ -45,7 +45,7 @@ class Inline(ModulePass):
     def run(self, module: Module) -> None:
         steps = expand(self.default_pipeline)
         _erase_dead_functions(module)
-        if any(module.walk(*CALLEE_ATTRIBUTES)):
+        if any(module.walk(*PLAIN_CALLS)):
             _Inliner(module).run()
             _erase_dead_functions(module)
         for step in steps:
@@ -65,7 +65,7 @@ class _Inliner:
 
     def run(self) -> None:
         for function in self.graph.callees_first:
-            for call in function.walk(*CALLEE_ATTRIBUTES):
+            for call in function.walk(*PLAIN_CALLS):
                 called = called_function(call)
                 is_hidden = not called.is_public and "tf.entry_function" not in called
                 is_last_use = is_hidden and self.use_counts.get(called.symbol) == 1

@@ -1,8 +1,10 @@
+import itertools
 from dataclasses import dataclass
 
 from workbench.ir import Module
 from workbench.passes import ModulePass, register_pass
 from workbench.passes.simplification.call_graph import CallGraph
+from workbench.passes.symbol_names import free_symbol
 
 _MAX_COPIES = 100_000
 
@@ -42,11 +44,12 @@ class GuaranteeOneUse(ModulePass):
         graph = CallGraph(module)
         _require_finite(module, graph)
         users = {function.symbol: ops for function, ops in graph.users.items()}
+        suffixes = itertools.count()
         for function in reversed(graph.callees_first):
             for user in users[function.symbol][1:]:
                 copy = function.clone()
                 copy.discard("tf.entry_function")
-                copy["sym_visibility"] = "private"
+                copy.update({"sym_name": free_symbol(module, function.symbol, suffixes), "sym_visibility": "private"})
                 module.add(copy).explain(f"@{function.symbol} has several users, and each gets a copy")
                 user.attributes = user.attributes.rename_symbols({function.symbol: copy.symbol})
                 for op in copy.walk():

@@ -1,12 +1,13 @@
 """If and Case: constant choices, and results that need not pass through."""
 
-from workbench.analysis.value_flow import BRANCHES, forwarded_from
+from workbench.analysis.value_flow import forwarded_from
+from workbench.dialects.calls import BRANCH_REGIONS, BRANCHES, branch_symbols
 from workbench.dialects.tf import cast, constant_value
-from workbench.dialects.tf.calls import branch_symbols
-from workbench.ir import Builder, Op, omit
+from workbench.dialects.tf.placement import inherit_placement
+from workbench.ir import Builder, Op
 from workbench.passes import pattern
+from workbench.passes.rewiring import erase_unused_yields
 from workbench.passes.simplification.patterns.replacing import rebuild
-from workbench.passes.simplification.placement import inherit_placement
 
 _CALL_DEFAULTS = {"config": "", "config_proto": "", "executor_type": ""}
 
@@ -32,23 +33,14 @@ def take_constant_branch(op: Op) -> None:
     op.replace_with([cast(builder, *pair) for pair in zip(taken.terminator.operands, op.result_types, strict=True)])
 
 
-@pattern("tf.IfRegion", "tf.CaseRegion")
+@pattern(*BRANCH_REGIONS)
 def bypass_branches(op: Op) -> None:
     """A value that every branch yields comes from outside."""
     yields = [region.block.terminator.operands for region in op.regions]
     for result, (first, *others) in zip(op.results, zip(*yields, strict=True), strict=True):
         if first.type is result.type and all(other is first for other in others) and not first.is_defined_inside(op):
             result.replace_uses(first)
-    drop_unused_results(op)
-
-
-def drop_unused_results(op: Op) -> None:
-    """For an op each of whose regions yields its results."""
-    count = len(op.body.terminator.operands)
-    if unused := [result.index for result in op.results[:count] if not result.is_used]:
-        for region in op.regions:
-            region.block.terminator.operands = omit(region.block.terminator.operands, unused)
-        op.erase_results(unused)
+    erase_unused_yields(op)
 
 
 PATTERNS = [take_constant_branch, bypass_branches]

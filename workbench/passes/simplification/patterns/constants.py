@@ -7,6 +7,7 @@ import numpy as np
 from workbench import kernels
 from workbench.dialects.tf import are_cast_compatible, constant_value, held_type
 from workbench.dialects.tf.constants import CONSTANT_OPS
+from workbench.dialects.tf.placement import OUTSIDE_COMPILATION
 from workbench.dialects.tf_device import Launch
 from workbench.dialects.tf_executor import Island
 from workbench.ir import I32, I64, Block, Dense, Function, Op, Type, erase_all
@@ -14,7 +15,6 @@ from workbench.kernels import Constant
 from workbench.passes import Pattern, pattern
 from workbench.passes.simplification.folding import may_fold
 from workbench.passes.simplification.patterns.replacing import constant_for
-from workbench.passes.simplification.placement import OUTSIDE_COMPILATION
 from workbench.passes.simplification.shapes.knowledge import UNKNOWN_SIZE
 from workbench.passes.simplification.shapes.partial_values import shape_elements
 

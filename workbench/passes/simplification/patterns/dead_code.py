@@ -1,7 +1,7 @@
 """Ops whose work nobody needs."""
 
 from workbench.analysis.side_effects import is_erasable, is_pure
-from workbench.analysis.value_flow import BRANCHES, LOOPS
+from workbench.dialects.calls import BRANCHES, LOOPS
 from workbench.dialects.tf import constant_value
 from workbench.ir import Op
 from workbench.passes import pattern

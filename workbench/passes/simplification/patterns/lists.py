@@ -7,6 +7,7 @@ and later makes a list of the length that it pops. XLA needs to see that this is
 from collections.abc import Collection
 
 from workbench.analysis.value_flow import IDENTITIES, forwarded_from
+from workbench.dialects.calls import BRANCH_REGIONS
 from workbench.dialects.tf import constant_value, held_type
 from workbench.ir import Dense, Op, Value, is_integer
 from workbench.passes import pattern
@@ -70,7 +71,7 @@ def _history(list_: Value, updates: Collection[str]) -> list[Op]:
             earlier = [holder.operands[value.index], holder.regions[1].block.terminator.operands[value.index]]
         elif op is None or (op.name == _POP and value.index):
             return []
-        elif op.name in ("tf.IfRegion", "tf.CaseRegion"):
+        elif op.name in BRANCH_REGIONS:
             earlier = [region.block.terminator.operands[value.index] for region in op.regions]
         elif op.name in IDENTITIES:
             earlier = [op.operands[value.index]]

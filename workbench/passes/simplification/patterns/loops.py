@@ -1,10 +1,9 @@
 """Values that a loop need not carry."""
 
-from collections.abc import Collection
-
 from workbench.analysis.value_flow import is_invariant
-from workbench.ir import Block, Op, Value, erase_all, omit
+from workbench.ir import Block, Op, Value
 from workbench.passes import pattern
+from workbench.passes.rewiring import erase_carried
 from workbench.passes.simplification.patterns.dead_code import is_removable
 
 
@@ -20,7 +19,7 @@ def bypass_loop(loop: Op) -> None:
             invariant.append(index)
             for copy in copies:
                 copy.replace_uses(initial)
-    _stop_carrying(loop, invariant, [])
+    erase_carried(loop, invariant)
 
 
 @pattern("tf.WhileRegion")
@@ -46,26 +45,13 @@ def drop_unused_loop_values(loop: Op) -> None:
             else:
                 require(*item.operands, *(item.captured_values() if item.regions else ()))
     unused = [index for index in range(len(following)) if index not in needed]
-    _stop_carrying(loop, unused, [op for op in ops if op not in needed])
+    erase_carried(loop, unused, [op for op in ops if op not in needed])
 
 
 def _blocks(loop: Op) -> tuple[Block, Block] | None:
     """The condition and the body, unless the condition changes the loop's values."""
     condition, body = (region.block for region in loop.regions)
     return (condition, body) if condition.terminator.operands[1:] in ((), condition.arguments) else None
-
-
-def _stop_carrying(loop: Op, indices: Collection[int], dead_ops: list[Op]) -> None:
-    if not indices:
-        return
-    condition, body = (region.block for region in loop.regions)
-    condition.terminator.operands = omit(condition.terminator.operands, [index + 1 for index in indices])
-    body.terminator.operands = omit(body.terminator.operands, indices)
-    erase_all(dead_ops, "it serves only a value of its loop that nothing uses")
-    condition.erase_arguments(indices)
-    body.erase_arguments(indices)
-    loop.operands = omit(loop.operands, indices)
-    loop.erase_results(indices)
 
 
 PATTERNS = [bypass_loop, drop_unused_loop_values]

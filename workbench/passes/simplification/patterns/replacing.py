@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 
+from workbench.dialects.tf.placement import inherited_attributes, placement
 from workbench.ir import EMPTY, Builder, Dense, Op, Type, Value
-from workbench.passes.simplification.placement import placement
 
 
 def forward(op: Op, value: Value, reason: str) -> None:
@@ -14,8 +14,7 @@ def forward(op: Op, value: Value, reason: str) -> None:
 
 def rebuild(op: Op, name: str, operands: Iterable[Value], attributes: Mapping[str, object] = EMPTY) -> None:
     """Replace `op` by another that has its result types, its device and its internal attributes."""
-    kept = {key: value for key, value in op.attributes.items() if key == "device" or key.startswith("_")}
-    op.replace_with(Builder.before(op).op(name, operands, op.result_types, {**kept, **attributes}))
+    op.replace_with(Builder.before(op).op(name, operands, op.result_types, {**inherited_attributes(op), **attributes}))
 
 
 def constant_for(op: Op, value: Dense, declared: Type | None = None) -> Value:

@@ -4,7 +4,7 @@ from workbench.dialects.tf_device import Cluster, Launch
 from workbench.dialects.tf_executor import Graph, Island
 from workbench.ir import Op, types_of
 from workbench.passes import pattern
-from workbench.passes.simplification.patterns.branches import drop_unused_results
+from workbench.passes.rewiring import erase_unused_yields
 
 
 @pattern(Cluster.NAME)
@@ -14,7 +14,7 @@ def bypass_cluster(op: Op) -> None:
     for result, value in zip(op.results, op.body.terminator.operands, strict=True):
         if value.block is not op.body and value.type is result.type:
             result.replace_uses(value)
-    drop_unused_results(op)
+    erase_unused_yields(op)
 
 
 @pattern(Launch.NAME, Graph.NAME)
@@ -40,7 +40,7 @@ def simplify_island(island: Op) -> None:
     if island.body.first is not island.body.last:
         # An island that wraps one op has all of its results, as a graph node does.
         if island.wrapped is None and island.body.ops[1] is not island.body.last:
-            drop_unused_results(island)
+            erase_unused_yields(island)
     elif not island.operands and not island.outputs:
         _erase_control_source(island)
     elif not island.operands and len(island.outputs) == 1 and not island.control.is_used:

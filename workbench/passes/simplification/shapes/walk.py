@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, reduce
 
-from workbench.dialects.calls import CALLERS, called_functions, passed_operands
+from workbench.dialects.calls import BRANCH_REGIONS, CALLERS, called_functions, passed_operands
 from workbench.dialects.tf import HandleType
 from workbench.dialects.tf_device import Cluster, Launch, ParallelExecute, Replicate
 from workbench.dialects.tf_executor import CONTROL, Graph, Island
@@ -44,7 +44,7 @@ class Walk:
             **dict.fromkeys(CONTAINER_OPS, self._container),
             **dict.fromkeys(_V1_FORWARDERS, self._forward),
             **dict.fromkeys((Graph.NAME, Island.NAME, Cluster.NAME, Launch.NAME, ParallelExecute.NAME), self._wrapper),
-            **dict.fromkeys(("tf.IfRegion", "tf.CaseRegion"), self._branch_regions),
+            **dict.fromkeys(BRANCH_REGIONS, self._branch_regions),
             "tf.WhileRegion": self._loop_regions,
             "arith.constant": self._plain,
             Replicate.NAME: self._replicate,

@@ -2,10 +2,13 @@
 
 from collections.abc import Iterable
 
+from workbench.dialects.tf.replication import CLUSTER_NAME, DEVICE_TYPE, OLD_CLUSTER_NAME
 from workbench.ir import Dictionary, Op
 
 OUTSIDE_COMPILATION = "_xla_outside_compilation"
-_PLACEMENT = ("device", OUTSIDE_COMPILATION, "_replication_info", "_tpu_replicate", "_xla_compile_device_type")
+"""On an op of a cluster: it runs on the host."""
+
+_PLACEMENT = ("device", OUTSIDE_COMPILATION, CLUSTER_NAME, OLD_CLUSTER_NAME, DEVICE_TYPE)
 
 
 def placement(op: Op) -> Dictionary:
@@ -19,3 +22,8 @@ def inherit_placement(ops: Iterable[Op], source: Op) -> None:
         for op in ops:
             if op.dialect == "tf":
                 op.update(inherited.updated(placement(op)))
+
+
+def inherited_attributes(op: Op) -> dict[str, object]:
+    """What an op that takes the place of `op` has to carry on: its device, and all that begins with `_`."""
+    return {name: value for name, value in op.attributes.items() if name == "device" or name.startswith("_")}

@@ -1,14 +1,9 @@
 """The functions that control flow runs, and making them safe to edit."""
 
 from collections import Counter
-from collections.abc import Collection
 
 from workbench.dialects.calls import CALLERS, called_functions, passed_operands
-from workbench.ir import Function, Module, Op, Symbol, Value, omit
-
-PARTITIONED_CALLS = ("tf.PartitionedCall", "tf.StatefulPartitionedCall")
-FUNCTIONAL = ("tf.If", "tf.Case", "tf.While")
-BRANCH_REGIONS = ("tf.IfRegion", "tf.CaseRegion")
+from workbench.ir import Function, Module, Op, Symbol, Value
 
 
 def functions_of(op: Op) -> list[Function]:
@@ -22,14 +17,6 @@ def functions_of(op: Op) -> list[Function]:
 
 def set_inputs(op: Op, inputs: list[Value]) -> None:
     op.operands = [*op.operands[: len(op.operands) - len(passed_operands(op))], *inputs]
-
-
-def erase_results(op: Op, indices: Collection[int]) -> None:
-    """Erase results of control flow, and what its attributes say about each."""
-    for name in ("output_shapes", "_output_shapes"):
-        if isinstance(shapes := op.get(name), tuple) and len(shapes) == len(op.results):
-            op[name] = omit(shapes, indices)
-    op.erase_results(indices)
 
 
 class Copier:
