@@ -176,7 +176,7 @@ class Trace(Compilation):
         return self.widget()._repr_mimebundle_(**options)
 
 
-def load(source: Any, *examples: Any, **keyword_examples: Any) -> Any:
+def load(source: Any, /, *examples: Any, **keyword_examples: Any) -> Any:
     """A `Module` from a file, a SavedModel, or a TensorFlow function with example arguments.
 
     A directory or a log of TensorFlow's dumps gives a `Trace` of TensorFlow's own stages.

@@ -1,4 +1,5 @@
 import io
+import re
 import shlex
 import sys
 
@@ -6,9 +7,11 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from tests.debug import planted
 from tests.small_programs import EXPECTED, INPUTS, STEP, chain
 from workbench.cli import main
 from workbench.cli.lab import TOUR, copy_notebooks
+from workbench.passes import register_pass
 from workbench.protos import HloProto
 
 
@@ -49,6 +52,10 @@ def test_check(run):
     assert run("check step.mlir --inputs in.npz")[0] == 0
     status, out, _ = run("check step.mlir --inputs in.npz --pipeline tf-executor-graph-pruning,cse --rtol 0 --atol 0")
     assert (status, out[:3]) == (0, "ok:")
+    register_pass("swap-operands")(planted.SwapOperands)
+    status, out, _ = run("check step.mlir --inputs in.npz --pipeline cse,swap-operands")
+    assert status == 1 and "first divergence: swap-operands" in out
+    assert re.search(r"--print \d \| workbench opt -pass-pipeline=swap-operands", out)
 
 
 def test_hlo(run, tmp_path):

@@ -36,7 +36,7 @@ def _pipeline(text: str) -> str:
 
 def traced(options: argparse.Namespace, stage: str | None = None) -> api.Trace:
     """The trace of the program on the command line. If only its first `stage` is wanted, no pass is run."""
-    program, inputs = api.load(options.file), None
+    program, inputs = api.load(options.file, entry=options.entry), None
     if options.inputs:
         from workbench.runtime.npz import read_inputs
 
@@ -47,11 +47,11 @@ def traced(options: argparse.Namespace, stage: str | None = None) -> api.Trace:
     for diagnostic in (diagnostic for stage_ in trace.stages for diagnostic in stage_.diagnostics):
         print(diagnostic, file=sys.stderr)
     if trace.error:
-        trace.error.offer_reproducer(_printing_command(options, len(trace) - 1))
+        trace.error.offer_reproducer(printing_command(options, len(trace) - 1))
     return trace
 
 
-def _printing_command(options: argparse.Namespace, index: int) -> list[str]:
+def printing_command(options: argparse.Namespace, index: int) -> list[str]:
     given = [
         word for flag in ("inputs", "entry", "pipeline") if (v := getattr(options, flag)) for word in (f"--{flag}", v)
     ]

@@ -42,6 +42,15 @@ class Divergence(Finding):
         """The pass's."""
         return self.stage.name
 
+    @property
+    def command(self) -> str | None:
+        """The command that makes the diverging stage from `input`; None if no pass of ours made it."""
+        return self.stage.command if isinstance(self.stage, Stage) else None
+
+    @property
+    def input(self) -> str | None:
+        return self.stage.before.text(locations=True) if isinstance(self.stage, Stage) and self.stage.before else None
+
     def parts(self) -> Sequence[str | Table]:
         where = f"{self.name}, in {self.stage.site.name}" if self.stage.site else self.name
         lines = [self.problem] if self.problem else list(map(str, self.mismatches[:MOST_MISMATCHES]))

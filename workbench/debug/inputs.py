@@ -1,6 +1,7 @@
 """Inputs for a program that came with none."""
 
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -16,15 +17,13 @@ UNKNOWN_SIZE = 4
 def inputs_for(compilation: Compilation, given: Sequence[Any] = ()) -> tuple[Sequence[Any], bool]:
     """The inputs given, else the program's own, else seeded ones; and whether they were drawn."""
     source = compilation.first.source
-    if given or source.sample:
+    own = source.sample.inputs if source.sample else None
+    if given or (own is not None and all(value is not None for value in own)):
         return compilation.first.inputs_or_sample(given), False
     function = compilation.first.module.entry(source.entry)
-    return seeded_inputs(function), bool(function.arguments)
-
-
-def seeded_inputs(function: Function, seed: int = 0) -> list[NDArray[Any]]:
-    generator = np.random.default_rng(seed)
-    return [_drawn(function, argument, generator) for argument in function.arguments]
+    generator, pairs = np.random.default_rng(0), zip_longest(function.arguments, own or ())
+    inputs = [_drawn(function, argument, generator) if value is None else value for argument, value in pairs]
+    return inputs, bool(inputs)
 
 
 def _drawn(function: Function, argument: Value, generator: np.random.Generator) -> NDArray[Any]:

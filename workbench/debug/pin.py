@@ -27,10 +27,16 @@ from workbench.stages.editing import Edit, SwitchedOff
 from workbench.stages.stage import untouched
 
 _IMPORTS = "import ml_dtypes\nimport numpy as np\nfrom numpy import inf, nan\n\nimport workbench as wb"
-_PASS_IMPORTS = "from dataclasses import dataclass\n\nfrom workbench.dialects import tf\nfrom workbench.ir import *\nfrom workbench.passes import *"
+_PASS_IMPORTS = """from dataclasses import dataclass
+
+from workbench.dialects import tf
+from workbench.ir import *
+from workbench.passes import *"""
 
 
 def pin(compilation: Compilation, path: str | os.PathLike[str], given: Sequence[Any] = ()) -> None:
+    if len(compilation.stages) > len(compilation.steps) + 1:
+        raise WorkbenchError("a notebook cannot make TensorFlow's own stages again; pin wb.trace(stage.module) instead")
     sources = [*_setup(compilation), *_assertions(compilation, given)]
     title = "# Pinned behaviour\n\nRun this with `pytest --nbval`. It fails if any of it changes."
     cells: list[dict[str, Any]] = [{"cell_type": "markdown", "id": "title", "metadata": {}, "source": title}]

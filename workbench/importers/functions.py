@@ -46,7 +46,7 @@ def load_concrete(tf: Any, concrete: Any, given: Sequence[Any] | None, owner: ob
         inputs = tuple(None if tensor is None else _value_of(tf, tensor) for tensor in tensors)
     _type_variables(entry, tensors, inputs)
     needs_tpu = any(module.walk("tf.TPUReplicateMetadata")) and not tf.config.list_logical_devices("TPU")
-    module.sample = Sample(inputs, None if needs_tpu else _Reference(tf, concrete, tensors, owner))
+    module.sample = Sample(inputs, None if needs_tpu else _Reference(tf, concrete, tensors, owner), len(captured))
     return module
 
 

@@ -132,8 +132,16 @@ class Sample(NamedTuple):
     """Inputs that came with a program, and how to ask its source for the right answer."""
 
     inputs: tuple[Any, ...]
+    """None stands for an argument that came with a type but no value."""
     reference: Callable[[Sequence[Any]], tuple[Sequence[Any], Mapping[int, Any]]] | None = None
     """From inputs to the outputs, and the final value of each resource argument by its index."""
+    captured: int = 0
+    """How many of the last inputs the program holds itself, such as its variables. A caller may leave those out."""
+
+    def given(self, inputs: Sequence[Any]) -> Sample:
+        """This sample with a caller's `inputs` in place of its own."""
+        are_left_out = len(inputs) + self.captured == len(self.inputs)
+        return self._replace(inputs=(*inputs, *self.inputs[len(inputs) :]) if are_left_out else tuple(inputs))
 
 
 class Module(Op, name="builtin.module"):

@@ -45,13 +45,15 @@ class Compilation:
         if inputs is not None:
             from workbench.stages.specialization import specialization
 
-            sample = Sample(tuple(inputs), sample.reference if sample else None)
+            sample = (sample or Sample(())).given(inputs)
             steps = [*specialization(module, sample.inputs, entry), *steps]
         first = Stage(name="input", record=module.snapshot(), source=Source(entry, sample))
         return cls([first], []).with_pipeline(steps)
 
     def with_pipeline(self, pipeline: Pipeline) -> Self:
         """The same input through other passes. Stages before the first difference are not computed again."""
+        if len(self.stages) > len(self.steps) + 1:
+            raise WorkbenchError("these stages are TensorFlow's own; to go on from one, use wb.trace(stage.module)")
         steps = expand(pipeline)
         pairs = zip(self.stages[1:], steps, strict=False)
         kept = [stage for stage, _ in itertools.takewhile(lambda pair: pair[0].pass_ == pair[1].pass_, pairs)]
@@ -61,8 +63,7 @@ class Compilation:
     def with_inputs(self, inputs: Sequence[Any] | None, entry: str | None = None) -> Self:
         """The same stages, with other default inputs and another entry function."""
         old = self.first.source
-        reference = old.sample.reference if old.sample else None
-        source = Source(entry or old.entry, old.sample if inputs is None else Sample(tuple(inputs), reference))
+        source = Source(entry or old.entry, old.sample if inputs is None else (old.sample or Sample(())).given(inputs))
         copies: dict[BaseStage | None, Stage] = {}
         for stage in self.stages:
             own = source if stage.source is old else stage.source
@@ -78,14 +79,15 @@ class Compilation:
         """The final host module. If a pass failed there is none, and this raises why."""
         if self.error:
             raise self.error.with_traceback(None)
-        return self.stages[-1]
+        # A dump's other programs follow the stages of its first.
+        return next(stage for stage in reversed(self.stages) if stage.path[0] is self.first)
 
     @cached_property
     def programs(self) -> list[ProgramTrace]:
         """How each device program of the last stage becomes HLO. They are traced when first asked for."""
         from workbench.stages.programs import trace_programs
 
-        return [] if self.error else trace_programs(self.last)
+        return [] if self.error or not self.last.is_valid else trace_programs(self.last)
 
     @property
     def has_traced_programs(self) -> bool:

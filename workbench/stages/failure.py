@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from workbench.ir import UNKNOWN, Diagnostic, Op, WorkbenchError
-from workbench.passes.options import spell_pass
 from workbench.stages.stage import Stage
 
 _PACKAGE = Path(__file__).parents[1]
@@ -44,9 +43,8 @@ class PassError(WorkbenchError):
         return self.broken.before.text(locations=True)
 
     @property
-    def command(self) -> str:
-        assert self.broken.pass_ is not None
-        return shlex.join(["workbench", "opt", f"-pass-pipeline={spell_pass(self.broken.pass_)}"])
+    def command(self) -> str | None:
+        return self.broken.command
 
 
 def op_at_hand(cause: Exception) -> Op | None:

@@ -78,6 +78,8 @@ class BaseStage:
 
         if self.target:
             raise WorkbenchError(f"the stage {self.name} was compiled for {self.target} only to be looked at")
+        if isinstance(self, Stage) and not self.is_valid:
+            raise WorkbenchError(f"the pass {self.name} failed, and what it left cannot be run")
         host = self.site.host.module if self.site else self.program
         module = host if isinstance(host, Module) else from_hlo(host)
         programs: dict[int, StandIn] = {}
@@ -122,7 +124,12 @@ class BaseStage:
         return self._runners[device]
 
     def inputs_or_sample(self, inputs: Sequence[Any]) -> Sequence[Any]:
-        return self.source.sample.inputs if self.source.sample and not inputs else inputs
+        if (sample := self.source.sample) is None:
+            return inputs
+        if not inputs and any(value is None for value in sample.inputs):
+            count = len(sample.inputs) - sample.captured
+            raise WorkbenchError(f"the program was loaded without example values; give it inputs (it takes {count})")
+        return sample.given(inputs).inputs if inputs else sample.inputs
 
     def __repr__(self) -> str:
         return f"<stage {self.name}{f' of {self.site.name}' if self.site else ''}>"
