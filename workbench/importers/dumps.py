@@ -176,8 +176,8 @@ class _Reader:
         self.problems: list[WorkbenchError] = []
 
     def read(self, section: Section) -> None:
-        candidates = [self.current, *(self.programs[::-1] if section.when != "after" else ())]
-        program = next((each for each in candidates if each and each.text == section.text), None)
+        candidates = self.candidates_for(section)
+        program = next((each for each in candidates if each.text == section.text), None)
         journal = Journal()
         if program:
             record = program.record
@@ -191,12 +191,19 @@ class _Reader:
                 return
             if section.is_function:
                 section = replace(section, function=next(iter(_functions(module)), None))
-            program = self.owner_of(section, module) or self.start(section, module)
+            program = self.owner_of(section, module, candidates) or self.start(section, module)
             record = program.reconciled(module, section.is_function, journal)
         self.advance(program, section, record, journal)
         self.current, program.text = program, section.text
 
-    def owner_of(self, section: Section, module: OpRecord) -> _Program | None:
+    def candidates_for(self, section: Section) -> list[_Program]:
+        """The programs that a section may belong to, likeliest first."""
+        if section.when == "between":  # Each program has such a file once.
+            return [program for program in self.programs if section.name not in program.labels]
+        current = [self.current] if self.current else []
+        return current if section.when == "after" else [*current, *self.programs[::-1]]
+
+    def owner_of(self, section: Section, module: OpRecord, candidates: Sequence[_Program]) -> _Program | None:
         """The program that a section with a new text continues."""
         current, entry = self.current, _Entry.of(module)
         if current is None or section.is_function:
@@ -204,10 +211,6 @@ class _Reader:
         follows_a_pass = section.when == "after" or (current.running and not self.has_afters)
         if follows_a_pass and (entry is None or entry.symbol in _functions(current.record)):
             return current
-        if section.when == "between":  # Each program has such a file once.
-            candidates = [program for program in self.programs if section.name not in program.labels]
-        else:
-            candidates = [current, *self.programs[::-1]]
         return next((program for program in candidates if _take_the_same_calls(program.record, module)), None)
 
     def start(self, section: Section, module: OpRecord) -> _Program:
