@@ -56,6 +56,18 @@ def test_only_a_write_to_the_same_variable_waits_for_the_cluster():
     assert "wait for the effects" in journal.reasons[after.id][0]
 
 
+def test_a_read_of_what_the_cluster_wrote_goes_behind_a_later_call_that_only_reads_it_too():
+    callee = f"""func.func private @copy(%from: {V}, %to: {V}) {{
+      %value = "tf.ReadVariableOp"(%from) : ({V}) -> {F}
+      "tf.AssignVariableOp"(%to, %value) : ({V}, {F}) -> ()
+      return
+    }}"""
+    call = f'"tf.LegacyCall"(%v, %w) {mark()[:-1]}, f = @copy}} : ({V}, {V}) -> ()'
+    read = f'%r = "tf.ReadVariableOp"(%v) : ({V}) -> {F}'
+    module = transformed(main(metadata(), assign("v", mark()), read, call, assign("w")) + callee, PASS)
+    assert top_level(module.entry()) == ["cluster", "ReadVariableOp", "AssignVariableOp"]
+
+
 def test_a_cluster_that_is_already_formed_moves_behind_what_it_waits_for():
     function, _ = formed(
         metadata("a"),
@@ -119,6 +131,19 @@ def test_partitioning_moves_inside_the_replicate_op():
     assert [value.index for value in only(function, "tf.Use").operands] == [0, 2, 1, 3]
 
 
+def test_partitioned_outputs_say_themselves_how_many_parts_there_are():
+    split = f'"tf.TPUPartitionedOutputV2"(%%%s) {{partition_dims = []}} : ({F}) -> ({F}, {F}, {F})'
+    function, _ = formed(
+        metadata(replicas=2),
+        unary("a", "Neg", "x", mark()),
+        f'%out:2 = "tf.TPUReplicatedOutput"(%a) : ({F}) -> ({F}, {F})',
+        "%r0:3 = " + split % "out#0",
+        "%r1:3 = " + split % "out#1",
+        f'"tf.Use"(%r0#2, %r1#1) : ({F}, {F}) -> ()',
+    )
+    assert [value.index for value in only(function, "tf.Use").operands] == [4, 3]
+
+
 def test_a_cluster_forms_inside_a_region():
     function, _ = formed(
         '"tf.Loop"() ({', metadata(), unary("a", "Neg", "x", mark()), '"tf.End"() : () -> ()', "}) : () -> ()"
@@ -132,8 +157,9 @@ def test_a_cluster_forms_inside_a_region():
         ([metadata(), metadata()], "a second time"),
         ([metadata(replicas=0), unary("a", "Neg", "x", mark())], "at least 1"),
         ([metadata(), unary("a", "Neg", "x", '{_replication_info = "a"}')], "_xla_compile_device_type"),
+        ([metadata(), unary("a", "Neg", "x", '{_xla_compile_device_type = "GPU"}')], "'tf.Neg' op .*_replication_info"),
         (
-            [metadata(), unary("a", "Neg", "x", mark()), unary("b", "Neg", "x", '{_xla_compile_device_type = "GPU"}')],
+            [metadata(), unary("a", "Neg", "x", mark()), unary("b", "Neg", "x", mark().replace("TPU", "GPU"))],
             "GPU and TPU",
         ),
         (

@@ -90,6 +90,14 @@ def test_mapped_ops_run_once_for_each_core_and_return_through_the_device():
     assert (joined.name, joined.operand_types[0].shape) == ("tf.XlaSpmdShardToFullShape", (2,))
 
 
+@pytest.mark.parametrize("device_type", [None, "CPU"])
+def test_transfers_name_a_device_type_if_their_cluster_does(device_type):
+    module = parse(mapped())
+    only(module, "tf_device.cluster").update({"_xla_compile_device_type": device_type} if device_type else {})
+    sends = transformed(str(module), EXTRACT).walk("tf._XlaSendFromHost")
+    assert [send.get("device_type") for send in sends] == [device_type] * 2
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

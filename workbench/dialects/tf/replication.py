@@ -17,8 +17,6 @@ def cluster_name(op: Op) -> str | None:
         return None
     if (device_type := op.require(DEVICE_TYPE, str)) not in DEVICE_TYPES:
         raise op.error(f"cannot be compiled for '{device_type}': '{DEVICE_TYPE}' must be CPU, GPU, TPU or empty")
-    if CLUSTER_NAME not in op and device_type != "TPU":
-        return None
     name: str = op.require(CLUSTER_NAME, str)
     if not name:
         raise op.error(f"names no cluster: its '{CLUSTER_NAME}' is empty")

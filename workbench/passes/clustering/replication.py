@@ -1,6 +1,8 @@
 """Turning the replicated inputs and outputs around a cluster into a `tf_device.replicate`."""
 
+import itertools
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from workbench.dialects.tf import cast, most_general
 from workbench.dialects.tf.replication import (
@@ -16,10 +18,10 @@ from workbench.ir import Block, Builder, Op, Type, Value, erase_all
 from workbench.passes.rewiring import substitute
 
 
-def connect_partitioned_outputs(cluster: Cluster, cores: int) -> None:
+def connect_partitioned_outputs(cluster: Cluster) -> None:
     """With one replica, make each partitioned output read the cluster directly, as the TPU rewrite needs."""
     for result in cluster.results:
-        for output in _partitioned_outputs(result, 1, cores):
+        for output in _partitioned_outputs(result, 1):
             source = output.operands[0]
             output.set_operand(0, result)
             _erase_unused_identities(source)
@@ -29,56 +31,69 @@ def replicate(cluster: Cluster, replicas: int, cores: int) -> Replicate:
     """Put `cluster` in a new replicate op, with the partitioning of its inputs and outputs."""
     captured = cluster.captured_values()
     inputs = _replicated_inputs(captured, replicas, cores)
-    body = Block([_common_type(op) for op in inputs], [op.location for op in inputs])
-    per_replica = dict(zip((op.result for op in inputs), body.arguments, strict=True))
-    for value in captured:
-        if (partitioned := value.producer(PARTITIONED_INPUT)) and not per_replica.keys().isdisjoint(
-            partitioned.operands
-        ):
-            per_replica[value] = body.append(partitioned.clone(dict(per_replica))).result
-    substitute(cluster.walk(), per_replica)
-    erase_all([value.op for value in captured if value.op and value.op.name == PARTITIONED_INPUT and not value.is_used])
-
-    outside = Builder.after(cluster)
-    inside = Builder.at_end(body, cluster)
+    body = _body_for(cluster, captured, inputs)
+    outputs = [_Output(result, result.uses, _partitioned_outputs(result, replicas)) for result in cluster.results]
+    outside, inside = Builder.after(cluster), Builder.at_end(body, cluster)
     inside.insert(cluster)
-    outputs = {result: _partitioned_outputs(result, replicas, cores) for result in cluster.results}
-    uses = {result: result.uses for result in cluster.results}
-    returned: list[Value] = []
-    for result, partitioned_outputs in outputs.items():
-        if partitioned_outputs:
-            first = partitioned_outputs[0]
-            returned += inside.insert(first.clone({first.operands[0]: result})).results
-        else:
-            returned.append(result)
-    inside.op(RETURN, returned)
+    returned = [_returned(inside, output) for output in outputs]
+    inside.op(RETURN, [value for values in returned for value in values])
 
-    unpacked = [(op, per_replica[op.result].type) for op in inputs if not op.get("is_packed")]
+    unpacked = [(op, argument) for op, argument in zip(inputs, body.arguments, strict=True) if not op.get("is_packed")]
     mirrored = [index for index, op in enumerate(inputs) if op.get("is_mirrored_variable")]
     op = Replicate.build(
         outside,
         replicas,
-        [[cast(outside, value, type_) for value in op.operands] for op, type_ in unpacked],
+        [[cast(outside, value, argument.type) for value in op.operands] for op, argument in unpacked],
         [op.operands[0] for op in inputs if op.get("is_packed")],
         body,
         {"_mirrored_variable_indices": mirrored} if mirrored else {},
     )
     for source in inputs:
         source.record_replacement(op)
-
-    index = 0
-    for result, partitioned_outputs in outputs.items():
-        if partitioned_outputs:
-            _replace_partitioned(partitioned_outputs, [op.results_of(index + core) for core in range(cores)])
-            _require_only_partitioned(result, [user for user, _ in uses[result]])
-        else:
-            for user, position in uses[result]:
-                if user.name == REPLICATED_OUTPUT:
-                    user.replace_with(op.results_of(index))
-                else:  # Such as an identity that only keeps the cluster alive.
-                    user.set_operand(position, op.results_of(index)[0])
-        index += cores if partitioned_outputs else 1
+    positions = itertools.count()
+    for output, values in zip(outputs, returned, strict=True):
+        _redirect_users(output, [op.results_of(next(positions)) for _ in values])
     return op
+
+
+class _Output(NamedTuple):
+    result: Value
+    uses: list[tuple[Op, int]]
+    """From before the cluster was moved."""
+    partitioned: list[Op]
+
+
+def _body_for(cluster: Cluster, captured: Sequence[Value], inputs: Sequence[Op]) -> Block:
+    """A block with an argument for each of `inputs`, and their partitioning, which `cluster` reads from now on."""
+    body = Block([_common_type(op) for op in inputs], [op.location for op in inputs])
+    per_replica = dict(zip((op.result for op in inputs), body.arguments, strict=True))
+    partitioned = [op for value in captured if (op := value.producer(PARTITIONED_INPUT))]
+    for op in partitioned:
+        if any(operand in per_replica for operand in op.operands):
+            per_replica[op.result] = body.append(op.clone(per_replica)).result
+    substitute(cluster.walk(), per_replica)
+    erase_all([op for op in partitioned if not op.is_used])
+    return body
+
+
+def _returned(builder: Builder, output: _Output) -> Sequence[Value]:
+    """What each replica returns for `output`: the whole, or a part for each core."""
+    if not output.partitioned:
+        return [output.result]
+    first = output.partitioned[0]
+    return builder.insert(first.clone({first.operands[0]: output.result})).results
+
+
+def _redirect_users(output: _Output, by_part: Sequence[Sequence[Value]]) -> None:
+    if output.partitioned:
+        _replace_partitioned(output.partitioned, by_part)
+        _require_only_partitioned(output.result, [user for user, _ in output.uses])
+        return
+    for user, position in output.uses:
+        if user.name == REPLICATED_OUTPUT:
+            user.replace_with(by_part[0])
+        else:  # Such as an identity that only keeps the cluster alive.
+            user.set_operand(position, by_part[0][0])
 
 
 def _replicated_inputs(captured: Sequence[Value], replicas: int, cores: int) -> list[Op]:
@@ -104,7 +119,7 @@ def _common_type(source: Op) -> Type:
     return common
 
 
-def _partitioned_outputs(result: Value, replicas: int, cores: int) -> list[Op]:
+def _partitioned_outputs(result: Value, replicas: int) -> list[Op]:
     """The op that splits `result` among the cores, for each replica; or none."""
     found: list[Op] = []
     for output in result.users:
@@ -118,7 +133,7 @@ def _partitioned_outputs(result: Value, replicas: int, cores: int) -> list[Op]:
     if found and len(found) != replicas:
         raise found[0].error(f"splits a result in {len(found)} of {replicas} replicas; all or none must be split")
     for op in found:
-        require_outputs(op, cores, "core")
+        require_outputs(op, len(found[0].results), "core")
     return found
 
 

@@ -5,7 +5,6 @@ from workbench.analysis.side_effects import SideEffects
 from workbench.dialects.tf.replication import (
     CLUSTER_NAME,
     DEVICE_TYPE,
-    DEVICE_TYPES,
     METADATA,
     REPLICATED_INPUT,
     REPLICATED_OUTPUT,
@@ -72,7 +71,8 @@ def _form_clusters(block: Block, function: Function) -> None:
     metadata = _metadata_by_cluster(block)
     erase_all(metadata.values(), "its attributes move to the cluster")
     groups = _ops_by_cluster(block, holder)
-    gatherer = Gatherer(block, SideEffects(function))
+    # A host op that only seemed to conflict with a later call in the cluster would be left in front of it all.
+    gatherer = Gatherer(block, SideEffects(function, exact_calls=True))
     for name, ops in groups.items():
         if name not in metadata:
             holder.report("warning", f"cluster '{name}' has no {METADATA} in its block, so it is not formed")
@@ -88,7 +88,7 @@ def _form_clusters(block: Block, function: Function) -> None:
             discard_marks(op)
         _explain_inputs(cluster, name)
         if replicas == 1:
-            connect_partitioned_outputs(cluster, cores)
+            connect_partitioned_outputs(cluster)
         else:
             gatherer.stand_in(replicate(cluster, replicas, cores), cluster)
 
@@ -107,13 +107,13 @@ def _metadata_by_cluster(block: Block) -> dict[str, Op]:
 
 
 def _ops_by_cluster(block: Block, holder: Op) -> dict[str, list[Op]]:
-    ops = block.ops_without_terminator
-    device_types = [kind for kind in DEVICE_TYPES if kind and any(op.get(DEVICE_TYPE) == kind for op in ops)]
+    marked = {op: name for op in block.ops_without_terminator if (name := cluster_name(op))}
+    device_types = sorted({op[DEVICE_TYPE] for op in marked} - {""})
     if len(device_types) > 1:
         raise holder.error(f"has ops to compile for {' and '.join(device_types)} in one block")
     groups: dict[str, list[Op]] = {}
-    for op in ops:
-        if (name := cluster_name(op)) and op[DEVICE_TYPE] == "TPU" and not isinstance(op, Cluster):
+    for op, name in marked.items():
+        if op[DEVICE_TYPE] == "TPU" and not isinstance(op, Cluster):
             groups.setdefault(name, []).append(op)
     return groups
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from workbench.analysis.devices import module_devices
 from workbench.analysis.devices_of_clusters import place
+from workbench.dialects.tf.replication import DEVICE_TYPE
 from workbench.dialects.tf_device import Replicate
 from workbench.ir import I64, STRING, Block, Builder, Op, TensorType, Type, Value
 
@@ -45,8 +46,9 @@ class HostChannels:
             self.address.append(start.value("tf._XlaCompileMlirPlaceholderProgramKey", [], TensorType([3], STRING)))
             if self.is_replicated:
                 self.address.append(start.value(_ORDINAL, [], TensorType([], I64), {"logical_core": 0}))
-        device_type = self.cluster.get("_xla_compile_device_type") or "TPU"
-        attributes = {"key": key, "device_type": device_type, "_xla_has_host_transfer": True}
+        attributes = {"key": key, "_xla_has_host_transfer": True}
+        if DEVICE_TYPE in self.cluster:
+            attributes["device_type"] = self.cluster[DEVICE_TYPE]
         if self.is_replicated:
             name += "V2"
         else:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from workbench.dialects.tf import ShapeAttribute
-from workbench.ir import Builder, Op, TensorType, Type, Value, from_bytes
+from workbench.ir import Builder, Op, TensorType, Type, Value
 
 
 class Shards:
@@ -41,11 +41,12 @@ class Shards:
         return {"dim": -1, "manual_sharding": self.sharding or self._by_rows(full), "unspecified_dims": []}
 
     def _by_rows(self, full: Type) -> str:
-        from workbench.protos import OpSharding
+        # Most clusters map nothing, and need not wait for protobuf to load.
+        from workbench.protos import OpSharding, encode
 
         tiles = [self.cores] + [1] * ((full.rank or 1) - 1)
         sharding = OpSharding(type="OTHER", tile_assignment_dimensions=tiles, tile_assignment_devices=range(self.cores))
-        return from_bytes(sharding.SerializeToString())
+        return encode(sharding)
 
 
 def _sharding_of(value: Value) -> str | None:

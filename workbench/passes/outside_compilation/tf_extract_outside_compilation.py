@@ -39,10 +39,10 @@ class ExtractOutsideCompilation(ModulePass):
               "tf_device.launch"() ({
                 %key = "tf._XlaCompileMlirPlaceholderProgramKey"() : () -> !key
                 %exp = "tf._XlaRecvAtHost"(%key) {key = "host_compute_channel_0_args", device_ordinal = 0,
-                    device_type = "TPU", _xla_has_host_transfer = true} : (!key) -> tensor<f32>
+                    _xla_has_host_transfer = true} : (!key) -> tensor<f32>
                 %sin = "tf.Sin"(%exp) : (tensor<f32>) -> tensor<f32>
                 "tf._XlaSendFromHost"(%sin, %key) {key = "host_compute_channel_0_retvals", device_ordinal = 0,
-                    device_type = "TPU", _xla_has_host_transfer = true} : (tensor<f32>, !key) -> ()
+                    _xla_has_host_transfer = true} : (tensor<f32>, !key) -> ()
                 tf_device.return
               }) {device = "/job:localhost/replica:0/task:0/device:CPU:0"} : () -> ()
               tf_device.return

@@ -81,9 +81,7 @@ def _mark_shape_followers(cluster: Op) -> None:
         if op.next is None:
             continue
         yielded = [value for region in op.regions for block in region.blocks for value in block.terminator.operands]
-        source = (
-            next((sources[value] for value in (*op.operands, *yielded) if value in sources), None) if sources else None
-        )
+        source = next((sources[value] for value in (*op.operands, *yielded) if value in sources), None)
         if source and not is_marked(op):
             _follow(op, f"it takes a shape that depends on the data of {source.name}, and XLA needs shapes in advance")
         if source or (is_marked(op) and _has_data_dependent_shape(op)):
@@ -94,7 +92,7 @@ def _has_data_dependent_shape(op: Op) -> bool:
     """Whether shapes that the results of `op` lack will still be unknown when its operands' are known."""
     found = find_kernel(op.name)
     is_determined = all(type_.is_static for type_ in op.operand_types)
-    return found is not None and found.host_only and (op.name in PADDED or is_determined)
+    return found is not None and bool(found.host_only) and (op.name in PADDED or is_determined)
 
 
 def _mark_type_followers(cluster: Op) -> None:

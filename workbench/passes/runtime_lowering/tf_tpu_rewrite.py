@@ -25,6 +25,7 @@ class RewriteTPUClusters(ModulePass):
     The compile op carries the cluster's function as the text of a module, and a `TPUCompileMetadataProto`. A
     `tf_device.cluster_func` gets an execute op on each logical core, with its inputs split and its outputs joined
     as they are sharded. The older `tf_device.launch_func`, shown here, gets one, on no particular device.
+    `tpu-compile-metadata-debug` writes the metadata as text, not binary.
 
     Before:
         func.func @main(%x: tensor<?xf32>) -> tensor<?xf32> {
@@ -49,7 +50,6 @@ class RewriteTPUClusters(ModulePass):
     """
 
     tpu_compile_metadata_debug: bool = False
-    """Write the metadata as text, not binary."""
 
     def run(self, module: Module) -> None:
         for function in module.functions:
