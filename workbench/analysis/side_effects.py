@@ -1,6 +1,6 @@
 """Which ops have effects, and which of those must keep their order."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from workbench.analysis.effect_order import EffectOrder
 from workbench.analysis.op_effects import (
@@ -13,7 +13,7 @@ from workbench.analysis.op_effects import (
     own_effects,
 )
 from workbench.analysis.resource_aliases import Resource, ResourceAliases
-from workbench.dialects.calls import BRANCH_REGIONS, CALLERS, CALLS, called_functions
+from workbench.dialects.calls import BRANCH_REGIONS, CALLERS, CALLS, called_functions, passed_operands
 from workbench.dialects.tf import is_resource
 from workbench.dialects.tf_device import Cluster, Launch, ParallelExecute, Replicate
 from workbench.dialects.tf_executor import FETCH, Graph, Island
@@ -64,10 +64,13 @@ class SideEffects:
     """The control dependencies between the ops of each block.
 
     A block is analysed when it is first asked about, and the answers are kept: ask before editing it.
+    A call updates every handle that it is given, as in TensorFlow; with `exact_calls`, only those that it may write.
     """
 
-    def __init__(self, scope: Op) -> None:
+    def __init__(self, scope: Op, *, exact_calls: bool = False) -> None:
         self.aliases = ResourceAliases(scope)
+        self._exact_calls = exact_calls
+        self._written: dict[Function, set[Resource]] = {}
         self._accesses: dict[Op, dict[Resource, Access]] = {}
         self._predecessors: dict[Op, list[Op]] = {}
         self._successors: dict[Op, list[Op]] = {}
@@ -133,13 +136,35 @@ class SideEffects:
     def _call_accesses(self, op: Op) -> list[tuple[Resource, Access]]:
         """A callee may update any handle that it is given, and whatever it reaches by itself."""
         effects = list(_effects_within(op))
-        handles = [value for value in (*op.operands, *op.results) if is_resource(value.type)]
+        handles = _handles((*op.operands, *op.results))
         if not effects and not handles and op.name in CALLS:
             return []
         found = [(resource, Access.UPDATE) for handle in handles for resource in self.aliases.resources(handle)]
+        if self._exact_calls:
+            written = {UNKNOWN_STATE, *self._written_by_call(op)}
+            found = [(resource, access if resource in written else Access.READ) for resource, access in found]
         for target, access in effects:
             if isinstance(target, Value):
                 found += [(item, access) for item in self.aliases.resources(target) if isinstance(item, State)]
             elif target.instance is not None:
                 found.append((target, access))
         return found or [(UNKNOWN_STATE, Access.UPDATE)]
+
+    def _written_by_call(self, op: Op) -> Iterator[Resource]:
+        for function in called_functions(op) or ():
+            if function not in self._written:
+                self._written[function] = {UNKNOWN_STATE}  # What a recursive call sees.
+                accesses = (item for nested in function.body.ops for item in self.accesses(nested).items())
+                self._written[function] = {resource for resource, access in accesses if Access.WRITE in access}
+            written = self._written[function]
+            # A loop that hands a variable on to another position may write it there.
+            is_sure = op.name != "tf.While" or all(len(self.aliases.resources(v)) == 1 for v in _handles(op.results))
+            for operand, argument in zip(passed_operands(op), function.arguments, strict=False):
+                if is_resource(operand.type):
+                    own = (UNKNOWN_STATE, *self.aliases.resources(argument))
+                    if not (is_sure and written.isdisjoint(own)):
+                        yield from self.aliases.resources(operand)
+
+
+def _handles(values: Iterable[Value]) -> list[Value]:
+    return [value for value in values if is_resource(value.type)]
