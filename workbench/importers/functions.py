@@ -20,7 +20,7 @@ def load_function(
 ) -> Module:
     """The entry takes the examples' tensors, flattened, and then what the function captures."""
     tf = import_tensorflow("loading a Python function or model")
-    name = getattr(source, "__name__", None) or getattr(source, "name", None) or type(source).__name__
+    name = tf.compat.as_str_any(getattr(source, "__name__", None) or getattr(source, "name", type(source).__name__))
     with reporting(f"TensorFlow cannot trace {name} with {'these' if examples or keyword_examples else 'no'} examples"):
         if isinstance(source, tf.types.experimental.ConcreteFunction):
             concrete, defaults = source, {}
@@ -46,7 +46,9 @@ def load_concrete(tf: Any, concrete: Any, given: Sequence[Any] | None, owner: ob
         inputs = tuple(None if tensor is None else _value_of(tf, tensor) for tensor in tensors)
     _type_variables(entry, tensors, inputs)
     needs_tpu = any(module.walk("tf.TPUReplicateMetadata")) and not tf.config.list_logical_devices("TPU")
-    module.sample = Sample(inputs, None if needs_tpu else _Reference(tf, concrete, tensors, owner), len(captured))
+    returns_no_array = any(output.dtype == tf.variant for output in concrete.outputs)
+    reference = None if needs_tpu or returns_no_array else _Reference(tf, concrete, tensors, owner)
+    module.sample = Sample(inputs, reference, len(captured))
     return module
 
 
@@ -64,8 +66,10 @@ def _named(function: Any) -> Any:
 
 def _declared_inputs(tf: Any, model: Any) -> list[Any]:
     """Specs for calling a Keras model that knows its inputs."""
-    specs = [tf.TensorSpec(tensor.shape, tensor.dtype) for tensor in getattr(model, "inputs", None) or ()]
-    return [specs] if len(specs) > 1 else specs
+    if not (inputs := getattr(model, "inputs", None)):
+        return []
+    nested = getattr(model, "_inputs_struct", inputs[0] if len(inputs) == 1 else inputs)
+    return [tf.nest.map_structure(lambda tensor: tf.TensorSpec(tensor.shape, tensor.dtype), nested)]
 
 
 def _flat_examples(
@@ -78,7 +82,7 @@ def _flat_examples(
     if not leaves or any(isinstance(leaf, tf.TypeSpec) for leaf in leaves):
         return None
     signature, (positional, named) = concrete.function_type, concrete.structured_input_signature
-    if not positional:  # A SavedModel's signature has only keywords.
+    if not positional and len(examples) <= len(named):  # A SavedModel's signature has only keywords.
         examples, keywords = (), {**dict(zip(signature.parameters, examples, strict=False)), **keywords}
     # What the call leaves out is a default, or a Python value that tracing has fixed.
     call = signature.bind(*positional, **named)

@@ -5,7 +5,7 @@ import io
 import lzma
 import os
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from workbench.ir import Module, Sample, WorkbenchError
 from workbench.ir.limits import MAX_TEXT_BYTES
 from workbench.stages import Compilation, Stage
 
-_DECOMPRESSORS: dict[str, Any] = {".gz": gzip.open, ".xz": lzma.open}
+_DECOMPRESSORS: dict[str, Callable[[io.BytesIO], io.BufferedIOBase]] = {".gz": gzip.open, ".xz": lzma.open}
 _SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 
 
