@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.dialects.calls import PLAIN_CALLS
+from workbench.dialects.tf.placement import OUTSIDE_COMPILATION
 from workbench.ir import Op, callee, resolve
 from workbench.runtime.blocks import call, evaluate_block
 from workbench.runtime.rules import Values, rule
-from workbench.runtime.scopes import OUTSIDE_COMPILATION, Scope
+from workbench.runtime.scopes import Scope
 
 Body = Callable[[Values], Awaitable[Values]]
 

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from workbench.dialects.tf.placement import OUTSIDE_COMPILATION
 from workbench.ir import Diagnostic, Op, Value, WorkbenchError, collector_paused
 from workbench.kernels import Context, Variable
 from workbench.runtime.programs import Specialization
@@ -23,7 +24,6 @@ Observer = Callable[[Op, int, Sequence[Any]], object]
 Kept = TypeVar("Kept")
 Key = TypeVar("Key")
 
-OUTSIDE_COMPILATION = "_xla_outside_compilation"
 MAX_HOST_EVENTS = 200_000
 """The timeline of a long loop stops listing host ops here."""
 
