@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from workbench.dialects.tf import constant_value
-from workbench.ir import Op, Shape
+from workbench.dialects.tf import constant_value, is_constant
+from workbench.ir import Op, Shape, Value
 from workbench.kernels.arrays import Array, Constant, Library, along, axis_of, integers, require, sizes_of, zeros
 from workbench.kernels.handles import Variable
 from workbench.kernels.lazy_jax import lax
@@ -100,14 +101,36 @@ def _index(index: Any, size: int | None, axis: int) -> Any:
     return int(index) % size
 
 
-def _run_time_bounds(op: Op) -> tuple[str, ...]:
-    """`x[:, i]` has the same shape for every `i`."""
+def _deciding_entries(op: Op) -> dict[str, int]:
+    """For `begin` and `end`, a mask of the entries that the shape of the slice depends on."""
     masks, bounds = _Masks.of(op.attributes), op.operands[1:4]
     count = next((vector.type.size for vector in bounds if vector.type.is_static), None)
     if count is None:
-        return ()
+        return {}
     ranges = ((1 << count) - 1) & ~(masks.ellipsis | masks.new_axis | masks.shrink_axis)
-    return tuple(name for name, mask in (("begin", masks.begin), ("end", masks.end)) if not ranges & ~mask)
+    return {"begin": ranges & ~masks.begin, "end": ranges & ~masks.end}
+
+
+def _run_time_bounds(op: Op) -> tuple[str, ...]:
+    """`x[:, i]` has the same shape for every `i`."""
+    return tuple(name for name, entries in _deciding_entries(op).items() if not entries)
+
+
+def _run_time_slice_bounds(op: Op) -> tuple[str, ...]:
+    """So has `x[i, :3]`, which legalization splits into two slices."""
+
+    def is_spelled_out(bound: Value, entries: int) -> bool:
+        pack = bound.producer("tf.Pack") if is_constant(op.operands[3]) else None
+        return pack is not None and all(is_constant(part) for at, part in enumerate(pack.operands) if entries >> at & 1)
+
+    pairs = zip(_deciding_entries(op).items(), op.operands[1:3], strict=False)
+    return tuple(name for (name, entries), bound in pairs if not entries or is_spelled_out(bound, entries))
+
+
+def _run_time_gradient_bounds(op: Op) -> tuple[str, ...]:
+    """The gradient has the shape of the slice, so an unbroken one can be put anywhere."""
+    strides = constant_value(op.operands[3])
+    return ("begin", "end") if strides is not None and (strides == 1).all() else _run_time_bounds(op)
 
 
 def _strided_shape(x: Partial, begin: Partial, end: Partial, strides: Partial, **masks: Any) -> Shape | None:
@@ -157,19 +180,44 @@ def _strided_update(
     return lax.dynamic_update_slice(x, block, starts)
 
 
+def _placed_at_run_time(masks: _Masks, x: Array, begin: Array, block: Array, xp: Library) -> Array:
+    """`x` with `block` in place of the slice of that shape that starts at `begin`."""
+    count = len(begin)
+    new_axes = masks.new_axis & ~masks.ellipsis & ((1 << count) - 1)
+    skipped = x.ndim - (count - new_axes.bit_count() - (0 < masks.ellipsis < 1 << count))
+    zero, sizes, starts, shape = xp.zeros((), begin.dtype), iter(block.shape), [], []
+    for entry in range(count):
+        if masks.ellipsis >> entry & 1:
+            starts += [zero] * skipped
+            shape += islice(sizes, skipped)
+        elif new_axes >> entry & 1:
+            next(sizes)
+        else:
+            is_index = masks.shrink_axis >> entry & 1
+            starts.append(zero if masks.begin >> entry & 1 and not is_index else begin[entry])
+            shape.append(1 if is_index else next(sizes))
+    starts += [zero] * (x.ndim - len(starts))
+    return lax.dynamic_update_slice(x, block.reshape([*shape, *sizes]), starts)
+
+
 _BOUNDS = {"begin": VALUE, "end": VALUE, "strides": VALUE}
 
 
-@kernel("tf.StridedSlice", needs=_BOUNDS, waives=_run_time_bounds, shape=_strided_shape)
+@kernel("tf.StridedSlice", needs=_BOUNDS, waives=_run_time_slice_bounds, shape=_strided_shape)
 def strided_slice(x: Array, begin: Array, end: Array, strides: Constant, *, xp: Library, **masks: Any) -> Array:
     return _strided_slice(_Masks.of(masks), x, begin, end, strides, xp)
 
 
-@kernel("tf.StridedSliceGrad", needs={"shape": VALUE, **_BOUNDS}, waives=_run_time_bounds, shape=spelled_by_first)
+@kernel(
+    "tf.StridedSliceGrad", needs={"shape": VALUE, **_BOUNDS}, waives=_run_time_gradient_bounds, shape=spelled_by_first
+)
 def strided_slice_grad(
     shape: Constant, begin: Array, end: Array, strides: Constant, dy: Array, *, xp: Library, **masks: Any
 ) -> Array:
-    return _strided_update(_Masks.of(masks), zeros(sizes_of(shape), dy.dtype, xp), begin, end, strides, dy, xp)
+    blank = zeros(sizes_of(shape), dy.dtype, xp)
+    if (strides == 1).all() and not (isinstance(begin, np.ndarray) and isinstance(end, np.ndarray)):
+        return _placed_at_run_time(_Masks.of(masks), blank, xp.asarray(begin), dy, xp)
+    return _strided_update(_Masks.of(masks), blank, begin, end, strides, dy, xp)
 
 
 @kernel("tf.TensorStridedSliceUpdate", needs=_BOUNDS, waives=_run_time_bounds, shape=like_first)

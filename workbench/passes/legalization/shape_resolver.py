@@ -13,6 +13,7 @@ from workbench.kernels import infer_types
 from workbench.passes.legalization.compile_time_values import CompileTimeValues
 from workbench.passes.legalization.host_shapes import received_types
 from workbench.passes.legalization.list_shapes import ListShapes
+from workbench.passes.legalization.mixed_slices import split_mixed_slice
 from workbench.passes.legalization.templates import constant_operands, is_written_out, preferred_constants, template
 from workbench.passes.legalization.workbench_flatten_program import erase_unused_ops, splice
 
@@ -66,6 +67,9 @@ class _Resolver:
         elif name in LIST_OPS:
             self.pin_operands(op)
             self.lists.resolve(op)
+        elif name == "tf.StridedSlice" and len(op.operands) == 4:
+            for part in (*split_mixed_slice(op, self.values.is_known), op):
+                self.resolve_computation(part)
         elif op.dialect not in STABLEHLO_DIALECTS:
             self.resolve_computation(op)
 
