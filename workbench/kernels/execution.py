@@ -48,7 +48,7 @@ def trace(op: Op, operands: Sequence[Any], context: Context | None = None) -> li
     """The results of `op` as XLA computes them. Operands are JAX arrays, but NumPy ones where it needs a VALUE."""
     binding = bind(op)
     if binding.kernel.host_only:
-        raise op.error("runs only on the host, and cannot be compiled")
+        raise op.error(f"cannot be compiled: it {binding.kernel.host_only}")
     for index, constraint in binding.needs_of(op).items():
         if constraint is VALUE and isinstance(operands[index], jax.core.Tracer):
             name = next(name for name in binding.groups if index in binding.indices(name))

@@ -27,6 +27,10 @@ class Constraint(IntEnum):
 
 RANK, SHAPE, VALUE = Constraint
 
+ONLY_IN_NUMPY = "has a kernel only for the host, written in NumPy"
+DATA_DEPENDENT = "has a result whose shape depends on the data, and XLA needs shapes in advance"
+ON_STRINGS = "works on strings, which XLA does not have"
+
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
@@ -34,7 +38,8 @@ class Kernel:
     function: Callable[..., Any]
     needs: Mapping[str, Constraint] = field(default_factory=dict)
     shape: Callable[..., Any] | None = None
-    host_only: bool = False
+    host_only: str = ""
+    """Why XLA cannot compile it, as words that follow the op's name."""
     widens: bool = False
     forwards: bool = False
     random: bool = False
@@ -57,7 +62,7 @@ def kernel(
     *names: str,
     needs: Mapping[str, Constraint] | None = None,
     shape: Callable[..., Any] | None = None,
-    host_only: bool = False,
+    host_only: bool | str = False,
     widens: bool = False,
     forwards: bool = False,
     random: bool = False,
@@ -72,7 +77,7 @@ def kernel(
 
     needs: the operands, by parameter name, of which more than the type must be known at compile time.
     shape: a rule for the results' shapes, which is called like the kernel, with a `Partial` for each operand.
-    host_only: a NumPy function that XLA cannot compile, because of strings, effects or data-dependent shapes.
+    host_only: a NumPy function that XLA cannot compile. A string says why, as words that follow the op's name.
     widens: compute 16-bit floats in float32.
     forwards: the kernel only passes operands on, so they stay on whatever device they are.
     random: results differ from call to call.
@@ -81,10 +86,12 @@ def kernel(
     if not names or not all(isinstance(name, str) and "." in name for name in names):
         raise WorkbenchError('a kernel needs the full name of its op, as in @kernel("tf.Transpose")')
 
+    obstacle = host_only if isinstance(host_only, str) else ONLY_IN_NUMPY if host_only else ""
+
     def register(function: AnyFunction) -> AnyFunction:
         is_ours = (getattr(function, "__module__", None) or "").startswith(families.__name__)
         for name in names:
-            made = Kernel(name, function, needs or {}, shape, host_only, widens, forwards, random, waives)
+            made = Kernel(name, function, needs or {}, shape, obstacle, widens, forwards, random, waives)
             if not is_ours and (unknown := sorted(made.needs.keys() - made.parameters.keys())):
                 raise WorkbenchError(f"the kernel of {name} needs '{unknown[0]}', which is none of its parameters")
             (_built_in if is_ours else _added)[name] = made

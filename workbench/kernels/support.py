@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Mapping
 from workbench.dialects.tf import HandleType, is_string, without_ref
 from workbench.ir import Op, WorkbenchError, reachable_functions
 from workbench.kernels.binding import UPDATE, bind
-from workbench.kernels.registry import Constraint, find_kernel
+from workbench.kernels.registry import ON_STRINGS, Constraint, find_kernel
 
 
 def needs(op: Op) -> Mapping[int, Constraint]:
@@ -31,10 +31,10 @@ def device_obstacle(op: Op) -> str | None:
         return "has no kernel"
     for type_ in (*op.operand_types, *op.result_types):
         if is_string(without_ref(type_)):
-            return "works on strings, which XLA does not have"
+            return ON_STRINGS
         if type_.dtype is None and not isinstance(type_.element, HandleType):
             return f"works on {type_.element}, which XLA does not have"
-    return "runs only on the host" if found.host_only else None
+    return found.host_only or None
 
 
 def unsupported_ops(scope: Op, handled: Collection[str] | Callable[[Op], bool] = ()) -> dict[str, list[Op]]:

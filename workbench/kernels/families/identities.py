@@ -82,7 +82,7 @@ def check_numerics(x: Array, *, message: str, xp: Library) -> Array:
     return x
 
 
-@kernel("tf.Placeholder", "tf.PlaceholderV2", host_only=True)
+@kernel("tf.Placeholder", "tf.PlaceholderV2", host_only="stands for an input, which the host feeds")
 def placeholder() -> None:
     raise ValueError("a placeholder has no value; make it an argument of the entry function")
 

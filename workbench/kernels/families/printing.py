@@ -8,8 +8,10 @@ import numpy as np
 from workbench.ir import from_bytes, to_bytes
 from workbench.kernels.arrays import Constant, require, widened
 from workbench.kernels.calls import Context
-from workbench.kernels.registry import kernel
+from workbench.kernels.registry import ON_STRINGS, kernel
 from workbench.kernels.shape_rules import like_first, scalars
+
+_PRINTS = "prints, an effect that only the host has"
 
 _ESCAPES = {code: f"\\{code:03o}" for code in (*range(32), 127)} | str.maketrans(
     {"\n": r"\n", "\r": r"\r", "\t": r"\t", '"': r"\"", "'": r"\'", "\\": "\\\\"}
@@ -39,7 +41,7 @@ def _spell_tensor(x: Constant, edge: int, depth: int = 0) -> str:
     return f"[{separator.join('...' if row is None else _spell_tensor(x[row, ...], edge, depth + 1) for row in rows)}]"
 
 
-@kernel("tf.StringFormat", shape=scalars, host_only=True)
+@kernel("tf.StringFormat", shape=scalars, host_only=ON_STRINGS)
 def string_format(
     inputs: list[Constant], *, template: str, placeholder: str, summarize: int, strtemplate: str = "%s"
 ) -> Constant:
@@ -50,7 +52,7 @@ def string_format(
     return np.array(to_bytes(text), object)
 
 
-@kernel("tf.PrintV2", host_only=True)
+@kernel("tf.PrintV2", host_only=_PRINTS)
 def print_text(text: Constant, *, output_stream: str, end: str, context: Context) -> None:
     require(text.ndim == 0, "the text must be a scalar")
     context.print(text.item().decode(errors="backslashreplace") + end, output_stream)
@@ -66,19 +68,19 @@ def _summary(data: list[Constant], summarize: int) -> list[str]:
     return summaries
 
 
-@kernel("tf.Print", shape=like_first, host_only=True)
+@kernel("tf.Print", shape=like_first, host_only=_PRINTS)
 def print_data(x: Any, data: list[Constant], *, message: str, summarize: int, context: Context) -> Any:
     context.print(f"{message}{''.join(_summary(data, summarize))}\n", "stderr")
     return x
 
 
-@kernel("tf.Assert", host_only=True)
+@kernel("tf.Assert", host_only="stops the run with a message, an effect that only the host has")
 def assert_true(condition: Constant, data: list[Constant], *, summarize: int) -> None:
     require(condition.size == 1, "the condition must be a scalar")
     if not condition:
         raise ValueError(f"assertion failed: {' '.join(_summary(data, summarize))}")
 
 
-@kernel("tf.Timestamp", shape=scalars, host_only=True, random=True)
+@kernel("tf.Timestamp", shape=scalars, host_only="reads the clock of the host", random=True)
 def timestamp() -> float:
     return time.time()

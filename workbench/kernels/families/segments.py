@@ -17,7 +17,7 @@ from workbench.kernels.arrays import (
 from workbench.kernels.families.binary import divide
 from workbench.kernels.families.gathering import gather_rows
 from workbench.kernels.families.scattering import scatter
-from workbench.kernels.registry import VALUE, kernel
+from workbench.kernels.registry import DATA_DEPENDENT, VALUE, kernel
 from workbench.kernels.shape_rules import Partial
 
 _COMBINERS = {"Sum": "Add", "Prod": "Mul", "Min": "Min", "Max": "Max"}
@@ -90,7 +90,7 @@ def _register_sparse(reduction: str, exponent: float) -> None:
     def gradient(dy: Array, indices: Array, ids: Array, count: Constant, *, xp: Library) -> Array:
         return _reduce("Sum", gather_rows(scaled(widened(dy), ids, xp), ids, xp=xp), indices, count.item(), xp)
 
-    @kernel(f"tf.SparseSegment{reduction}GradV2", host_only=True)
+    @kernel(f"tf.SparseSegment{reduction}GradV2", host_only=DATA_DEPENDENT)
     def sparse_gradient(dy: Constant, indices: Constant, ids: Constant, count: Constant) -> list[Constant]:
         touched, places = np.unique(indices, return_inverse=True)
         return [gradient(dy, places, ids, np.array(len(touched)), xp=np), touched]

@@ -10,7 +10,7 @@ import numpy as np
 from workbench.ir import Shape, from_bytes, to_bytes
 from workbench.kernels.arrays import Constant, DType, axis_of, integers, require
 from workbench.kernels.families.reductions import reduced
-from workbench.kernels.registry import kernel
+from workbench.kernels.registry import ON_STRINGS, kernel
 from workbench.kernels.shape_rules import Partial, like_first
 
 
@@ -18,7 +18,7 @@ def _each(function: Callable[..., Any], *operands: Constant) -> Constant:
     return np.asarray(np.frompyfunc(function, len(operands), 1)(*operands), object)
 
 
-@kernel("tf.AsString", shape=like_first, host_only=True, widens=True)
+@kernel("tf.AsString", shape=like_first, host_only=ON_STRINGS, widens=True)
 def as_string(x: Constant, *, precision: int, scientific: bool, shortest: bool, width: int, fill: str) -> Constant:
     require(fill in ("", " ", "+", "-", "0", "#"), f"the fill '{fill}' is not one of printf's flags")
     if x.dtype.kind == "b":
@@ -30,7 +30,7 @@ def as_string(x: Constant, *, precision: int, scientific: bool, shortest: bool, 
     return _each(lambda item: pattern % item, x)
 
 
-@kernel("tf.StringToNumber", shape=like_first, host_only=True)
+@kernel("tf.StringToNumber", shape=like_first, host_only=ON_STRINGS)
 def string_to_number(x: Constant, *, dtype: DType) -> Constant:
     def parse(text: bytes) -> Any:
         try:
@@ -49,7 +49,7 @@ def _joined_shape(inputs: list[Partial]) -> Shape | None:
     return next(filter(None, shapes), None if None in shapes else ())
 
 
-@kernel("tf.StringJoin", shape=_joined_shape, host_only=True)
+@kernel("tf.StringJoin", shape=_joined_shape, host_only=ON_STRINGS)
 def string_join(inputs: list[Constant], *, separator: str) -> Constant:
     require(len({x.shape for x in inputs} - {()}) <= 1, "the inputs must be scalars or have one shape")
     return _join_last_axis(np.stack(np.broadcast_arrays(*inputs), -1), separator)
@@ -60,7 +60,7 @@ def _join_last_axis(x: Constant, separator: str) -> Constant:
     return np.array(joined, object).reshape(x.shape[:-1])
 
 
-@kernel("tf.ReduceJoin", shape=reduced, host_only=True)
+@kernel("tf.ReduceJoin", shape=reduced, host_only=ON_STRINGS)
 def reduce_join(x: Constant, axes: Constant, *, keep_dims: bool, separator: str) -> Constant:
     gone = [axis_of(axis, x.ndim) for axis in reversed(integers(axes))]  # The first axis given varies fastest.
     kept = [axis for axis in range(x.ndim) if axis not in gone]
@@ -74,12 +74,12 @@ def _units(text: bytes, unit: str) -> bytes | str:
     return from_bytes(text) if unit == "UTF8_CHAR" else text
 
 
-@kernel("tf.StringLength", shape=like_first, host_only=True)
+@kernel("tf.StringLength", shape=like_first, host_only=ON_STRINGS)
 def string_length(x: Constant, *, unit: str) -> Constant:
     return _each(lambda text: len(_units(text, unit)), x)
 
 
-@kernel("tf.Substr", host_only=True)
+@kernel("tf.Substr", host_only=ON_STRINGS)
 def substr(x: Constant, positions: Constant, lengths: Constant, *, unit: str) -> Constant:
     def cut(text: bytes, position: int, length: int) -> bytes:
         units = _units(text, unit)
@@ -90,17 +90,17 @@ def substr(x: Constant, positions: Constant, lengths: Constant, *, unit: str) ->
     return _each(cut, x, positions, lengths)
 
 
-@kernel("tf.StringLower", shape=like_first, host_only=True)
+@kernel("tf.StringLower", shape=like_first, host_only=ON_STRINGS)
 def string_lower(x: Constant, *, encoding: str) -> Constant:
     return _each(lambda text: to_bytes(from_bytes(text).lower()) if encoding else text.lower(), x)
 
 
-@kernel("tf.StringUpper", shape=like_first, host_only=True)
+@kernel("tf.StringUpper", shape=like_first, host_only=ON_STRINGS)
 def string_upper(x: Constant, *, encoding: str) -> Constant:
     return _each(lambda text: to_bytes(from_bytes(text).upper()) if encoding else text.upper(), x)
 
 
-@kernel("tf.StringStrip", shape=like_first, host_only=True)
+@kernel("tf.StringStrip", shape=like_first, host_only=ON_STRINGS)
 def string_strip(x: Constant) -> Constant:
     return _each(bytes.strip, x)
 
@@ -111,7 +111,7 @@ def _words(text: bytes, separator: bytes, maxsplit: int) -> list[bytes]:
     return [*words, b""] if not separator and len(words) == maxsplit else words
 
 
-@kernel("tf.StringSplitV2", shape=lambda x, separator: [(None, 2), (None,), (2,)], host_only=True)
+@kernel("tf.StringSplitV2", shape=lambda x, separator: [(None, 2), (None,), (2,)], host_only=ON_STRINGS)
 def string_split(x: Constant, separator: Constant, *, maxsplit: int) -> list[Constant]:
     require(x.ndim == 1, "the strings must be a vector")
     rows = [_words(text, separator.item(), maxsplit) for text in x]
@@ -139,40 +139,40 @@ def _regex(pattern: str) -> re.Pattern[str]:
     return re.compile(re.sub(r"\[:(\w+):\]", lambda name: _POSIX_CLASSES[name[1]], pattern), re.ASCII)
 
 
-@kernel("tf.StaticRegexFullMatch", shape=like_first, host_only=True)
+@kernel("tf.StaticRegexFullMatch", shape=like_first, host_only=ON_STRINGS)
 def static_full_match(x: Constant, *, pattern: str) -> Constant:
     return _each(lambda text: _regex(pattern).fullmatch(from_bytes(text)) is not None, x)
 
 
-@kernel("tf.RegexFullMatch", shape=like_first, host_only=True)
+@kernel("tf.RegexFullMatch", shape=like_first, host_only=ON_STRINGS)
 def full_match(x: Constant, pattern: Constant) -> Constant:
     return static_full_match(x, pattern=from_bytes(pattern.item()))
 
 
-@kernel("tf.StaticRegexReplace", shape=like_first, host_only=True)
+@kernel("tf.StaticRegexReplace", shape=like_first, host_only=ON_STRINGS)
 def static_replace(x: Constant, *, pattern: str, rewrite: str, replace_global: bool) -> Constant:
     template = re.sub(r"\\(.)", lambda escape: rf"\g<{escape[1]}>" if escape[1].isdigit() else escape[0], rewrite)
     return _each(lambda text: to_bytes(_regex(pattern).sub(template, from_bytes(text), int(not replace_global))), x)
 
 
-@kernel("tf.RegexReplace", shape=like_first, host_only=True)
+@kernel("tf.RegexReplace", shape=like_first, host_only=ON_STRINGS)
 def replace(x: Constant, pattern: Constant, rewrite: Constant, *, replace_global: bool) -> Constant:
     return static_replace(
         x, pattern=from_bytes(pattern.item()), rewrite=from_bytes(rewrite.item()), replace_global=replace_global
     )
 
 
-@kernel("tf.EncodeBase64", shape=like_first, host_only=True)
+@kernel("tf.EncodeBase64", shape=like_first, host_only=ON_STRINGS)
 def encode_base64(x: Constant, *, pad: bool) -> Constant:
     return _each(lambda data: base64.urlsafe_b64encode(data).rstrip(b"" if pad else b"="), x)
 
 
-@kernel("tf.DecodeBase64", shape=like_first, host_only=True)
+@kernel("tf.DecodeBase64", shape=like_first, host_only=ON_STRINGS)
 def decode_base64(x: Constant) -> Constant:
     return _each(lambda text: base64.b64decode(text + b"=" * (-len(text) % 4), b"-_", validate=True), x)
 
 
-@kernel("tf.DecodeRaw", host_only=True)
+@kernel("tf.DecodeRaw", host_only=ON_STRINGS)
 def decode_raw(x: Constant, *, little_endian: bool, dtype: DType) -> Constant:
     require(len(set(map(len, x.flat))) <= 1, "the strings must have one length")
     numbers = np.frombuffer(b"".join(x.flat), dtype)

@@ -9,8 +9,10 @@ from workbench.dialects.tf import held_type
 from workbench.ir import Shape, Type, shapes_agree
 from workbench.kernels.arrays import Array, Constant, DType, integers, require, require_indices, zeros
 from workbench.kernels.handles import OptionalValue, TensorList
-from workbench.kernels.registry import VALUE, kernel
+from workbench.kernels.registry import DATA_DEPENDENT, VALUE, kernel
 from workbench.kernels.shape_rules import merge, scalars, spell_shape
+
+_IRREGULAR = "makes a list whose length or shapes are known only at run time, and XLA needs them in advance"
 
 Results = tuple[Type, ...]
 
@@ -137,26 +139,26 @@ def scatter_into(items: TensorList, x: Array, indices: Constant) -> TensorList:
     return replace(items, items=tuple(listed))
 
 
-@kernel("tf.TensorListScatter", "tf.TensorListScatterV2", shape=scalars, host_only=True)
+@kernel("tf.TensorListScatter", "tf.TensorListScatterV2", shape=scalars, host_only=_IRREGULAR)
 def scatter(x: Array, indices: Constant, element_shape: Constant, size: Constant | int = -1) -> TensorList:
     if size >= 0:
         require_indices(indices, int(size))
     return scatter_into(TensorList((None,) * max(int(size), 0), x.dtype, _shape(element_shape)), x, indices)
 
 
-@kernel("tf.TensorListResize", shape=scalars, host_only=True)
+@kernel("tf.TensorListResize", shape=scalars, host_only=_IRREGULAR)
 def resize(items: TensorList, size: Constant) -> TensorList:
     require(size >= 0, "the size of a list must not be negative")
     return _resized(items, int(size))
 
 
-@kernel("tf.TensorListSplit", shape=scalars, host_only=True)
+@kernel("tf.TensorListSplit", shape=scalars, host_only=_IRREGULAR)
 def split(x: Array, element_shape: Constant, lengths: Constant) -> TensorList:
     require((lengths >= 0).all() and lengths.sum() == len(x), f"the lengths do not add up to {len(x)}")
     return TensorList(tuple(np.split(x, np.cumsum(lengths))[:-1]), x.dtype, _shape(element_shape))
 
 
-@kernel("tf.TensorListConcatV2", host_only=True)
+@kernel("tf.TensorListConcatV2", host_only=DATA_DEPENDENT)
 def concat(items: TensorList, element_shape: Constant, leading_dims: Constant, *, dtype: DType) -> list[Array]:
     shapes = [items.element_shape, _shape(element_shape), *[item.shape for item in items.items if item is not None]]
     row = _item_shape(TensorList((), dtype, None), merge(*[shape and shape[1:] for shape in shapes]))
@@ -170,12 +172,12 @@ def concat(items: TensorList, element_shape: Constant, leading_dims: Constant, *
     return [np.concatenate([zeros((0, *row), dtype), *parts]), np.array([len(part) for part in parts], np.int64)]
 
 
-@kernel("tf.TensorListConcat", host_only=True)
+@kernel("tf.TensorListConcat", host_only=DATA_DEPENDENT)
 def concat_v1(items: TensorList, *, element_shape: Shape | None, dtype: DType) -> list[Array]:
     return concat(items, element_shape_of(TensorList((), dtype, element_shape)), np.zeros(0, np.int64), dtype=dtype)
 
 
-@kernel("tf.TensorListConcatLists", shape=scalars, host_only=True)
+@kernel("tf.TensorListConcatLists", shape=scalars, host_only=_IRREGULAR)
 def concat_lists(first: TensorList, second: TensorList) -> TensorList:
     return replace(first, items=first.items + second.items)
 

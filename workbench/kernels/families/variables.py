@@ -9,6 +9,8 @@ from workbench.kernels.handles import Reference, Variable
 from workbench.kernels.registry import kernel
 from workbench.kernels.shape_rules import like_first, scalars
 
+_REFERENCE = "works on a V1 reference variable, which XLA does not have"
+
 _ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
 """The shared name by which TensorFlow asks for a new variable each time."""
 
@@ -20,7 +22,7 @@ def _named(kind: type[Variable], container: str, shared_name: str, op: Op, conte
     return context.variables.setdefault((container, name), kind(name=name))
 
 
-@kernel("tf.VarHandleOp", shape=scalars, host_only=True)
+@kernel("tf.VarHandleOp", shape=scalars, host_only="makes or finds a variable, and the host keeps those")
 def var_handle(*, container: str, shared_name: str, op: Op, context: Context) -> Variable:
     return _named(Variable, container, shared_name, op, context)
 
@@ -69,7 +71,7 @@ def is_initialized(ref: Variable) -> bool:
     return ref.value is not None
 
 
-@kernel("tf.DestroyResourceOp", host_only=True)
+@kernel("tf.DestroyResourceOp", host_only="destroys a variable, and the host keeps those")
 def destroy(variable: Variable, *, ignore_lookup_error: bool) -> None:
     require(ignore_lookup_error or variable.value is not None, "the variable does not exist")
     variable.value = None
@@ -80,7 +82,7 @@ def disable_copy_on_read(variable: Variable) -> None:
     """Arrays are never written into, so no read copies."""
 
 
-@kernel("tf.ResourceCountUpTo", shape=scalars, host_only=True)
+@kernel("tf.ResourceCountUpTo", shape=scalars, host_only="stops the run at its limit, an effect that only the host has")
 def count_up_to(variable: Variable, *, limit: int) -> Array:
     count = variable.read()
     require(count < limit, f"the counter has reached its limit of {limit}")
@@ -88,24 +90,24 @@ def count_up_to(variable: Variable, *, limit: int) -> Array:
     return count
 
 
-@kernel("tf.VariableV2", "tf.Variable", host_only=True)
+@kernel("tf.VariableV2", "tf.Variable", host_only=_REFERENCE)
 def reference_variable(*, container: str, shared_name: str, op: Op, context: Context) -> Variable:
     return _named(Reference, container, shared_name, op, context)
 
 
-@kernel("tf.Assign", shape=lambda ref, value: value.shape, host_only=True)
+@kernel("tf.Assign", shape=lambda ref, value: value.shape, host_only=_REFERENCE)
 def assign_reference(ref: Variable, value: Array, *, validate_shape: bool) -> Variable:
     assign_variable(ref, value, validate_shape=validate_shape)
     return ref
 
 
-@kernel("tf.AssignAdd", shape=like_first, host_only=True)
+@kernel("tf.AssignAdd", shape=like_first, host_only=_REFERENCE)
 def add_to_reference(ref: Variable, value: Array) -> Variable:
     assign_add(ref, value, xp=np)
     return ref
 
 
-@kernel("tf.AssignSub", shape=like_first, host_only=True)
+@kernel("tf.AssignSub", shape=like_first, host_only=_REFERENCE)
 def subtract_from_reference(ref: Variable, value: Array) -> Variable:
     assign_sub(ref, value, xp=np)
     return ref
