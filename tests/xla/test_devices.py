@@ -98,3 +98,8 @@ print(json.dumps([choose_devices(2, "cpu").kind, "libtpu.so" in pathlib.Path("/p
 
 def test_importing_the_package_does_not_import_jax():
     assert in_new_process("import json, sys, workbench.xla; print(json.dumps('jax' in sys.modules))") is False
+
+
+def test_a_program_for_one_device_has_no_idle_neighbours():
+    (device,) = choose_devices(1, "cpu").members
+    assert device.client.devices() == [device]

@@ -6,7 +6,7 @@ import pytest
 from workbench import parse
 from workbench.ir import WorkbenchError, parse_type
 from workbench.xla import choose_devices, jaxlib
-from workbench.xla.executable import Executable, HostCallback
+from workbench.xla.executable import Executable, HostCallback, put
 
 SQUARE = """
 func.func @main(%x: tensor<2xf64> {tf.aliasing_output = 0}) -> tensor<2xf64> {
@@ -73,3 +73,24 @@ def test_a_program_that_cannot_run_is_an_error_of_ours(op, message):
         Executable(parse(SQUARE.replace('"chlo.square"(%x)', op), "f.mlir"), choose_devices(1, "cpu")).run(
             [[np.ones(2)]]
         )
+
+
+def test_compiling_for_several_cores_logs_nothing(capfd):
+    module = parse("""
+    func.func @main(%x: tensor<2xf32> {mhlo.sharding = "{devices=[2]0,1}"}) -> tensor<2xf32> {
+      %0 = "stablehlo.negate"(%x) : (tensor<2xf32>) -> tensor<2xf32>
+      return %0 : tensor<2xf32>
+    }""")
+    Executable(module, choose_devices(2, "cpu"), cores=2)
+    assert capfd.readouterr().err == ""
+
+
+def test_any_array_can_be_put_on_a_device():
+    first, second = choose_devices(2, "cpu").members
+    wide = np.arange(6, dtype=np.int64).reshape(2, 3).T + 2**40
+    placed = put(wide, first)
+    spread = jax.device_put(np.float32([1, 2]), jax.NamedSharding(jax.sharding.Mesh([first, second], "x"), jax.P("x")))
+    assert put(placed, first) is placed
+    for array in wide, placed, spread, jnp.ones(2, jnp.bfloat16), np.bool_(True):
+        moved = put(array, second)
+        assert (moved.devices(), moved.dtype, moved.tolist()) == ({second}, array.dtype, array.tolist())

@@ -74,7 +74,7 @@ class Compilation:
     def first(self) -> Stage:
         return self.stages[0]
 
-    @property
+    @cached_property
     def last(self) -> Stage:
         """The final host module. If a pass failed there is none, and this raises why."""
         if self.error:

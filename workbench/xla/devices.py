@@ -122,8 +122,10 @@ def _cpu_devices(count: int, present: Sequence[Any]) -> tuple[Any, ...]:
             f"restart each process with JAX_NUM_CPU_DEVICES={-(-count // jax.process_count())} in its environment"
         )
     # Never JAX's own client: host ops need its threads while programs wait for them.
-    # Few sizes, so that most programs share one client and its arrays.
-    return tuple(jaxlib.private_cpu_devices(max(_CPU_DEVICES_PER_PROCESS, 1 << (count - 1).bit_length()))[:count])
+    # Few sizes, so that programs share a client and its arrays. But a client has a thread for each device, and a
+    # program for one device is slower when it is spread over more threads than there are cores.
+    size = 1 if count == 1 else max(_CPU_DEVICES_PER_PROCESS, 1 << (count - 1).bit_length())
+    return tuple(jaxlib.private_cpu_devices(size)[:count])
 
 
 def _spread(present: Sequence[Any], count: int) -> tuple[Any, ...]:

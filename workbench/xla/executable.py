@@ -50,6 +50,7 @@ class Executable:
         self._marked = Marked(module)
         verified = jaxlib.require_program(self._marked)
         self.signature = module.entry("main").signature
+        self._expected = [(type_.shape, type_.dtype) for type_ in self.signature.inputs]
         self._is_partitioned = cores > 1
         self._local = [devices.members[index] for index in devices.local]
         # XLA takes one buffer from each device whatever the array's sharding says, so they may all differ.
@@ -70,21 +71,21 @@ class Executable:
         for given in arguments:
             self._check(given)
         with jax.enable_x64(True), self._located("failed while running"):
-            arrays = [self._gathered(column) for column in zip(*arguments, strict=True)]
+            placed = [[put(array, device) for array in own] for own, device in zip(arguments, self._local, strict=True)]
+            arrays = placed[0] if len(self.devices) == 1 else list(map(self._gathered, zip(*placed, strict=True)))
             results = jax.block_until_ready(jaxlib.execute(self._loaded, arrays))  # type: ignore[no-untyped-call]
         return [[result[index] for result in results] for index in range(len(self._local))]
 
     def _check(self, given: Sequence[Any]) -> None:
         if len(given) != len(self.signature.inputs):
             raise WorkbenchError(f"the program takes {len(self.signature.inputs)} arguments, not {len(given)}")
+        if [(array.shape, array.dtype) for array in given] == self._expected:
+            return
         for index, (array, type_) in enumerate(zip(given, self.signature.inputs, strict=True)):
             if array.dtype != type_.dtype or (array.shape != type_.shape and not self._is_partitioned):
                 raise WorkbenchError(f"argument {index} is a {type_of(array)}, but the program takes a {type_}")
 
-    def _gathered(self, arrays: Sequence[Any]) -> jax.Array:
-        placed = list(map(put, arrays, self._local))
-        if len(self.devices) == 1:
-            return placed[0]
+    def _gathered(self, placed: Sequence[jax.Array]) -> jax.Array:
         return jax.make_array_from_single_device_arrays(placed[0].shape, self._sharding, placed)
 
     def _callable(self, callback: HostCallback) -> Any:
@@ -107,13 +108,14 @@ class Executable:
 def put(array: Any, device: Any) -> jax.Array:
     """`array` on `device`, with its 64-bit type if it has one."""
     if isinstance(array, jax.Array):
-        if array.devices() == {device}:
+        home, *others = array.devices()
+        if not others and home == device:
             return array
-        if next(iter(array.devices())).client is not device.client:
-            array = np.asarray(array)
-    with jax.enable_x64(True):
-        placed: jax.Array = jax.device_put(array, device)
-    return placed
+        if not others and home.client is device.client and device.platform != "cpu":
+            with jax.enable_x64(True):  # From chip to chip, not through the host.
+                moved: jax.Array = jax.device_put(array, device)
+            return moved
+    return jaxlib.copy_to_device(np.asarray(array), device)
 
 
 def _without_donation(module: Module) -> Module:

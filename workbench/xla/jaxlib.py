@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -13,9 +13,10 @@ import numpy as np
 from jax._src import xla_bridge
 from jax.experimental import topologies
 from jax.interpreters import mlir
-from jaxlib import _hlo, _jax, xla_client
+from jaxlib import _hlo, _jax, utils, xla_client
 from jaxlib.mlir import ir, passmanager
 from jaxlib.mlir.dialects import mhlo, stablehlo
+from numpy.typing import NDArray
 
 from workbench.ir import (
     FileLocation,
@@ -42,6 +43,7 @@ _PATIENT_COLLECTIVES = " ".join(
 )
 _CONSTANTS_STAY = mlir.LoweringParameters(hoist_constants_as_args=False)
 _MOST_UNTUPLED_TPU_ARGUMENTS = 2000
+_LOG_INFO, _LOG_ERROR = 0, 2
 
 stablehlo.register_stablehlo_passes()
 mhlo.register_mhlo_passes()
@@ -250,7 +252,28 @@ def compile_and_load(
 ) -> Any:
     """A `LoadedExecutable` for an `ir.Module`."""
     options = _compile_options(module, devices, replicas, cores)
-    return devices[0].client.compile_and_load(module, xla_client.DeviceList(tuple(devices)), options, list(callbacks))
+    client, listed = devices[0].client, xla_client.DeviceList(tuple(devices))
+    with _only_errors_logged() if cores > 1 else nullcontext():
+        return client.compile_and_load(module, listed, options, list(callbacks))
+
+
+@contextmanager
+def _only_errors_logged() -> Iterator[None]:
+    """XLA warns at each use that its GSPMD partitioner is deprecated. Its log has no filter finer than the level."""
+    if os.environ.get("TF_CPP_MIN_LOG_LEVEL") != "0":  # With 0, the user asks for the whole log.
+        utils.absl_set_stderr_threshold(_LOG_ERROR)
+    try:
+        yield
+    finally:
+        utils.absl_set_stderr_threshold(_LOG_INFO)
+
+
+def copy_to_device(array: NDArray[Any], device: Any) -> jax.Array:
+    """What `jax.device_put` does, without the dispatch that costs more than a small copy."""
+    described = jax.core.ShapedArray(array.shape, array.dtype)  # type: ignore[no-untyped-call]
+    sharding = jax.sharding.SingleDeviceSharding(device)
+    placed: jax.Array = xla_client.batched_device_put(described, sharding, [array], [device], True, enable_x64=True)
+    return placed
 
 
 def topology_devices(target: str) -> list[Any]:
