@@ -1,6 +1,8 @@
 """Outside compilation: the host and the device run at the same time."""
 
 import _thread
+import subprocess
+import sys
 import threading
 
 import numpy as np
@@ -201,3 +203,17 @@ def test_the_first_core_of_a_partitioned_program_talks_to_the_host():
     }}"""
     whole = np.arange(12, dtype=np.float32).reshape(4, 3)
     np.testing.assert_equal(np.concatenate(run(text, whole[:2], whole[2:]).outputs), whole.cumsum(0))
+
+
+def test_the_command_exits_in_order_while_a_failed_program_goes_on(tmp_path):
+    (tmp_path / "step.mlir").write_text(module(host(device_count=2**31 - 1)).text())
+    np.savez(tmp_path / "in.npz", arg0=INPUTS[0], arg1=INPUTS[1])
+    code = """
+import sys, workbench.cli, workbench.runtime.launches
+workbench.runtime.launches.WIND_DOWN_SECONDS = 0.1
+sys.exit(workbench.cli.main())
+"""
+    command = [sys.executable, "-c", code, "run", "step.mlir", "--inputs", "in.npz", "--stage", "first"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 1, done.stderr
+    assert "nothing else can run" in done.stderr

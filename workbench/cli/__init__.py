@@ -2,9 +2,11 @@
 
 import argparse
 import importlib
+import os
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 
 from workbench.ir import WorkbenchError
 
@@ -21,7 +23,18 @@ COMMANDS = {
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Return 0 on success and 1 after a diagnostic; a wrong call exits with 2."""
-    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments is not None:
+        return _dispatch(arguments)
+    status = _dispatch(sys.argv[1:])
+    if (launches := sys.modules.get("workbench.runtime.launches")) and launches.has_stray_programs():
+        # Python's own shutdown would kill the program's threads inside XLA, which aborts the process.
+        with suppress(BrokenPipeError):
+            sys.stdout.flush()
+        os._exit(status)
+    return status
+
+
+def _dispatch(arguments: Sequence[str]) -> int:
     parser = argparse.ArgumentParser(prog="workbench", description="TensorFlow's TPU compiler, one pass at a time.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():

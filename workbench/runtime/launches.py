@@ -19,6 +19,13 @@ from workbench.runtime.scopes import Run
 WIND_DOWN_SECONDS = 5.0
 """How long a failed run waits for its program, which receives zeros from then on, to end."""
 
+_THREAD_NAME = "workbench device program"
+
+
+def has_stray_programs() -> bool:
+    """Whether a program outlives its run, which failed or was interrupted. XLA cannot be stopped from outside."""
+    return any(thread.name == _THREAD_NAME for thread in threading.enumerate())
+
 
 async def launch(
     program: LoadedProgram, arguments: Sequence[Values], ops: Sequence[Op], endpoints: Mapping[int, Endpoint], run: Run
@@ -60,11 +67,12 @@ class _Conversation:
                 outcome = error
             self._scheduler.post(lambda: self._scheduler.resolve(ended, outcome))
 
-        self._thread = threading.Thread(target=work, name="workbench device program", daemon=True)
+        self._thread = threading.Thread(target=work, name=_THREAD_NAME, daemon=True)
         self._thread.start()
         self._scheduler.background[self] = None
         outcome = await ended
         del self._scheduler.background[self]
+        self._thread.join()  # Python kills a thread that is still there at exit, which aborts inside jaxlib.
         if isinstance(outcome, Exception):
             raise outcome
         return outcome
