@@ -99,3 +99,27 @@ def test_a_handle_that_is_chosen_at_run_time_is_used_on_the_host():
       return %0 : tensor<f32>
     }"""
     assert run(text, f32(3), f32(0), np.array(True))[0] == [-12]
+
+
+def test_the_result_of_a_cluster_gives_a_variable_its_first_value():
+    text = """!v = tensor<!tf_type.resource<tensor<2xf32>>>
+    func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {
+      %v = "tf.VarHandleOp"() {container = "", shared_name = "v"} : () -> !v
+      %first = "tf.Neg"(%x) : (tensor<2xf32>) -> tensor<2xf32>
+      "tf.AssignVariableOp"(%v, %first) : (!v, tensor<2xf32>) -> ()
+      %read = "tf.ReadVariableOp"(%v) : (!v) -> tensor<2xf32>
+      return %read : tensor<2xf32>
+    }"""
+    assert run(text, f32([1, 2]))[0] == [[-1, -2]]
+
+
+def test_the_result_of_a_cluster_gives_a_variable_another_shape():
+    text = """!v = tensor<*x!tf_type.resource>
+    func.func @main(%x: tensor<2xf32>, %v: !v) {
+      %new = "tf.Neg"(%x) : (tensor<2xf32>) -> tensor<2xf32>
+      "tf.AssignVariableOp"(%v, %new) : (!v, tensor<2xf32>) -> ()
+      return
+    }"""
+    for inputs in None, [f32([1, 2]), f32([0, 0, 0])]:
+        result = wb.trace(wb.parse(text), inputs=inputs).run(f32([1, 2]), f32([0, 0, 0]))
+        assert result.variables[1].tolist() == [-1, -2]

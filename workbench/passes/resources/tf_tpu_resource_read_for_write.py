@@ -12,6 +12,8 @@ from workbench.passes import ModulePass, register_pass
 class ReadForWrite(ModulePass):
     """Pass a cluster the old value of each variable that it only writes: the TPU updates only what it has read.
 
+    A cluster that a policy placed leaves such writes to the host, where they may initialize or reshape the variable.
+
     Before:
         func.func @main(%v: tensor<!tf_type.resource>, %x: tensor<f32>) {
           %new = "tf_device.cluster_func"(%x) {func = @step} : (tensor<f32>) -> tensor<f32>
@@ -36,7 +38,7 @@ class ReadForWrite(ModulePass):
 
     def run(self, module: Module) -> None:
         for cluster in module.walk(CLUSTER_FUNC):
-            if writes := _blind_writes(cluster):
+            if "policy" not in cluster and (writes := _blind_writes(cluster)):
                 builder, function = Builder.before(cluster), callee(cluster, "func")
                 reads = [builder.value(READ, [variable], value.type) for variable, value in writes]
                 cluster.operands = [*cluster.operands, *reads]
