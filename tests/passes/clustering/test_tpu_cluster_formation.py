@@ -68,6 +68,16 @@ def test_a_read_of_what_the_cluster_wrote_goes_behind_a_later_call_that_only_rea
     assert top_level(module.entry()) == ["cluster", "ReadVariableOp", "AssignVariableOp"]
 
 
+def test_an_op_with_unknown_effects_in_the_cluster_does_not_decide_the_side_of_a_read():
+    anything = f'"tf.Anything"() {mark()} : () -> ()'
+    read = f'%r = "tf.ReadVariableOp"(%v) : ({V}) -> {F}'
+    function, journal = formed(metadata(), assign("v", mark()), anything, read, unary("a", "Neg", "r"), anything)
+    assert top_level(function) == ["cluster", "ReadVariableOp", "Neg"]
+    assert not journal.diagnostics
+    function, _ = formed(metadata(), anything, read, anything, assign("v", mark()))
+    assert top_level(function) == ["ReadVariableOp", "cluster"]
+
+
 def test_a_cluster_that_is_already_formed_moves_behind_what_it_waits_for():
     function, _ = formed(
         metadata("a"),

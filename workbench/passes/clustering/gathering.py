@@ -1,8 +1,9 @@
 """Bringing the scattered ops of a cluster together, without breaking a data or control dependency."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
-from workbench.analysis.side_effects import SideEffects
+from workbench.analysis.resource_aliases import Resource
+from workbench.analysis.side_effects import UNKNOWN_STATE, Access, SideEffects
 from workbench.dialects.tf_device import wrap
 from workbench.ir import Block, Builder, Op
 from workbench.ir.core import AnyOp
@@ -12,7 +13,7 @@ class Gatherer:
     """Forms clusters in one block, each at the place of its last op. Its cost is that of the ops that it moves."""
 
     def __init__(self, block: Block, effects: SideEffects) -> None:
-        self._block = block
+        self._block, self._effects = block, effects
         self._waiting = {op: effects.successors(op) for op in block.ops}
         # An op that moves behind another extends that one's key, so nothing is ever renumbered.
         self._keys: dict[Op, tuple[int, ...]] = {op: (index,) for index, op in enumerate(self._waiting)}
@@ -54,6 +55,8 @@ class Gatherer:
         for op in reversed(between):
             if not awaited.isdisjoint(followers[op]):
                 awaited.add(op)
+        if len(awaited) > len(inside):
+            awaited -= self._surely_late(sorted(reached, key=self._keys.__getitem__), inside, followers)
 
         late = []
         causes: dict[Op, tuple[Op, bool]] = {}
@@ -73,6 +76,26 @@ class Gatherer:
                 if is_data or follower not in causes:
                     causes[follower] = (op, is_data)
         return late
+
+    def _surely_late(self, ops: Sequence[Op], inside: set[Op], followers: Mapping[Op, Mapping[Op, bool]]) -> set[Op]:
+        """The ops that depend on the cluster, and that it awaits only because some op, such as a print, may do anything."""
+        users = {op: [other for other, is_data in followers[op].items() if is_data] for op in ops}
+        makers: dict[Op, list[Op]] = {}
+        for op in ops:
+            for user in users[op]:
+                makers.setdefault(user, []).append(op)
+        return self._tied(ops, inside, makers) - self._tied(reversed(ops), inside, users)
+
+    def _tied(self, ops: Iterable[Op], inside: set[Op], linked: Mapping[Op, Sequence[Op]]) -> set[Op]:
+        """`inside`, and each op that is linked to, or shares a written variable with, such an op before it in `ops`."""
+        tied, touched = set(inside), dict[Resource, Access]()
+        for op in ops:
+            own = {item: access for item, access in self._effects.accesses(op).items() if item != UNKNOWN_STATE}
+            conflicts = any(item in touched and Access.WRITE in access | touched[item] for item, access in own.items())
+            if op in inside or conflicts or not tied.isdisjoint(linked.get(op, ())):
+                tied.add(op)
+                touched |= {item: access | touched.get(item, access) for item, access in own.items()}
+        return tied
 
     def _followers(self, op: Op) -> dict[Op, bool]:
         """The ops of the block that must come after `op`, and for each whether it uses a result of `op`."""
