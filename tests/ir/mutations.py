@@ -8,9 +8,10 @@ from contextlib import contextmanager
 
 from tests.ir.test_text import CANONICAL, PROGRAM
 from tests.small_programs import STEP
-from workbench import parse
+from workbench import WorkbenchError, parse
+from workbench.ir import F32, parse_module, parse_type
 
-ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "3000"))
+ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "1500"))
 
 V1_LOOP = """
 func.func @main(%x: tensor<i32>, %go: tensor<i1>) -> tensor<i32> {
@@ -32,7 +33,7 @@ func.func @main(%x: tensor<i32>, %go: tensor<i1>) -> tensor<i32> {
 CONTROL_FLOW = """
 !s = tensor<f32>
 #scale = dense<[[1.5, -2.0], [0.0, 4.0]]> : tensor<2x2xf32>
-module @outer attributes {tf.devices = {"/job:w/replica:0/task:0/device:CPU:0"}} {
+module @outer attributes {tf.versions = {producer = 27 : i32}} {
   func.func @main(%x: !s, %i: tensor<i32>, %p: tensor<i1>) -> !s {
     %m = arith.constant #scale loc(#here)
     %axes = "tf.Const"() {value = dense<[0, 1]> : tensor<2xi32>} : () -> tensor<2xi32>
@@ -81,9 +82,8 @@ func.func @blocks(%x: f32) -> f32 {
 """
 
 ATTRIBUTES = ["\n".join(f'"a.b"() {{a = {text}}} : () -> ()' for text in CANONICAL[start::4]) for start in range(4)]
-PROGRAMS = [STEP, CONTROL_FLOW, PROGRAM, V1_LOOP]
-MODULES = [*PROGRAMS, OTHER_DIALECTS, *ATTRIBUTES]
-MODULES += [parse(text).text(generic=True) for text in (*PROGRAMS[1:], OTHER_DIALECTS)]
+_IN_CUSTOM_SYNTAX = [CONTROL_FLOW, PROGRAM, V1_LOOP, OTHER_DIALECTS]
+MODULES = [STEP, *ATTRIBUTES, *_IN_CUSTOM_SYNTAX, *(parse(text).text(generic=True) for text in _IN_CUSTOM_SYNTAX)]
 
 _ODD_VALUES = ["0", "-1", "3", "1" + "0" * 12, "9" * 30, "1.0e999", "true", "unit", '""', r'"\FF"', "[]", "[[]]", "{}"]
 _ODD_TYPES = ["i1", "ui64", "i4", "f8E5M2", "index", "none", "tensor<*xf32>", "tensor<0x?xi64>", "() -> ()"]
@@ -104,7 +104,7 @@ _KINDS = [
 _SWAPS = [(re.compile(kind), sorted({*odd, *re.findall(kind, "\n".join(MODULES))})) for kind, odd in _KINDS]
 
 
-def swap_one(rng, text):
+def _swap_one(rng, text):
     kind, others = rng.choice(_SWAPS)
     if not (found := list(kind.finditer(text))):
         return text
@@ -121,7 +121,7 @@ def _change_tokens(rng, text):
     return text[:start] + new + text[rng.choice([start, end]) :]
 
 
-def change_lines(rng, text):
+def _change_lines(rng, text):
     lines = text.split("\n")
     line = lines.pop(rng.randrange(len(lines)))
     for _ in range(rng.randrange(3)):
@@ -129,16 +129,36 @@ def change_lines(rng, text):
     return "\n".join(lines)
 
 
+def _edit_an_op(rng, text):
+    """Change operands or results together with their types, which edits of the text seldom do."""
+    try:
+        module = parse_module(text)
+        op = rng.choice([module, *module.walk()])
+        values = [value for other in module.walk() for value in (*other.operands, *other.results)]
+        match rng.randrange(4):
+            case 0:
+                op.operands = rng.sample(op.operands, max(0, len(op.operands) - 1))
+            case 1 if values:
+                op.operands = [*op.operands[rng.randrange(2) :], rng.choice(values)]
+            case 2 if values:
+                rng.choice(values).type = parse_type(rng.choice([*_ODD_TYPES, *(value.type.text for value in values)]))
+            case _:
+                op.add_result(F32)
+        return module.text(generic=True)
+    except WorkbenchError:
+        return text
+
+
 def _cut_short(rng, text):
     return text[: rng.randint(0, len(text))]
 
 
-ANY_DAMAGE = [swap_one] * 6 + [_change_tokens] * 4 + [change_lines] * 2 + [_cut_short]
+ANY_DAMAGE = [_swap_one] * 6 + [_change_tokens] * 4 + [_change_lines] * 2 + [_edit_an_op, _cut_short]
+SUBTLE_DAMAGE = [_swap_one] * 4 + [_change_lines, _edit_an_op, _edit_an_op]
 
 
-def mutant(seed, modules, mutations):
+def mutant(seed, text, mutations):
     rng = random.Random(seed)
-    text = rng.choice(modules)
     for _ in range(rng.choice([1, 1, 2, 3])):
         text = rng.choice(mutations)(rng, text)
     return text

@@ -11,7 +11,19 @@ from workbench.ir.numbers import read_number
 from workbench.ir.registry import ATTRIBUTE_PARSERS, OLD_NAMES, TYPE_PARSERS
 from workbench.ir.scanner import Scanner
 from workbench.ir.strings import BARE_NAME, quote
-from workbench.ir.types import F64, I1, I64, FunctionType, Shape, TensorType, TupleType, Type, is_float, is_integer
+from workbench.ir.types import (
+    F64,
+    I1,
+    I64,
+    FunctionType,
+    Shape,
+    TensorType,
+    TupleType,
+    Type,
+    is_element,
+    is_float,
+    is_integer,
+)
 
 _PLAIN_TENSOR = re.compile(r"tensor<[^<>\n]*+(?:<tensor<[^<>\n]*+>>)?>")
 _BLOB = re.compile(r'(?<!\S)([^\s:]++): "0x[0-9A-Fa-f]{8}([0-9A-Fa-f]*+)"')  # Four bytes give the alignment.
@@ -78,7 +90,7 @@ class AttributeParser(Scanner):
             return Type(f"complex<{', '.join(map(str, self.enclosed('<>', self.type)))}>")
         if word in _TYPES_KEPT_AS_TEXT:
             return Type(word + self.balanced())
-        if _SCALAR.fullmatch(word) or Type(word).dtype is not None:
+        if _SCALAR.fullmatch(word) or is_element(Type(word)):
             return Type(word)
         raise self.error(f"expected a type, found '{word}'", start)
 

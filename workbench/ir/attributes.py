@@ -106,7 +106,7 @@ class Dictionary(Attribute, Mapping[str, Any]):
     """Names that were read from `<{...}>` although their op is not known to have them."""
 
     def __new__(cls, values: Mapping[str, object] | None = None, properties: frozenset[str] = frozenset()) -> Self:
-        if isinstance(values, cls) and not properties:
+        if type(values) is cls and not properties:
             return values
         converted = {name: as_attribute(value) for name, value in sorted((values or {}).items())}
         spellings = tuple([(name, spell_attribute(value)) for name, value in converted.items()])
@@ -118,6 +118,8 @@ class Dictionary(Attribute, Mapping[str, Any]):
         return found
 
     def updated(self, values: Mapping[str, object]) -> Dictionary:
+        if type(values) is not Dictionary and all(type(value) is str for value in values.values()):
+            return _with_strings(self, tuple(values.items()))
         return _merged(self, Dictionary(values))
 
     def without(self, *names: str) -> Dictionary:
@@ -169,6 +171,12 @@ class Dictionary(Attribute, Mapping[str, Any]):
 @lru_cache(maxsize=1024)
 def _merged(base: Dictionary, changes: Dictionary) -> Dictionary:
     return Dictionary(base._values | changes._values, base.properties | changes.properties)
+
+
+@lru_cache(maxsize=1024)
+def _with_strings(base: Dictionary, items: tuple[tuple[str, object], ...]) -> Dictionary:
+    """Only for strings is Python's equality that of attributes: `True == 1 == 1.0`."""
+    return _merged(base, Dictionary(dict(items)))
 
 
 @lru_cache(maxsize=1024)

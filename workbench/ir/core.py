@@ -125,7 +125,8 @@ class Op:
 
     @property
     def operands(self) -> tuple[Value, ...]:
-        self._operands = operands = tuple(self._operands)
+        if type(operands := self._operands) is not tuple:
+            self._operands = operands = tuple(operands)
         return operands
 
     @operands.setter

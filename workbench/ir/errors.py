@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
-from workbench.ir.locations import UNKNOWN, Location, source_position
+from workbench.ir.locations import UNKNOWN, Location, node_name, source_position
+from workbench.ir.strings import quote
 
 if TYPE_CHECKING:
     from workbench.ir.core import Op
@@ -23,7 +24,8 @@ class Diagnostic:
 
     def __str__(self) -> str:
         position = source_position(self.location)
-        place = f"{position}: " if position else ""
+        name = None if position else node_name(self.location)
+        place = f"{position}: " if position else f"loc({quote(name)}): " if name else ""
         return f"{place}{self.severity}: {self.message}"
 
 

@@ -4,7 +4,6 @@ import math
 from decimal import Decimal
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from workbench.ir.types import I1, Type, is_float
@@ -53,12 +52,19 @@ def spell_float(value: float, dtype: np.dtype[Any]) -> str:
         short = f"{sign}{digits[0]}.{digits[1:]:0<6}e{exponent + len(digits) - 1:+03}"
         if round_to(float(short), dtype) == value:
             return short
-        significant_bits = ml_dtypes.finfo(dtype).nmant + 1  # type: ignore[no-untyped-call]
-        full = _spell_in_full(abs(value), 2 + significant_bits * 59 // 196)
+        full = _spell_in_full(abs(value), 2 + _significant_bits(dtype) * 59 // 196)
         if "." in full:
             return sign + full
     bits = np.array(value, dtype).view(f"u{dtype.itemsize}")
     return f"0x{int(bits):X}"
+
+
+def _significant_bits(dtype: np.dtype[Any]) -> int:
+    if issubclass(dtype.type, np.floating):
+        return int(np.finfo(dtype).nmant) + 1
+    import ml_dtypes
+
+    return int(ml_dtypes.finfo(dtype).nmant) + 1  # type: ignore[no-untyped-call]
 
 
 def _spell_in_full(value: float, precision: int) -> str:

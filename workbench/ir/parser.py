@@ -25,11 +25,14 @@ _RESULT = rf"{_VALUE}(?:\s*+:\s*+[0-9]{{1,9}})?"
 
 VALUE_NAME = re.compile(_VALUE)
 _VALUE_USE = re.compile(_USE)
-_PLAIN_OPERANDS = re.compile(rf"\(((?:{_USE}(?:, {_USE})*+)?)\)")
 _RESULTS = rf"(?:({_VALUE}(?:, {_VALUE})*+) = |({_RESULT}(?:\s*+,\s*+{_RESULT})*+)\s*+=)"
 _OP_START = re.compile(rf'{BLANK}(?:{_RESULTS}{BLANK})?([A-Za-z_][0-9A-Za-z_$.]*+|(?="))')
 _LONGEST_ENDING = 2048
-_GENERIC_LINE = re.compile(rf'\s*+"([0-9A-Za-z_$.]++)"\(((?:{_USE}(?:, {_USE})*+)?)\)(.{{0,{_LONGEST_ENDING}}})')
+_USES = rf"\(((?:{_USE}(?:, {_USE})*+)?)\)"
+_GENERIC = rf'"([0-9A-Za-z_$.]++)"{_USES}(.{{0,{_LONGEST_ENDING}}})'
+_GENERIC_LINE = re.compile(rf"\s*+{_GENERIC}")
+_COMMON_LINE = re.compile(rf"\s*+({_VALUE}(?:, {_VALUE})*+) = (?:([a-z_.]++)(?:{_USES})? wraps )?{_GENERIC}")
+_PLAIN_OPERANDS = re.compile(_USES)
 _LABEL = re.compile(r"\^[\w$.-]+")
 _ALIAS_DEFINITION = re.compile(r"([#!][\w$.]+)\s*=")
 _TRAILER = re.compile(r"\{-#.*?#-\}", re.DOTALL)
@@ -100,6 +103,21 @@ class Parser(LocationParser):
 
     # Ops
 
+    def _familiar_lines_into(self, block: Block) -> None:
+        """A short cut for what `_op_into` does with nearly every line of a big module."""
+        while line := _COMMON_LINE.match(self.text, self.position):
+            results, wrapper, controls, written, uses, rest = line.groups()
+            ending = self._endings.get((written, rest.partition(" loc(")[0] if self._has_locations else rest))
+            wrap = SPECS[wrapper].wrap if wrapper else None
+            if ending is None or (wrapper and wrap is None):
+                return
+            location = self.location(line.start(4) - 1)
+            op = self._familiar_op(ending, line.start(6), uses.split(", ") if uses else (), location)
+            if wrap:
+                op = wrap(self, controls.split(", ") if controls else (), op)
+            self._define(results.split(", "), op._results, line.start(1))
+            block._link(op, None)
+
     def _op_into(self, block: Block) -> bool:
         start = _OP_START.match(self.text, self.position)
         if start is None:
@@ -111,14 +129,13 @@ class Parser(LocationParser):
             if (parse := SPECS[name].parse) is None:
                 raise UnknownSyntaxError(name, location)
             op = parse(self, name, location)
-            if self._has_locations:
-                self._relocate(op)
+            self._relocate(op)
         else:
             op = self.generic_op()
         if plain_results:
-            self._define_results(plain_results.split(", "), op, start.start(1))
+            self._define(plain_results.split(", "), op._results, start.start(1))
         elif grouped_results:
-            self._define_results(self._ungrouped(grouped_results, op, start.start(2)), op, start.start(2))
+            self._define(self._ungrouped(grouped_results, op, start.start(2)), op._results, start.start(2))
         block._link(op, None)
         return True
 
@@ -139,18 +156,23 @@ class Parser(LocationParser):
 
         # Big modules repeat a few hundred endings, so each is read once and then found by its text.
         if ending := self._endings.get((written, rest)):
-            name, attributes, inputs, outputs, length = ending
-            self.position = start + length
-            values = self.values(operands, inputs, location)
-            op = Op.classes.get(name, Op)(name, values, outputs, attributes, (), location)
-        else:
-            self.position = start
-            op = self._unfamiliar_op(OLD_NAMES.get(written, written), operands, location)
-            length = self.position - start
-            if length == len(rest.rstrip()) < _LONGEST_ENDING and not (op.regions or op.successors):
-                self._endings[written, rest] = op.name, op.attributes, op.operand_types, op.result_types, length
+            return self._familiar_op(ending, start, operands, location)
+        self.position = start
+        op = self._unfamiliar_op(OLD_NAMES.get(written, written), operands, location)
+        length, is_plain = self.position - start, SPECS[op.name].is_self_contained and not (op.regions or op.successors)
+        if is_plain and length == len(rest.rstrip()) < _LONGEST_ENDING:
+            self._endings[written, rest] = op.name, op.attributes, op.operand_types, op.result_types, length
+        self._relocate(op)
+        return op
+
+    def _familiar_op(self, ending: _Ending, start: int, operands: Sequence[str], location: Location) -> Op:
+        name, attributes, inputs, outputs, length = ending
+        self.position = start + length
+        values = self.values(operands, inputs, location) if operands or inputs else ()
+        op = Op.classes.get(name, Op)(name, values, outputs, attributes, (), location)
         if self._has_locations:
             self._relocate(op)
+        op._verified = op.snapshot()  # It is well formed if the first op with this ending is.
         return op
 
     def _unfamiliar_op(self, name: str, operands: list[str], location: Location) -> Op:
@@ -166,7 +188,8 @@ class Parser(LocationParser):
                 regions.append(self.region(is_isolated=spec.is_isolated))
             self.expect(")")
         given = {OLD_NAMES.get(f"{name} {key}", key): value for key, value in self.optional_dictionary().items()}
-        attributes = Dictionary({**spec.defaults, **given, **properties}, frozenset(properties) - spec.inherent)
+        unknown_properties = frozenset(() if spec.print else properties) - spec.inherent
+        attributes = Dictionary({**spec.defaults, **given, **properties}, unknown_properties)
         self.expect(":")
         inputs, outputs = self.signature()
         op = self.op(name, self.values(operands, inputs, location), outputs, attributes, location, regions)
@@ -227,19 +250,19 @@ class Parser(LocationParser):
             values.append(value)
         return values
 
+    def known_type(self, name: str) -> Type | None:
+        """The type of the value `name`, if the text so far has defined it."""
+        value = self._values.get(name.removesuffix("#0"))
+        return value.type if value else None
+
     def _unfamiliar_value(self, name: str, type_: Type, location: Location) -> Value:
         name = name.removesuffix("#0")
         if name in self._values:
             return self._values[name]
         return self._not_yet_defined.setdefault(name, (Block([type_]).arguments[0], location))[0]
 
-    def _define_results(self, names: Sequence[str], op: Op, position: int) -> None:
-        if len(names) != len(op._results):
-            raise self._miscounted(op, len(names), position)
-        self._define(names, op._results, position)
-
-    def _miscounted(self, op: Op, named: int, position: int) -> WorkbenchError:
-        return self.error(f"{op.name} has {len(op.results)} results, but {named} are named", position)
+    def _miscounted(self, results: Sequence[Value], named: int, position: int) -> WorkbenchError:
+        return self.error(f"this op has {len(results)} results, but {named} are named", position)
 
     def _ungrouped(self, groups: str, op: Op, position: int) -> list[str]:
         """The name of each value in `%a:2, %b`."""
@@ -248,10 +271,12 @@ class Parser(LocationParser):
         if not all(0 < count <= MAX_RESULTS for _, count in counts):
             raise self.error(f"a group has between 1 and {MAX_RESULTS} results", position)
         if (named := sum(count for _, count in counts)) != len(op.results):
-            raise self._miscounted(op, named, position)
+            raise self._miscounted(op.results, named, position)
         return [f"{name}#{index}" if index else name for name, count in counts for index in range(count)]
 
     def _define(self, names: Sequence[str], values: Sequence[Value], position: int) -> None:
+        if len(names) != len(values):
+            raise self._miscounted(values, len(names), position)
         for value in values:
             name = names[value.index]
             if self._values.setdefault(name, value) is not value:
@@ -325,7 +350,7 @@ class Parser(LocationParser):
             self._define([argument.name for argument in arguments], values, self.position)
             block._argument_locations = tuple(argument.location for argument in arguments)
         while self._op_into(block):
-            pass
+            self._familiar_lines_into(block)
 
     def successor(self) -> Block:
         return self._labels.setdefault(self.expect_pattern(_LABEL, "a block such as ^bb1")[0], Block())

@@ -31,6 +31,8 @@ class OpSpec:
     """Reads the custom syntax that follows the op's name."""
     print: Callable[[Printer, OpRecord], None] | None = None
     """Writes the custom syntax that follows the op's name."""
+    wrap: Callable[[Parser, Sequence[str], Op], Op] | None = None
+    """Makes the op of `name(operands) wraps "other"...` from the names of its operands and the other op."""
     verify: Callable[[Op], None] | None = None
     result_groups: Callable[[OpRecord], ResultGroups] | None = None
     parents: tuple[str, ...] = ()
@@ -48,6 +50,11 @@ class OpSpec:
     """Its regions use no value from outside."""
     refers_to_symbols: bool = False
     """Its verifier looks at other functions, so it runs even when the op is unchanged."""
+
+    @property
+    def is_self_contained(self) -> bool:
+        """Whether its attributes and types alone decide if an op without regions is well formed."""
+        return not (self.parents or self.is_terminator or self.refers_to_symbols)
 
 
 UNREGISTERED = OpSpec()

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from workbench.ir.attributes import Symbol
 from workbench.ir.core import Op
 from workbench.ir.module import Function, Module
+from workbench.ir.types import FunctionType
 
 
 def resolve(op: Op, symbol: Symbol | str) -> Function:
@@ -12,6 +13,7 @@ def resolve(op: Op, symbol: Symbol | str) -> Function:
     name = symbol if isinstance(symbol, str) else symbol.name
     if (function := Module.around(op).lookup(name)) is None:
         raise op.error(f"refers to @{name}, which the module does not define")
+    function.require("function_type", FunctionType)  # A caller may be verified before the function is.
     return function
 
 

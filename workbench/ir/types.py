@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import importlib
 import math
 from collections.abc import Iterable
+from functools import cache, lru_cache
 from typing import Any, Self
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -37,7 +38,7 @@ class Type:
     @property
     def dtype(self) -> np.dtype[Any] | None:
         """NumPy's name for this scalar, or for this tensor's elements."""
-        return _DTYPES.get(self)
+        return _dtype_of(self) if self in _DTYPE_NAMES else None
 
     @property
     def element(self) -> Type:
@@ -126,26 +127,39 @@ BF16, F16, F32, F64 = map(Type, ("bf16", "f16", "f32", "f64"))
 STRING = Type("!tf_type.string")
 
 _SMALL_FLOATS = ("8E3M4", "8E4M3", "8E4M3FN", "8E4M3FNUZ", "8E4M3B11FNUZ", "8E5M2", "8E5M2FNUZ", "8E8M0FNU", "4E2M1FN")
-_DTYPE_NAMES: dict[str, DTypeLike] = {
-    "index": np.int64,
+_NUMPY_NAMES = {
+    "index": "int64",
     **{f"si{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
     **{f"i{bits}": f"int{bits}" for bits in (2, 4, 8, 16, 32, 64)},
     **{f"ui{bits}": f"uint{bits}" for bits in (2, 4, 8, 16, 32, 64)},
     **{f"f{bits}": f"float{bits}" for bits in (16, 32, 64)},
     **{f"f{name}": f"float{name[0]}_{name[1:].lower()}" for name in _SMALL_FLOATS},
-    "i1": np.bool_,
-    "bf16": ml_dtypes.bfloat16,
-    "complex<f32>": np.complex64,
-    "complex<f64>": np.complex128,
-    STRING.text: object,
+    "i1": "bool",
+    "bf16": "bfloat16",
+    "complex<f32>": "complex64",
+    "complex<f64>": "complex128",
+    STRING.text: "object_",
 }
-_DTYPES = {Type(text): np.dtype(name) for text, name in _DTYPE_NAMES.items()}
-_ELEMENTS = {dtype: type_ for type_, dtype in _DTYPES.items()}
+_DTYPE_NAMES = {Type(text): name for text, name in _NUMPY_NAMES.items()}
+_ELEMENTS = {name: type_ for type_, name in _DTYPE_NAMES.items()}
+
+
+@cache
+def _dtype_of(element: Type) -> np.dtype[Any]:
+    if not hasattr(np, name := _DTYPE_NAMES[element]):
+        # It takes longer to import than all the rest of `workbench opt`, and few modules need it.
+        return np.dtype(getattr(importlib.import_module("ml_dtypes"), name))
+    return np.dtype(getattr(np, name))
+
+
+def is_element(type_: Type) -> bool:
+    """Whether NumPy has arrays of `type_`."""
+    return type_ in _DTYPE_NAMES
 
 
 def is_float(type_: Type) -> bool:
     """Whether `type_`, or its element type, is a real floating-point type."""
-    return type_.dtype is not None and type_.element.text.startswith(("f", "bf"))
+    return type_.element in _DTYPE_NAMES and type_.element.text.startswith(("f", "bf"))
 
 
 def is_integer(type_: Type) -> bool:
@@ -155,8 +169,12 @@ def is_integer(type_: Type) -> bool:
 
 def element_type(dtype: DTypeLike) -> Type:
     """The element type of NumPy arrays of `dtype`. Strings are arrays of `bytes` objects."""
-    dtype = np.dtype(dtype)
-    return STRING if dtype.kind in "SUO" else _ELEMENTS[dtype.newbyteorder("=")]
+    return _element_of(np.dtype(dtype))
+
+
+@lru_cache(maxsize=256)
+def _element_of(dtype: np.dtype[Any]) -> Type:
+    return STRING if dtype.kind in "SUO" else _ELEMENTS[dtype.name]
 
 
 def type_of(array: Any) -> TensorType:

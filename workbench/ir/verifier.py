@@ -17,6 +17,8 @@ def verify(root: Op) -> None:
 
 def _verify_op(op: Op, visible: set[Value]) -> None:
     spec = SPECS[op._name]
+    if spec.parents and ((parent := op.parent) is None or parent._name not in spec.parents):
+        raise op.error(f"must be directly inside {' or '.join(spec.parents)}")
     is_changed = op._verified is not op._record
     if is_changed and spec is not UNREGISTERED:
         _verify_structure(op, spec)
@@ -41,8 +43,6 @@ def _has_changed_signatures(op: Op) -> bool:
 
 
 def _verify_structure(op: Op, spec: OpSpec) -> None:
-    if spec.parents and ((parent := op.parent) is None or parent._name not in spec.parents):
-        raise op.error(f"must be directly inside {' or '.join(spec.parents)}")
     if spec.is_terminator and op._next is not None:
         raise op.error("must be the last op of its block")
     if op.successors and spec.print and not spec.is_branch:

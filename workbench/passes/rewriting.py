@@ -62,10 +62,11 @@ class _Driver:
             self.journal.on_edit = self.outer_on_edit
 
     def rewrite(self, op: Op) -> None:
-        if op.name not in self.patterns_by_name:
-            self.patterns_by_name[op.name] = [p for p in self.patterns if not p.op_names or op.name in p.op_names]
+        name = op.name
+        if name not in self.patterns_by_name:
+            self.patterns_by_name[name] = [p for p in self.patterns if not p.op_names or name in p.op_names]
         operands = op.operands
-        for candidate in self.patterns_by_name[op.name]:
+        for candidate in self.patterns_by_name[name]:
             candidate.rule(op)
             if self.touched:
                 self.rewrites_left -= 1

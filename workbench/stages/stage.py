@@ -151,7 +151,7 @@ class Stage(BaseStage):
     @property
     def module(self) -> Module:
         """A fresh, editable copy. Its ops have the ids that they have here."""
-        module = restore(self.record)
+        module = restore(self.record, is_verified=self.is_valid)
         module.sample = None if self.site else self.source.sample
         return module
 

@@ -33,7 +33,7 @@ def _parse_replicate(parser: Parser, name: str, location: Location) -> Op:
     for is_packed, names, argument in inputs:
         if not is_packed and len(names) != n:
             raise WorkbenchError(f"{argument.name} has {len(names)} operands for {n} replicas", location)
-        operands += parser.values(names, [argument.type] * len(names), location)
+        operands += parser.values(names, [parser.known_type(use) or argument.type for use in names], location)
     packed = sum(is_packed for is_packed, _, _ in inputs)
     attributes = attributes.without("operand_segment_sizes").updated(
         {"operandSegmentSizes": DenseArray([len(operands) - packed, packed], I32)}

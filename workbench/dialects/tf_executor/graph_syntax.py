@@ -1,16 +1,14 @@
 """Custom syntax of graphs and islands."""
 
-import re
 from collections.abc import Sequence
 
 from workbench.dialects.syntax import terminated_block
 from workbench.dialects.tf_executor.ops import CONTROL, FETCH, YIELD, Island
-from workbench.ir import EMPTY, Block, Location, Op, OpRecord, Region, Value
+from workbench.ir import EMPTY, Block, BlockRecord, Location, Op, OpRecord, Region
 from workbench.ir.parser import Parser
 from workbench.ir.printer import Printer
-from workbench.ir.scanner import BLANK
-
-_WRAPS = re.compile(rf"{BLANK}wraps\b")
+from workbench.ir.records import new_record
+from workbench.ir.values import records_of
 
 
 def parse_graph(parser: Parser, name: str, location: Location) -> Op:
@@ -27,26 +25,34 @@ def print_graph(printer: Printer, op: OpRecord) -> None:
 
 
 def parse_island(parser: Parser, name: str, location: Location) -> Op:
-    controls: Sequence[Value] = ()
-    wraps = _WRAPS.match(parser.text, parser.position)
-    if not wraps and parser.peek("("):
-        names = parser.parenthesized_uses()
-        controls = parser.values(names, [CONTROL] * len(names), location)
-        wraps = _WRAPS.match(parser.text, parser.position)
-    if wraps:
-        parser.position = wraps.end()
-        return _wrapping(parser.generic_op(), controls)
-    body = parser.region()
+    names = parser.parenthesized_uses() if parser.peek("(") else []
+    if parser.accept_keyword("wraps"):
+        return wrap_in_island(parser, names, parser.generic_op())
+    controls, body = parser.values(names, [CONTROL] * len(names), location), parser.region()
     yielded = terminated_block(body, YIELD, name, location).terminator.operand_types
     return parser.op(name, controls, [*yielded, CONTROL], parser.optional_dictionary(), location, [body])
 
 
-def _wrapping(op: Op, controls: Sequence[Value]) -> Island:
-    body, location, results = Block(), op._location, op._results
+def wrap_in_island(parser: Parser, controls: Sequence[str], op: Op) -> Island:
+    """A graph has an island for each op, so this makes their records too, which share what they can."""
+    location, inner = op._location, op._record or op.snapshot()
+    operands = parser.values(controls, (CONTROL,) * len(controls), location) if controls else ()
+    types = [result.type for result in inner.results] if len(inner.results) != 1 else [inner.results[0].type]
+    is_well_formed = op._verified is inner and CONTROL not in types
+    types.append(CONTROL)
+
+    body, last = Block(), Op(YIELD, op._results, (), EMPTY, (), location)
     body._link(op, None)
-    body._link(Op(YIELD, results, (), EMPTY, (), location), None)
-    types = (results[0]._record.type, CONTROL) if len(results) == 1 else (*op.result_types, CONTROL)
-    return Island(Island.NAME, controls, types, EMPTY, (Region((body,)),), location)
+    body._link(last, None)
+    island = Island(Island.NAME, operands, types, EMPTY, (Region((body,)),), location)
+
+    last._record = new_record(OpRecord, (last.id, YIELD, inner.results, (), EMPTY, location, (), (), ()))
+    regions = ((new_record(BlockRecord, (body.id, (), (), (inner, last._record))),),)
+    taken, results = records_of(operands), records_of(island._results)
+    island._record = new_record(OpRecord, (island.id, Island.NAME, taken, results, EMPTY, location, regions, (), ()))
+    if is_well_formed:
+        last._verified, island._verified = last._record, island._record
+    return island
 
 
 def print_island(printer: Printer, op: OpRecord) -> None:

@@ -58,6 +58,7 @@ _node(
     _outputs_and_control,
     regions=1,
     terminator=YIELD,
+    wrap=graph_syntax.wrap_in_island,
 )
 
 _PLAIN = v1_syntax.parse_plain, v1_syntax.print_plain

@@ -35,7 +35,9 @@ class LiftOpsOutOfGraphs(FunctionPass):
                     raise node.error(
                         "is V1 control flow, which has no functional form; build the graph with control flow V2"
                     )
-                graph.block.extend(node.body.ops_without_terminator, before=graph)
-                for output, value in zip(node.results, node.yielded, strict=False):
-                    output.replace_uses(value)
+                *ops, last = node.body.ops
+                for op in ops:
+                    op.move_before(graph)
+                for value in node.outputs:
+                    value.replace_uses(last.operands[value.index])
             graph.replace_with(graph.fetch.operands[: len(graph.results)])

@@ -34,6 +34,8 @@ def lift_from_regions(op: Op) -> None:
             replace_read(read, on_entry[read.block][handle])
 
     for block in blocks:
+        if assigned and len(block.terminator.operands) != len(op.results):
+            raise op.error(f"has {len(op.results)} results, but its region returns {len(block.terminator.operands)}")
         finals = [accesses.final_value(block, initial.get(handle)) for handle, accesses in assigned.items()]
         block.terminator.operands += tuple(finals)
     results = op.add_results(blocks[0].terminator.operand_types[len(op.results) :]) if assigned else ()

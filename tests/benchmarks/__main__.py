@@ -1,0 +1,64 @@
+"""Measure the workbench beside its peers. The status is 1 if a target is missed."""
+
+import argparse
+import os
+import platform
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+from tests.benchmarks import compiling, scaling, starting, training
+from tests.benchmarks.big_modules import NAMES, module_path
+from tests.benchmarks.measuring import HEADER
+from tests.browser.driving import CHROMIUM
+
+ON_BIG_MODULES = {"parsing": compiling.parsing, "clustering": compiling.clustering, "memory": compiling.memory}
+OTHERS = {
+    "scaling": scaling.scaling,
+    "chain": scaling.long_chain,
+    "training": training.warm_step,
+    "start": starting.start_up,
+}
+PARTS = [*ON_BIG_MODULES, *OTHERS, "stepper"]
+
+
+def rows_of(part, ready):
+    if part in OTHERS:
+        yield from OTHERS[part]()
+    else:
+        for name in NAMES:
+            yield from ON_BIG_MODULES[part](name.removesuffix("_train"), module_path(name, ready).read_text())
+
+
+def report_stepper(path):
+    """Print its table, and return how many targets are missed."""
+    if CHROMIUM is None:
+        print("\nThe stepper is not measured: that needs Chromium on the PATH.")
+        return 0
+    from tests.benchmarks import stepper
+
+    print("\n| The stepper | Ours | Target |\n|---|---|---|")
+    missed = 0
+    for work, ours, target in stepper.measure(path):
+        print(f"| {work} | {ours:.3g} | {target:g}: {'MISSED' if ours > target else 'met'} |", flush=True)
+        missed += ours > target
+    return missed
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.benchmarks", description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS, metavar="PART", help=", ".join(PARTS))
+    parser.add_argument("--modules", type=Path, metavar="FOLDER", help=f"holds {', '.join(NAMES)} as .mlir or .mlir.xz")
+    options = parser.parse_args()
+    print(f"Python {platform.python_version()}, JAX {version('jax')}, {os.cpu_count()} {platform.machine()} cores\n")
+    print(HEADER)
+    missed = 0
+    for row in (row for part in options.only if part != "stepper" for row in rows_of(part, options.modules)):
+        print(row, flush=True)
+        missed += row.is_missed
+    if "stepper" in options.only:
+        missed += report_stepper(module_path(NAMES[-1], options.modules))
+    return int(missed > 0)
+
+
+sys.exit(main())

@@ -1,0 +1,83 @@
+"""A warm train step of a perceptron on the CPU: ours, `jax.jit`'s, and TensorFlow's with XLA."""
+
+from itertools import pairwise
+from statistics import median
+from types import SimpleNamespace
+
+import numpy as np
+
+import workbench as wb
+from tests.benchmarks.measuring import Row, timings
+from workbench.kernels import Variable
+
+_BATCH, _WIDTHS, _RATE = 256, (512, 1024, 1024, 16), 0.01
+
+
+def _loss(library, weights, x, y):
+    for matrix in weights[:-1]:
+        x = library.tanh(x @ matrix)
+    return library.mean(library.square(x @ weights[-1] - y))
+
+
+def _jax_step(weights, x, y):
+    import jax
+
+    @jax.jit
+    def update(weights, x, y):
+        loss, gradients = jax.value_and_grad(lambda weights: _loss(jax.numpy, weights, x, y))(weights)
+        return loss, [matrix - _RATE * gradient for matrix, gradient in zip(weights, gradients, strict=True)]
+
+    def step():
+        nonlocal weights
+        loss, weights = update(weights, x, y)
+        return float(loss)
+
+    return step
+
+
+def _tensorflow_update(weights):
+    import tensorflow as tf
+
+    variables = [tf.Variable(matrix) for matrix in weights]
+    library = SimpleNamespace(tanh=tf.tanh, mean=tf.reduce_mean, square=tf.square)
+
+    def update(x, y):
+        with tf.GradientTape() as tape:
+            loss = _loss(library, variables, x, y)
+        for variable, gradient in zip(variables, tape.gradient(loss, variables), strict=True):
+            variable.assign_sub(_RATE * gradient)
+        return loss
+
+    return update
+
+
+def _tensorflow_step(weights, x, y):
+    import tensorflow as tf
+
+    update = tf.function(_tensorflow_update(weights), jit_compile=True)
+    return lambda: float(update(x, y))
+
+
+def _our_step(weights, x, y):
+    trace = wb.trace(wb.load(_tensorflow_update(weights), x, y))
+    inputs = [x, y, *map(Variable, trace.first.source.sample.inputs[2:])]
+
+    def step():
+        result = trace.run(*inputs, device="cpu")
+        assert result.devices != ("host",), "the step was not compiled"
+        return float(result.outputs[0])
+
+    return step
+
+
+def warm_step():
+    rng = np.random.default_rng(0)
+    weights = [rng.standard_normal(shape, np.float32) / 32 for shape in pairwise(_WIDTHS)]
+    x, y = (rng.standard_normal((_BATCH, width), np.float32) for width in (_WIDTHS[0], _WIDTHS[-1]))
+    steps = [make(weights, x, y) for make in (_our_step, _jax_step, _tensorflow_step)]
+    losses = np.array([[step() for step in steps] for _ in range(3)])
+    np.testing.assert_allclose(losses, losses[:, [1, 1, 1]], rtol=1e-3)
+
+    ours, jax, tensorflow = (1e3 * median(seconds) for seconds in timings(steps, rounds=100, collects=False))
+    yield Row("A warm train step on the CPU, beside `jax.jit`", ours, jax, "ms", 1.15)
+    yield Row("The same, beside `tf.function(jit_compile=True)`", ours, tensorflow, "ms", None)

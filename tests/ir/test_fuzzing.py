@@ -1,0 +1,93 @@
+"""Damaged modules give our own error or a result. Set FUZZ_ROUNDS to try more of them."""
+
+import pytest
+
+from tests.ir.mutations import ANY_DAMAGE, CONTROL_FLOW, MODULES, ROUNDS, STEP, SUBTLE_DAMAGE, mutant, without_hanging
+from workbench import WorkbenchError, parse
+from workbench.cli import main
+from workbench.ir import parse_module, source_position
+from workbench.passes import all_passes
+from workbench.passes.pipelines import default_pipeline
+
+
+def parsed(text):
+    try:
+        return parse_module(text)
+    except WorkbenchError as error:
+        assert source_position(error.location), error
+        return None
+
+
+def reads_back(text):
+    """Whether `text` is valid. If so, each of its printed forms is a text for the same module."""
+    if (module := parsed(text)) is None:
+        return False
+    generic = module.text(generic=True)
+    for printed in generic, module.text(), module.text(locations=True):
+        assert parse_module(printed).text(generic=True) == generic
+    return True
+
+
+@pytest.mark.parametrize("index", range(len(MODULES)))
+def test_the_modules_are_valid_before_the_damage(index):
+    assert reads_back(MODULES[index])
+
+
+def survivors(check, texts):
+    count = 0
+    for text in texts:
+        try:
+            with without_hanging():
+                count += check(text)
+        except BaseException as error:
+            error.add_note(f"on this text:\n{text}")
+            raise
+    return count
+
+
+def test_the_parser_refuses_a_module_or_reads_it_back():
+    valid = survivors(reads_back, (mutant(seed, MODULES[seed % len(MODULES)], ANY_DAMAGE) for seed in range(ROUNDS)))
+    assert ROUNDS / 20 < valid < ROUNDS / 2
+
+
+@pytest.fixture
+def compiles(tmp_path, capfd):
+    """Whether `workbench opt` succeeds. It prints a valid module, or else an error that has a place."""
+
+    def check(text, pipeline=None):
+        if (module := parsed(text)) is None:
+            return False
+        (source := tmp_path / "in.mlir").write_text(text)
+        status = main(["opt", f"-pass-pipeline={pipeline or ','.join(default_pipeline(module))}", str(source)])
+        printed, reported = capfd.readouterr()
+        if status:
+            assert ": error: " in reported and " crashed at " not in reported, reported
+        else:
+            parse(printed)
+        return not status
+
+    return check
+
+
+@pytest.mark.parametrize("text", [STEP, CONTROL_FLOW], ids=["annotated", "placed by policy"])
+def test_the_pipeline_refuses_a_module_or_compiles_it(text, compiles):
+    assert survivors(compiles, (mutant(seed, text, SUBTLE_DAMAGE) for seed in range(ROUNDS // 30)))
+
+
+@pytest.mark.parametrize("name", all_passes())
+def test_a_pass_refuses_a_variant_of_its_example_or_transforms_it(name, compiles):
+    before = all_passes()[name].example().before
+    variants = (mutant(seed, before, SUBTLE_DAMAGE) for seed in range(ROUNDS // 100))
+    assert survivors(lambda text: compiles(text, name), [before, *variants])
+
+
+def test_a_crash_is_one_line_that_names_the_pass(tmp_path, capfd, monkeypatch):
+    def crash(self, module):
+        for op in module.walk("tf.Sub"):
+            raise ValueError(f"two\nlines, {len(op.operands)} operands")
+
+    monkeypatch.setattr(all_passes()["cse"], "apply", crash)
+    (source := tmp_path / "in.mlir").write_text(STEP)
+    assert main(["opt", "-cse", str(source)]) == 1
+    expected = "model.py:7:1: error: the pass cse crashed at a 'tf.Sub' op: ValueError: two lines, 2 operands\n"
+    assert capfd.readouterr() == ("", expected)
