@@ -36,15 +36,12 @@ def _align_ops(old: MlirListing, new: MlirListing, diff: Diff) -> list[Pair]:
     pairs: list[Pair] = []
     arrivals: list[Pair] = []
 
-    def departures(rows: range) -> list[Pair]:
-        return [(row, None, "left" if old.keys[row] in new.rows_by_key else "removed", None) for row in rows]
-
     for row, (source, key, holder) in enumerate(zip(sources, new.keys, new.holders, strict=True)):
         if source is None or source not in in_order:
             arrivals.append((None, row, None, "added" if source is None else "moved"))
             continue
         if next_old < source or arrivals:
-            pairs += departures(range(next_old, source)) + arrivals
+            pairs += _exchange(old, new, range(next_old, source), arrivals)
             arrivals = []
         next_old, before, op_id = source + 1, old_holders[source], key if isinstance(key, int) else key[0]
         is_changed = holder is not before and (holder.id != before.id or holder.id in changed or op_id in changed)
@@ -54,6 +51,22 @@ def _align_ops(old: MlirListing, new: MlirListing, diff: Diff) -> list[Pair]:
         else:
             pairs.append((source, row, "", "moved" if op_id in moved else ""))
     return pairs
+
+
+def _exchange(old: MlirListing, new: MlirListing, gone: range, arrivals: Sequence[Pair]) -> list[Pair]:
+    """The rows between two that stayed. An op that went comes just before those that were made from it."""
+    departures: list[Pair] = [(r, None, "left" if old.keys[r] in new.rows_by_key else "removed", None) for r in gone]
+    pairs: list[Pair] = []
+    told = 0
+    for arrival in arrivals if gone else ():
+        origins = new.holders[arrival[1] or 0].origins
+        origin = old.rows_by_key.get(origins[0], -1) if origins else -1
+        if origin in gone[told:]:
+            at = len(pairs) if told else 0
+            pairs[at:at] = departures[told : origin - gone.start + 1]
+            told = origin - gone.start + 1
+        pairs.append(arrival)
+    return [*pairs, *departures[told:]] if told else [*departures, *arrivals]
 
 
 def _align_text(old: Sequence[str], new: Sequence[str]) -> list[Pair]:
@@ -83,11 +96,8 @@ def side_by_side(pairs: Sequence[Pair]) -> list[Pair]:
     gone: list[Pair] = []
     come: list[Pair] = []
     for pair in (*pairs, (0, 0, "", "")):
-        if pair[0] is None or pair[1] is None:
-            (gone if pair[1] is None else come).append(pair)
-            continue
-        if gone or come:
+        if pair[0] is not None and (come or (gone and pair[1] is not None)):
             rows += [(a[0], b[1], a[2], b[3]) for a, b in zip_longest(gone, come, fillvalue=_NOTHING)]
             gone, come = [], []
-        rows.append(pair)
+        (come if pair[0] is None else gone if pair[1] is None else rows).append(pair)
     return rows[:-1]

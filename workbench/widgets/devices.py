@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 MOST_PROGRAMS = 8
 MOST_SPANS = 150
 MOST_TILES = 64
+_ONLY_NAMES = "These are the module's names for devices. A run says which hardware stood for them."
 
 
 def describe_devices(stage: Stage, index: Index, final: Stage, final_number: int, result: Result | None) -> list[Part]:
@@ -31,7 +32,9 @@ def describe_devices(stage: Stage, index: Index, final: Stage, final_number: int
         metadata = protos.decode_either(protos.TPUCompileMetadataProto, op.attributes.get("metadata", ""))
         if metadata is not None:
             own = _executes_of(op, executes, final.record)
-            sections += section(f"Device program {number}", _cores(metadata, own, final_number), _tensors(metadata))
+            sections += section(
+                f"Device program {number}", text(_ONLY_NAMES), _cores(metadata, own, final_number), _tensors(metadata)
+            )
     sections += section(f"Ops by device in {stage.name}", _tally(stage, index))
     return sections + (
         [] if result else section("Timeline", text("Run a stage to see when the host and the devices work."))

@@ -25,7 +25,9 @@ def inspect_pass(stage: BaseStage) -> Part:
     pass_ = stage.pass_ if isinstance(stage, Stage) else None
     sections: list[Part] = []
     if pass_:
-        paragraphs = [text(" ".join(paragraph.split())) for paragraph in pass_.description().split("\n\n")]
+        paragraphs = [
+            text(" ".join(paragraph.replace("`", "").split())) for paragraph in pass_.description().split("\n\n")
+        ]
         options = [(name, spell_option(getattr(pass_, f.name))[:200]) for name, f in option_fields(type(pass_)).items()]
         sections += section("What it does", *paragraphs, table([row for row in options if row[1]]))
     if isinstance(stage, Stage) and stage.before:

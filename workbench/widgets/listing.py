@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -53,11 +53,16 @@ class Listing:
             return [self.line(row).text.lower() for row in range(len(self.keys))]
 
 
-def listing_of(stage: BaseStage) -> Listing:
+def listing_of(stage: BaseStage, names: Callable[[Stage], Names] | None = None) -> Listing:
     if isinstance(stage, HloStage):
         return HloListing(stage)
     assert isinstance(stage, Stage)
-    return MlirListing(stage.record, is_generic=not stage.is_valid)
+    return MlirListing(stage.record, (names or names_of)(stage), is_generic=not stage.is_valid)
+
+
+def names_of(stage: Stage) -> Names:
+    with collector_paused():
+        return Names(stage.record, generic=not stage.is_valid)
 
 
 def elided(text: str) -> str:
@@ -80,7 +85,7 @@ class _OwnLines(Printer):
 
 
 class MlirListing(Listing):
-    def __init__(self, root: OpRecord, *, is_generic: bool = False) -> None:
+    def __init__(self, root: OpRecord, names: Names, *, is_generic: bool = False) -> None:
         self.is_generic = is_generic
         self.holders: list[OpRecord] = []
         """For each row, the op that prints it. For `island wraps op`, that is the island."""
@@ -88,8 +93,8 @@ class MlirListing(Listing):
         self.folds = []
         self._arounds: list[tuple[str, ...]] = []
         self._own_lines: dict[int, str] = {}
+        self._names = names
         with collector_paused():
-            self._names = Names(root, generic=is_generic)
             self._add([root], ())
         self.folds.sort()
 

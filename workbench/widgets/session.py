@@ -60,7 +60,7 @@ class Session(Views):
             "index": number,
             "name": shown.name if shown else stage.name,
             "phase": stage.phase,
-            "summary": shown.summary() if shown else _summary(stage, number),
+            "summary": shown.summary().replace("`", "") if shown else _summary(stage, number),
             "seconds": stage.seconds,
             "counts": stage.diff.counts if isinstance(stage, Stage) and "diff" in vars(stage) else None,
             "status": "fails" if has_failed else self.statuses.get(stage),

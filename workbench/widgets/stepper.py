@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import json
+from contextlib import nullcontext
 from typing import Any
 
 import anywidget
 import traitlets
 
 from workbench.debug.overview import Overview
-from workbench.ir import Op, OpRecord, WorkbenchError
+from workbench.ir import Op, OpRecord, WorkbenchError, collector_paused
 from workbench.progress import progress_to
 from workbench.stages import BaseStage, Compilation, StageKey
 from workbench.widgets import assets
@@ -88,7 +89,7 @@ class Stepper(anywidget.AnyWidget):
         try:
             if question not in QUESTIONS + ACTIONS:
                 raise WorkbenchError(f"the kernel knows no question '{question}'")
-            with progress_to(report):
+            with progress_to(report), collector_paused() if question in QUESTIONS else nullcontext():
                 answer = getattr(self._session, question)(**message["details"])
             if question in (*ACTIONS, "advance"):
                 self.outline = answer.get("outline", answer)

@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any
 from workbench.debug.explain import History
 from workbench.debug.observing import Execution
 from workbench.ir import OpRecord, WorkbenchError
+from workbench.ir.naming import Names
 from workbench.stages import BaseStage, Compilation, Diff, HloStage, Stage
-from workbench.stages.index import Index
+from workbench.stages.index import Index, defined_by
 from workbench.stages.lineage import history, relatives
 from workbench.widgets.alignment import Pair, align
 from workbench.widgets.documents import Document
 from workbench.widgets.inspector import Inspection, inspect_pass
-from workbench.widgets.listing import Listing, listing_of
+from workbench.widgets.listing import Listing, listing_of, names_of
 
 if TYPE_CHECKING:
     from workbench.runtime import Result
@@ -33,6 +34,7 @@ class Views:
         self.runs: dict[BaseStage, tuple[Result, dict[int, list[Execution]]]] = {}
         # Each of these is as big as a stage, so only those around the one on show are kept.
         self.listing = lru_cache(6)(self._listing)
+        self.names = lru_cache(4)(self._names)
         self.index = lru_cache(3)(self._index)
         self.pairs = lru_cache(4)(self._pairs)
         self.laid_out = lru_cache(4)(self._laid_out)
@@ -60,7 +62,12 @@ class Views:
         return next(earlier for earlier in reversed(stage.path) if isinstance(earlier, Stage))
 
     def _listing(self, stage: BaseStage) -> Listing:
-        return self.listing(stage.previous) if stage.is_idle and stage.previous else listing_of(stage)
+        return self.listing(stage.previous) if stage.is_idle and stage.previous else listing_of(stage, self.names)
+
+    def _names(self, stage: Stage) -> Names:
+        before = stage.before
+        is_alike = before is not None and before.is_valid and stage.is_valid and _defines_the_same_values(stage.diff)
+        return self.names(before) if before and is_alike else names_of(stage)
 
     def _index(self, stage: Stage) -> Index:
         return self.index(stage.before) if stage.is_idle and stage.before else Index(stage.record)
@@ -151,3 +158,11 @@ class Views:
 
 def _is_entry(function: OpRecord) -> bool:
     return "tf.entry_function" in function.attributes or function.attributes["sym_name"] == "main"
+
+
+def _defines_the_same_values(diff: Diff) -> bool:
+    def defined(op: OpRecord) -> list[int]:
+        return [value.id for value in defined_by(op)]
+
+    edited = ((old, new) for old, new in diff.changed.values() if old.results != new.results or new.regions)
+    return not (diff.added or diff.removed or diff.moved) and all(defined(old) == defined(new) for old, new in edited)

@@ -110,7 +110,7 @@ export class CodeView {
       const top = this.#folding.positionOf(row) * ROW_HEIGHT;
       const { scrollTop, clientHeight } = this.element;
       const isOffScreen = top < scrollTop || top + 2 * ROW_HEIGHT > scrollTop + clientHeight;
-      if (shouldCentre || isOffScreen) this.element.scrollTop = top - clientHeight / 3;
+      if (shouldCentre || isOffScreen) this.element.scrollTop = top - ROW_HEIGHT * Math.floor(clientHeight / 3 / ROW_HEIGHT);
     }
     this.#paint();
   }

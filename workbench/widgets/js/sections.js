@@ -56,7 +56,7 @@ function timeline({ lanes, seconds }, stepper) {
   const bar = ({ label, start, end, op }) => {
     const style = { left: percent(start), width: percent(end - start) };
     const title = `${label}: ${duration(end - start)}`;
-    return h("button.bar", { type: "button", style, title, onclick: () => stepper.select(op) }, h("span", {}, label));
+    return h("button.bar", { type: "button", style, title, onclick: () => stepper.select(op) }, h("span", {}, label.replace(/^tf\./, "")));
   };
   return h(
     ".timeline",
