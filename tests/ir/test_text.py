@@ -152,7 +152,9 @@ def test_generic_form_reads_back():
 
 def test_tensorflow_prints_locations_as_we_do():
     tf = pytest.importorskip("tensorflow")
-    text = PROGRAM.replace("-> tensor<i32>\n", '-> tensor<i32> loc(fused["Const:", callsite("a"("f.py":1:2) at "g.py":3:4)])\n')
+    text = PROGRAM.replace(
+        "-> tensor<i32>\n", '-> tensor<i32> loc(fused["Const:", callsite("a"("f.py":1:2) at "g.py":3:4)])\n'
+    )
     assert parse(text).text(locations=True) == tf.mlir.experimental.run_pass_pipeline(text, "", True)
 
 
@@ -218,3 +220,45 @@ module {
 def test_errors_name_the_place_and_the_cause(text, message):
     with pytest.raises(WorkbenchError, match=message):
         parse(text, "f.mlir")
+
+
+@pytest.mark.parametrize(
+    ("location", "place"),
+    [
+        ('callsite("inner.py":1:1 at "outer.py":2:1)', "inner.py:1:1"),
+        (
+            'fused["Neg:", callsite("n"("outer.py":2:1) at callsite("inner.py":1:1 at "site-packages/ops.py":3:1))]',
+            "inner.py:1:1",
+        ),
+        ('callsite(fused["Neg:", callsite("outer.py":2:1 at "inner.py":1:1)] at "caller.py":4:1)', "inner.py:1:1"),
+        ('fused["Neg:", "layer/neg"]', 'loc("layer/neg")'),
+    ],
+)
+def test_an_error_is_at_the_innermost_line_of_the_user(location, place):
+    op = parse(f'"a.b"() : () -> () loc({location})').body.first
+    assert str(op.error("is odd")) == f"{place}: error: 'a.b' op is odd"
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", ' loc("x")\n'])
+@pytest.mark.parametrize(
+    ("last", "message"),
+    [
+        ('%d, %e = tf_executor.island wraps "tf.Neg"(%d) : (i1) -> i1', "uses operand #0 where"),
+        ('%d, %e = tf_executor.island(%a) wraps "tf.Neg"(%a) : (i1) -> i1', "%a is used as a !tf_executor.control"),
+        ('%d = tf_executor.island wraps "tf.Neg"(%a) : (i1) -> i1', "has 2 results, but 1 are named"),
+        ('%d, %e = tf_executor.island wraps "tf.Neg"(%a, %a) : (i1) -> i1', "2 operands, but 1 types"),
+        ('%d = "tf.Neg"(%a) : (i1) -> i1', "cannot be directly inside a graph"),
+        (
+            '}\n%d, %e = tf_executor.island wraps "tf.Neg"(%x) : (i1) -> i1\ntf_executor.graph {',
+            "must be directly inside",
+        ),
+    ],
+)
+def test_a_line_that_looks_familiar_is_still_checked(last, message, ending):
+    first = '%a, %b = tf_executor.island wraps "tf.Neg"(%x) : (i1) -> i1'
+    with pytest.raises(WorkbenchError, match=message):
+        parse(
+            f"func.func @f(%x: i1) {{ tf_executor.graph {{\n{first}{ending}{last}\n}}\nreturn }}".replace(
+                "i1\n", f"i1{ending}"
+            )
+        )

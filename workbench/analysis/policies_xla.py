@@ -56,8 +56,8 @@ def _objection(op: Op) -> str | None:
         return reason
     if op.name in ("tf.CheckNumerics", "tf.CheckNumericsV2"):
         return "may fail, which only the host can report"
-    if (device := op.get("device")) and (name := parse_device(device)) and name.type == "CPU":
-        return f"is placed on {device} by the program"
+    if "device" in op and (name := parse_device(op.require("device", str))) and name.type == "CPU":
+        return f"is placed on {op['device']} by the program"
     for result in op.results:
         if tf.is_resource(result.type) and not (
             op.name in (*IDENTITIES, "tf.Cast") or forwarded_from(result) != result

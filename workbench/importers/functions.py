@@ -37,7 +37,7 @@ def load_concrete(tf: Any, concrete: Any, given: Sequence[Any] | None, owner: ob
     """`given` are eager tensors for the function's own arguments, if there are any."""
     with reporting("TensorFlow cannot convert the function to MLIR"):
         text = tf.mlir.experimental.convert_function(concrete, pass_pipeline="", show_debug_info=True)
-    with collector_paused():
+    with collector_paused(makes_room=True):
         module = parse(text)
         shorten_locations(module)
     entry, captured = module.entry(), concrete.captured_inputs

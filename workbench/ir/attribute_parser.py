@@ -5,11 +5,11 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from workbench.ir.attributes import UNIT, DenseArray, Dictionary, Float, Integer, Opaque, Symbol, spell_attribute
+from workbench.ir.attributes import EMPTY, UNIT, DenseArray, Dictionary, Float, Integer, Opaque, Symbol, spell_attribute
 from workbench.ir.dense_parser import NUMBER, read_dense, read_dense_resource
 from workbench.ir.numbers import read_number
 from workbench.ir.registry import ATTRIBUTE_PARSERS, OLD_NAMES, TYPE_PARSERS
-from workbench.ir.scanner import Scanner
+from workbench.ir.scanner import Item, Scanner
 from workbench.ir.strings import BARE_NAME, quote
 from workbench.ir.types import (
     F64,
@@ -26,6 +26,7 @@ from workbench.ir.types import (
 )
 
 _PLAIN_TENSOR = re.compile(r"tensor<[^<>\n]*+(?:<tensor<[^<>\n]*+>>)?>")
+_PLAIN_DICTIONARY = re.compile(r"\{[^{}\n]{0,512}+\}")
 _BLOB = re.compile(r'(?<!\S)([^\s:]++): "0x[0-9A-Fa-f]{8}([0-9A-Fa-f]*+)"')  # Four bytes give the alignment.
 _SCALAR = re.compile(r"[su]?i[1-9][0-9]{0,3}|index|none|tf32|f80|f128|f6E\w+")
 _SIZE = re.compile(r"(\?|[0-9]{1,19})\s*x")
@@ -45,7 +46,7 @@ class AttributeParser(Scanner):
     def __init__(self, text: str, file: str, first_line: int = 1) -> None:
         super().__init__(text, file, first_line)
         self.aliases: dict[str, _Alias] = {}
-        self._tensor_types: dict[str, Type] = {}
+        self._known: dict[str, Any] = {}
 
     @cached_property
     def blobs(self) -> dict[str, str]:
@@ -59,15 +60,21 @@ class AttributeParser(Scanner):
         self.aliases[name] = _Alias(value, self._deepest, self.position + self._growth - start)
 
     def type(self) -> Type:
-        plain = _PLAIN_TENSOR.match(self.text, self.skip_blanks())
-        if plain and (known := self._tensor_types.get(plain[0])):
-            self.position = plain.end()
+        return self._remembered(_PLAIN_TENSOR, self._structured_type)
+
+    def _remembered(self, plain: re.Pattern[str], read: Callable[[], Item]) -> Item:
+        """What `read` gives. If its text is `plain` and uses no alias, it is found by that text the next time."""
+        found = plain.match(self.text, self.skip_blanks())
+        if found and found[0] in self._known:
+            self.position = found.end()
+            known: Item = self._known[found[0]]
             return known
+        growth = self._growth
         with self.nested():
-            type_ = self._structured_type()
-        if plain and plain.end() == self.position:
-            self._tensor_types[plain[0]] = type_
-        return type_
+            item = read()
+        if found and found.end() == self.position and growth == self._growth:
+            self._known[found[0]] = item
+        return item
 
     def signature(self) -> tuple[list[Type], list[Type]]:
         """`(inputs) -> (results)`."""
@@ -147,6 +154,9 @@ class AttributeParser(Scanner):
             return self._keyword_attribute()
 
     def dictionary(self) -> Dictionary:
+        return self._remembered(_PLAIN_DICTIONARY, self._entries)
+
+    def _entries(self) -> Dictionary:
         values: dict[str, Any] = {}
 
         def entry() -> None:
@@ -159,7 +169,7 @@ class AttributeParser(Scanner):
         return Dictionary(values)
 
     def optional_dictionary(self) -> Dictionary:
-        return self.dictionary() if self.peek("{") else Dictionary()
+        return self.dictionary() if self.peek("{") else EMPTY
 
     def symbol(self) -> Symbol:
         self.expect("@")

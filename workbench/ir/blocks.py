@@ -46,7 +46,7 @@ class Block:
         return self._arguments
 
     def add_argument(self, type_: Type, location: Location = UNKNOWN, index: int | None = None) -> Value:
-        (argument,) = new_values([type_], self, start=len(self._arguments))
+        (argument,) = new_values([type_], self, index=len(self._arguments))
         self._arguments = inserted(self._arguments, argument, index)
         locations = self._argument_locations
         self._argument_locations = (*locations[: argument.index], location, *locations[argument.index :])
@@ -55,7 +55,7 @@ class Block:
 
     def add_arguments(self, types: Iterable[Type], location: Location = UNKNOWN) -> tuple[Value, ...]:
         """Add many arguments at the end, in one step."""
-        added = new_values(types, self, start=len(self._arguments))
+        added = new_values(types, self, index=len(self._arguments))
         self._arguments += added
         self._argument_locations += (location,) * len(added)
         self._edited()

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 _MANY_OBJECTS = 20_000
-_MOST_UNSCANNED = 4_000_000
-"""About 400 MB of IR."""
+_MOST_UNSCANNED = 6_000_000
+"""About 600 MB of IR."""
 
 
 class _OldGeneration:
@@ -40,12 +40,16 @@ _old_generation = _OldGeneration()
 
 
 @contextmanager
-def collector_paused() -> Iterator[None]:
-    """Collecting while IR is built doubles the time, and scanning it all afterwards adds half as much again."""
+def collector_paused(*, makes_room: bool = False) -> Iterator[None]:
+    """Collecting while IR is built doubles the time, and scanning it all afterwards adds half as much again.
+
+    Work that builds a whole module `makes_room`: if one is due, a full collection comes first.
+    """
     if not gc.isenabled():
         yield
         return
-    _old_generation.collect_if_due()
+    if makes_room:
+        _old_generation.collect_if_due()
     gc.disable()
     try:
         yield

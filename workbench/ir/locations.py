@@ -115,12 +115,33 @@ _LIBRARY_FOLDERS = ("site-packages/", "dist-packages/", "tensorflow/python/", "k
 
 def source_position(location: Location) -> FileLocation | None:
     """The innermost position in the user's own code, or failing that the innermost of all."""
-    frames = [part for part in walk_location(location) if isinstance(part, FileLocation)]
+    frames = _frames(location)
     own = (frame for frame in frames if not any(folder in frame.file for folder in _LIBRARY_FOLDERS))
     return next(own, frames[0] if frames else None)
 
 
+def _frames(location: Location) -> list[FileLocation]:
+    """Innermost first. Unlike MLIR, TensorFlow writes the stack beside a node's `Type:` outermost first."""
+    frames: list[FileLocation] = []
+    seen: set[Location] = set()
+    pending = [(location, False)]
+    while pending:
+        part, is_of_node = pending.pop()
+        if isinstance(part, FileLocation):
+            frames.append(part)
+        elif part not in seen:
+            seen.add(part)
+            is_of_node |= isinstance(part, FusedLocation) and any(map(_is_op_type, part.children))
+            children = part.children if is_of_node and isinstance(part, CallSiteLocation) else part.children[::-1]
+            pending += [(child, is_of_node) for child in children]
+    return frames
+
+
+def _is_op_type(location: Location) -> bool:
+    return isinstance(location, NameLocation) and location.label.endswith(":")
+
+
 def node_name(location: Location) -> str | None:
     """The graph node's name. TensorFlow puts its op type, as `Type:`, in front of it."""
-    names = (part.label for part in walk_location(location) if isinstance(part, NameLocation))
-    return next((name for name in names if not name.endswith(":")), None)
+    names = (part for part in walk_location(location) if isinstance(part, NameLocation))
+    return next((name.label for name in names if not _is_op_type(name)), None)

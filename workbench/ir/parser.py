@@ -43,7 +43,7 @@ def parse_module(text: str, file: str = "-", *, first_line: int = 1, verified: b
     """The module that `text` spells. Ops outside any `module` get one."""
     if len(text) > MAX_TEXT_BYTES:
         raise WorkbenchError(f"the text is over the limit of {MAX_TEXT_BYTES} bytes", FileLocation(file, 1, 1))
-    with collector_paused():
+    with collector_paused(makes_room=True):
         parser = Parser(text, file, first_line)
         module = parser.module()
         try:

@@ -14,7 +14,7 @@ def restore(record: OpRecord, *, is_verified: bool = False) -> Module:
 
     If the record `is_verified`, later verification looks only at what changes.
     """
-    with collector_paused():
+    with collector_paused(makes_room=True):
         restorer = _Restorer(is_verified)
         module = restorer.op(record)
         restorer.connect()

@@ -118,10 +118,11 @@ def records_of(values: Sequence[Value]) -> tuple[ValueRecord, ...]:
     return (values[0]._record, values[1]._record) if count == 2 else tuple([value._record for value in values])
 
 
-def new_values(types: Iterable[Type], owner: Op | Block, op: Op | None = None, start: int = 0) -> tuple[Value, ...]:
+def new_values(types: Iterable[Type], owner: Op | Block, op: Op | None = None, index: int = 0) -> tuple[Value, ...]:
     values: list[Value] = []
     for type_ in types:
-        values.append(Value(new_record(ValueRecord, (next_id(), type_)), owner, start + len(values), op))
+        values.append(Value(new_record(ValueRecord, (next_id(), type_)), owner, index, op))
+        index += 1
     return tuple(values)
 
 

@@ -83,7 +83,7 @@ def _verify_block(block: Block, visible: set[Value]) -> None:
         for operand in op._operands:
             if operand not in visible:
                 raise _invisible_operand(op, visible)
-        if op._verified is not op._record or op._regions or op._attributes.symbols:
+        if op._verified is not op._record or op._attributes.symbols or (op._regions and not _stays_valid(op, visible)):
             if op.successors:
                 _verify_successors(op, block)
             _verify_op(op, visible)
@@ -92,6 +92,23 @@ def _verify_block(block: Block, visible: set[Value]) -> None:
             defined.append(result)
         op = op._next
     visible.difference_update(defined)
+
+
+def _stays_valid(op: Op, visible: set[Value]) -> bool:
+    """A short cut for an unchanged op around one flat block, such as an island: it only has to suit its place."""
+    parents, blocks, parent = SPECS[op._name].parents, op._regions[0].blocks, op.parent
+    if len(op._regions) != 1 or len(blocks) != 1 or (parents and (parent is None or parent._name not in parents)):
+        return False
+    block = blocks[0]
+    inner = block._first
+    while inner is not None:
+        if inner._regions or inner._attributes.symbols:
+            return False
+        for operand in inner._operands:
+            if operand not in visible and (operand.op._block if operand.op else operand.owner) is not block:
+                return False
+        inner = inner._next
+    return True
 
 
 def _verify_successors(op: Op, block: Block) -> None:

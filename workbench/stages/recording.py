@@ -15,7 +15,7 @@ def record_stages(start: Stage, steps: Sequence[Step]) -> tuple[list[Stage], Pas
     stages: list[Stage] = []
     if not steps:
         return stages, None
-    with collector_paused():
+    with collector_paused(makes_room=True):
         module, previous = start.module, start
         for pass_, phase in progress(steps, "compiling", label=lambda step: step.pass_.name):
             journal, began, failure = Journal(), time.perf_counter(), None
