@@ -135,7 +135,9 @@ def test_the_export_computes_what_jax_does(name):
     x = sample((4, 6), dtype)
     program = lowered(function, x)
     with jax.enable_x64(True):
-        expected = jax.tree.leaves(program.compile()(x))
+        # JAX 0.12 runs CHLO's acos in float32, where the HLO that it exports rounds each step to 16 bits, as ours does.
+        is_rounded = name == "special in half precision"
+        expected = run(oracle(program.as_text()), x) if is_rounded else jax.tree.leaves(program.compile()(x))
     for have, want in zip(run(reread(to_hlo(parse(program.as_text()))), x), map(np.asarray, expected), strict=True):
         assert (have.dtype, have.shape) == (want.dtype, want.shape)
         np.testing.assert_allclose(

@@ -44,6 +44,10 @@ _PATIENT_COLLECTIVES = " ".join(
 _CONSTANTS_STAY = mlir.LoweringParameters(hoist_constants_as_args=False)
 _MOST_UNTUPLED_TPU_ARGUMENTS = 2000
 _LOG_INFO, _LOG_ERROR = 0, 2
+# JAX 0.12 deprecates the class.
+_single_device_sharding = (
+    getattr(jax.sharding, "make_single_device_sharding", None) or jax.sharding.SingleDeviceSharding
+)
 
 stablehlo.register_stablehlo_passes()
 mhlo.register_mhlo_passes()
@@ -270,8 +274,8 @@ def _only_errors_logged() -> Iterator[None]:
 
 def copy_to_device(array: NDArray[Any], device: Any) -> jax.Array:
     """What `jax.device_put` does, without the dispatch that costs more than a small copy."""
-    described = jax.core.ShapedArray(array.shape, array.dtype)  # type: ignore[no-untyped-call]
-    sharding = jax.sharding.SingleDeviceSharding(device)
+    described = jax.core.ShapedArray(array.shape, array.dtype)
+    sharding = _single_device_sharding(device)
     placed: jax.Array = xla_client.batched_device_put(described, sharding, [array], [device], True, enable_x64=True)
     return placed
 

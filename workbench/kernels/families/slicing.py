@@ -185,7 +185,8 @@ def _placed_at_run_time(masks: _Masks, x: Array, begin: Array, block: Array, xp:
     count = len(begin)
     new_axes = masks.new_axis & ~masks.ellipsis & ((1 << count) - 1)
     skipped = x.ndim - (count - new_axes.bit_count() - (0 < masks.ellipsis < 1 << count))
-    zero, sizes, starts, shape = xp.zeros((), begin.dtype), iter(block.shape), [], []
+    zero, sizes, starts = xp.zeros((), begin.dtype), iter(block.shape), []
+    shape: list[int] = []
     for entry in range(count):
         if masks.ellipsis >> entry & 1:
             starts += [zero] * skipped
