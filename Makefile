@@ -1,18 +1,20 @@
 PYTHON ?= python3
 EXTRAS ?= test,lint
-BIN := .venv/bin
+VENV ?= .venv
+TESTS ?= tests notebooks
+BIN := $(VENV)/bin
 
 comma := ,
-INSTALLED := .venv/installed-$(subst $(comma),-,$(EXTRAS))
+INSTALLED := $(VENV)/installed-$(subst $(comma),-,$(EXTRAS))
 export PATH := $(abspath $(BIN)):$(PATH)
 
 .PHONY: lab test lint notebooks docs extension bench fuzz
 
 lab: $(INSTALLED)  ## Open JupyterLab on the tour
-	$(BIN)/jupyter lab --ServerApp.root_dir=notebooks --LabApp.default_url=/lab/tree/01_tour.ipynb $(LAB_FLAGS)
+	$(BIN)/jupyter lab --allow-root --ServerApp.root_dir=notebooks --LabApp.default_url=/lab/tree/01_tour.ipynb $(LAB_FLAGS)
 
 test: $(INSTALLED)  ## Run every test, notebooks included
-	$(BIN)/pytest --nbval --numprocesses auto --maxprocesses 4 --dist loadscope tests notebooks
+	$(BIN)/pytest --nbval --numprocesses auto --maxprocesses 4 --dist loadscope $(TESTS)
 
 lint: $(INSTALLED)  ## Check style, types and layering
 	$(BIN)/ruff check .
@@ -32,13 +34,13 @@ extension: $(INSTALLED)  ## Rebuild the JupyterLab extension; only this needs no
 	rm $(INSTALLED)
 
 bench:  ## Measure speed beside TensorFlow and JAX
-	$(MAKE) .venv/installed-test-tensorflow EXTRAS=test,tensorflow
+	$(MAKE) $(VENV)/installed-test-tensorflow EXTRAS=test,tensorflow
 	$(BIN)/python -m tests.benchmarks
 
 fuzz: $(INSTALLED)  ## Fuzz the parser for much longer than `make test` does
 	FUZZ_ROUNDS=200000 $(BIN)/pytest tests/ir/test_fuzzing.py
 
 $(INSTALLED): pyproject.toml
-	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --editable '.[$(EXTRAS)]'
 	touch $@

@@ -205,22 +205,22 @@ def trace(
             if pipeline is None
             else trace(module.first.module, pipeline, inputs=inputs, entry=entry)
         )
-    if not isinstance(module, Module):
-        raise WorkbenchError(f"trace takes a module, not a {type(module).__name__}; get one with load or parse")
-    return Trace.of(module, pipeline, inputs=inputs, entry=entry)
+    return Trace.of(_module(module), pipeline, inputs=inputs, entry=entry)
 
 
 def reduce(module: Module, predicate: Predicate, *, entry: str | None = None) -> Reduction:
     """The smallest valid module for which `predicate` is still true. For a trace's failure, see `Trace.reduce`."""
     from workbench.debug.reduce import reduce_while
 
-    return reduce_while(module, predicate, entry)
+    return reduce_while(_module(module), predicate, entry)
 
 
 def decode(op: Op | OpRecord) -> Blobs:
     """The op's metadata, shardings, topology, device assignment, padding maps and embedded module, by attribute."""
     from workbench.debug import blobs
 
+    if not isinstance(op, Op | OpRecord):
+        raise WorkbenchError(f"expected an op, not a {type(op).__name__}; get one with stage.ops(name)")
     return blobs.decode(op)
 
 
@@ -228,4 +228,11 @@ def to_hlo(module: Module) -> HloProto:
     """The `HloProto` of a StableHLO module."""
     from workbench import xla
 
-    return xla.to_hlo(module)
+    return xla.to_hlo(_module(module))
+
+
+def _module(given: object) -> Module:
+    """A stage stands for its module."""
+    if not isinstance(given, Module | Stage):
+        raise WorkbenchError(f"expected a module, not a {type(given).__name__}; get one with wb.load or wb.parse")
+    return given.module if isinstance(given, Stage) else given

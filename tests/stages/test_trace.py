@@ -7,7 +7,7 @@ import pytest
 import workbench as wb
 from tests.debug import planted
 from tests.small_programs import EXPECTED, INPUTS, STEP, A, W, chain, step_trace
-from workbench.passes import FunctionPass, register_pass
+from workbench.passes import FunctionPass, pattern, register_pass
 from workbench.passes.pipelines import CLUSTERING
 
 
@@ -116,3 +116,20 @@ def test_tpu_embeddings_are_refused_by_name():
         "(%x) : (!v) -> !v", "() : () -> !v", 1
     )
     assert "tf-rewrite-tpu-embedding-ops" in str(wb.trace(wb.parse(text)).error)
+
+
+@pytest.mark.parametrize(
+    "call", [wb.parse, wb.trace, wb.to_hlo, wb.decode, lambda x: step_trace()[x], lambda x: step_trace().history(x)]
+)
+def test_the_wrong_kind_of_argument_is_named(call):
+    with pytest.raises(wb.WorkbenchError, match="expected"):
+        call(1.5)
+
+
+def test_a_pattern_stands_in_a_pipeline_and_each_rewrite_is_a_step():
+    @pattern("tf.Neg")
+    def drop_negation(op):
+        op.replace_with(op.operands)
+
+    trace = wb.trace(wb.parse(chain(7)), [drop_negation])
+    assert [step.name for step in trace.step_into("drop-negation")] == ["drop_negation on tf.Neg"] * 4

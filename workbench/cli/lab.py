@@ -20,7 +20,7 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--dir", type=Path, default=Path("workbench-notebooks"), help="default: %(default)s")
     options, for_jupyter = parser.parse_known_args(arguments)
     copy_notebooks(options.dir)
-    command = [sys.executable, "-m", "jupyterlab", f"--ServerApp.root_dir={options.dir.resolve()}"]
+    command = [sys.executable, "-m", "jupyterlab", "--allow-root", f"--ServerApp.root_dir={options.dir.resolve()}"]
     # The kernel is started as `python`, which must be this one.
     os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
     os.execv(sys.executable, [*command, f"--LabApp.default_url=/lab/tree/{TOUR}", *for_jupyter])

@@ -23,6 +23,9 @@ _CLUSTER_MARKS = ("_tpu_replicate", "_replication_info")
 def find_op(compilation: Compilation, key: OpKey, stages: Iterable[BaseStage] | None = None) -> tuple[Stage, OpRecord]:
     """The first stage that has the op, and its record there."""
 
+    if not isinstance(key, OpKey):
+        raise WorkbenchError(f"expected an op, its id or its name, not a {type(key).__name__}")
+
     def matches(op: OpRecord) -> bool:
         if not isinstance(key, str):
             return op.id == (key if isinstance(key, int) else key.id)

@@ -2,7 +2,7 @@
 
 import re
 
-from workbench.ir import Module, parse_module, verify
+from workbench.ir import Module, WorkbenchError, parse_module, verify
 from workbench.ir.errors import UnknownSyntaxError
 
 _READ_BY_JAXLIB = ("stablehlo.", "chlo.", "mhlo.", "sdy.", "shape.", "arith.")
@@ -13,6 +13,8 @@ _STAND_IN = '"workbench.elsewhere"() : () -> ()'
 
 def parse(text: str, file: str = "-", *, first_line: int = 1) -> Module:
     """The module that `text` spells. Errors name `file`."""
+    if not isinstance(text, str):
+        raise WorkbenchError(f"expected MLIR text, not a {type(text).__name__}; wb.load reads files")
     text = text.removeprefix("\ufeff")
     try:
         return parse_module(text, file, first_line=first_line)

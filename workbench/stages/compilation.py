@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, SupportsIndex
 
 from workbench.ir import Module, Sample, WorkbenchError, verify
 from workbench.passes import Pipeline, Step, expand
@@ -108,6 +108,8 @@ class Compilation:
         """A `Stage`, or past the end of a device program's MLIR an `HloStage`. See `StageKey`."""
         if isinstance(key, BaseStage):
             return key
+        if not isinstance(key, str | SupportsIndex):
+            raise WorkbenchError(f"expected a stage's name or index, not {key!r}")
         if key in ("first", "last"):
             return getattr(self, str(key))
         if isinstance(key, str) and not key.removeprefix("-").isdecimal():
