@@ -1,4 +1,7 @@
-"""Every stage of a generated program verifies, reads back from its text, and computes what the input does."""
+"""Every stage of a generated program verifies, reads back from its text, and computes what the input does.
+
+Set WORKBENCH_TEST_SEEDS to try more programs.
+"""
 
 import os
 
