@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from workbench.dialects.tf.variables import ANONYMOUS_NAME
 from workbench.ir import Op, node_name
 from workbench.kernels.arrays import Array, Constant, Library, require
 from workbench.kernels.calls import Context
@@ -11,12 +12,11 @@ from workbench.kernels.shape_rules import like_first, scalars
 
 _REFERENCE = "works on a V1 reference variable, which XLA does not have"
 
-_ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
 """The shared name by which TensorFlow asks for a new variable each time."""
 
 
 def _named(kind: type[Variable], container: str, shared_name: str, op: Op, context: Context) -> Variable:
-    if shared_name == _ANONYMOUS:
+    if shared_name == ANONYMOUS_NAME:
         return kind()
     name = shared_name or node_name(op.location) or f"#{op.id}"
     return context.variables.setdefault((container, name), kind(name=name))
