@@ -12,8 +12,6 @@ from workbench.kernels.shape_rules import like_first, scalars
 
 _REFERENCE = "works on a V1 reference variable, which XLA does not have"
 
-"""The shared name by which TensorFlow asks for a new variable each time."""
-
 
 def _named(kind: type[Variable], container: str, shared_name: str, op: Op, context: Context) -> Variable:
     if shared_name == ANONYMOUS_NAME:
