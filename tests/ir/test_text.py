@@ -213,6 +213,10 @@ module {
         ('"a.b"() {a = "x} : () -> ()', "1:14: error: this string"),
         ('"a.b"() : () -> () loc(#loc3)', "the location #loc3 is not defined"),
         ('"tf.AddV2"() : () -> () loc("elsewhere.py":9:9)', r"f.mlir:1:1: error: 'tf.AddV2' op has 0 operands"),
+        (
+            '%0 = "tf.Placeholder"() : () -> i1\n"tf.Cast"(%0) {Truncate = @f} : (i1) -> i1',
+            "wrong kind of value for attribute 'Truncate'",
+        ),
         ('"a.b"() {a = ' + "[" * 5000, f"deeper than the limit of {MAX_NESTING}"),
         ('"a.b"() ({' * 5000, f"deeper than the limit of {MAX_NESTING}"),
     ],

@@ -146,10 +146,10 @@ _ELEMENTS = {name: type_ for type_, name in _DTYPE_NAMES.items()}
 
 @cache
 def _dtype_of(element: Type) -> np.dtype[Any]:
-    if not hasattr(np, name := _DTYPE_NAMES[element]):
-        # It takes longer to import than all the rest of `workbench opt`, and few modules need it.
-        return np.dtype(getattr(importlib.import_module("ml_dtypes"), name))
-    return np.dtype(getattr(np, name))
+    name = _DTYPE_NAMES[element]
+    # Importing ml_dtypes takes longer than all the rest of `workbench opt`, and few modules need it.
+    scalar: type[np.generic] = getattr(np, name, None) or getattr(importlib.import_module("ml_dtypes"), name)
+    return np.dtype(scalar)
 
 
 def is_element(type_: Type) -> bool:

@@ -16,10 +16,14 @@ def _spec(name: str) -> OpSpec | None:
     if name == "tf.Yield":
         return OpSpec(parents=tuple(_REGION_COUNTS), regions=0, results=0, is_terminator=True)
     verify_more, counts = _VERIFIERS.get(name), (len(known.operands), len(known.results))
+    kinds = [(key, kind) for key, default in known.defaults.items() for kind in _KINDS if isinstance(default, kind)]
 
     def verify(op: Op) -> None:
         if (len(op._operands), len(op._results)) != counts:
             _verify_counts(op, known)
+        for attribute, kind in kinds:
+            if attribute in op:
+                op.require(attribute, kind)
         if verify_more:
             verify_more(op)
 
@@ -105,6 +109,8 @@ def _verify_while_region(op: Op) -> None:
         raise op.error("must have as many operands, results, region arguments and values yielded by its body")
 
 
+# Passes and kernels take for granted that an attribute is a number or a string if its default is.
+_KINDS = ((int, float), str)
 # TensorFlow's parser writes these few defaults out; all others stay implicit.
 _FILLED_IN = {
     "tf.StringFormat": {"placeholder": "%s", "strtemplate": "%s"},
