@@ -62,7 +62,10 @@ def _train_step(model, optimizer):
         optimizer.apply([tpu.cross_replica_sum(gradient) for gradient in gradients], weights)
         return loss
 
+    @tf.function(autograph=False)
+    def train_step(batches):
+        return tpu.replicate(replica, batches)
+
     examples = tf.TensorSpec([_BATCH, *model.input_shape[1:]], model.inputs[0].dtype)
     labels = tf.TensorSpec([_BATCH, *model.output_shape[1:-1]], tf.int32)
-    train_step = tf.function(lambda batches: tpu.replicate(replica, batches), autograph=False)
     return wb.load(train_step, [[examples, labels] for _ in range(_REPLICAS)])

@@ -61,7 +61,11 @@ def diff_of(before: OpRecord, after: OpRecord) -> Diff:
         for old, new in pairs:
             if _differs(old, new):
                 diff.changed[new.id] = old, new
-            if old.regions or new.regions:
+            if not (old.regions or new.regions):
+                continue
+            if (edited := _edited_in_place(old, new)) is not None:
+                pairs += edited
+            else:
                 pairs += _pair_children(old, new, left, arrived, diff)
         for op_id, (new, block_id, parent) in arrived.items():
             if op_id not in left:
@@ -74,6 +78,22 @@ def diff_of(before: OpRecord, after: OpRecord) -> Diff:
                 diff.changed[op_id] = old, new
         diff.removed.update({op_id: old for op_id, (old, _, _) in left.items()})
     return diff
+
+
+def _edited_in_place(old: OpRecord, new: OpRecord) -> list[tuple[OpRecord, OpRecord]] | None:
+    """A short cut for thousands of islands: the edited children, if one block still has the same ops in order."""
+    old_blocks, new_blocks = _blocks(old), _blocks(new)
+    if not len(old_blocks) == len(new_blocks) == 1 or old_blocks[0].id != new_blocks[0].id:
+        return None
+    old_ops, new_ops, edited = old_blocks[0].ops, new_blocks[0].ops, []
+    if len(old_ops) != len(new_ops):
+        return None
+    for position, op in enumerate(new_ops):
+        if (former := old_ops[position]) is not op:
+            if former.id != op.id:
+                return None
+            edited.append((former, op))
+    return edited
 
 
 def _pair_children(
@@ -114,8 +134,8 @@ def _note(op: OpRecord, block_id: int, parent: OpRecord, table: _Places) -> None
                 _note(child, block.id, op, table)
 
 
-def _blocks(op: OpRecord) -> list[BlockRecord]:
-    return [block for region in op.regions for block in region]
+def _blocks(op: OpRecord) -> Sequence[BlockRecord]:
+    return op.regions[0] if len(op.regions) == 1 else [block for region in op.regions for block in region]
 
 
 def _differs(old: OpRecord, new: OpRecord) -> bool:
