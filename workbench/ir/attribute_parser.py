@@ -25,7 +25,7 @@ from workbench.ir.types import (
     is_integer,
 )
 
-_PLAIN_TENSOR = re.compile(r"tensor<[^<>\n]*+(?:<tensor<[^<>\n]*+>>)?>")
+_PLAIN_TYPE = re.compile(r"tensor<[^<>\n]*+(?:<tensor<[^<>\n]*+>>)?>|![\w$.]++(?!<)")
 _PLAIN_DICTIONARY = re.compile(r"\{[^{}\n]{0,512}+\}")
 _BLOB = re.compile(r'(?<!\S)([^\s:]++): "0x[0-9A-Fa-f]{8}([0-9A-Fa-f]*+)"')  # Four bytes give the alignment.
 _SCALAR = re.compile(r"[su]?i[1-9][0-9]{0,3}|index|none|tf32|f80|f128|f6E\w+")
@@ -60,7 +60,7 @@ class AttributeParser(Scanner):
         self.aliases[name] = _Alias(value, self._deepest, self.position + self._growth - start)
 
     def type(self) -> Type:
-        return self._remembered(_PLAIN_TENSOR, self._structured_type)
+        return self._remembered(_PLAIN_TYPE, self._structured_type)
 
     def _remembered(self, plain: re.Pattern[str], read: Callable[[], Item]) -> Item:
         """What `read` gives. If its text is `plain` and uses no alias, it is found by that text the next time."""

@@ -1,7 +1,7 @@
 """The names that MLIR gives to values and blocks when it prints them."""
 
 from workbench.ir.records import BlockRecord, OpRecord, RegionRecord, ValueRecord
-from workbench.ir.registry import SPECS, ResultGroups
+from workbench.ir.registry import SPECS, OpSpec, ResultGroups
 
 
 class _ValueNames(dict[int, str]):
@@ -13,15 +13,17 @@ class Names:
     """A region's values are named before those of the regions in it, and siblings reuse names.
 
     In generic form, ops suggest no names and none is reused.
+    With `only_shown`, what the text of `root` does not mention may stay unnamed.
     """
 
-    def __init__(self, root: OpRecord, *, generic: bool = False) -> None:
+    def __init__(self, root: OpRecord, *, generic: bool = False, only_shown: bool = False) -> None:
         self.values: dict[int, str] = _ValueNames()
         """By a value's id, how a use of it prints."""
         self.definitions: dict[int, str] = {}
         """By an op's id, what stands before its `=`."""
         self.blocks: dict[int, str] = {}
         self._generic = generic
+        self._only_shown = only_shown and not generic
         self._taken: dict[str, None] = {}
         self._next_value = self._next_argument = self._next_conflict = 0
         self._name_regions([(BlockRecord(0, (), (), (root,)),)])
@@ -35,14 +37,17 @@ class Names:
                 if block.arguments or block is not region[0]:
                     self._name_block(block, region)
                 for op in block.ops:
+                    spec = SPECS[op.name]
                     if op.results:
-                        self._name_results(op)
-                    if op.regions:
+                        self._name_results(op, spec)
+                    if op.regions and not (self._only_shown and spec.hides_regions and spec.hides_regions(op)):
                         nested += op.regions
             if nested:
                 self._name_regions(nested)
             if not self._generic:
                 self._next_value, self._next_argument, self._next_conflict = counters
+                if not taken_outside:
+                    self._taken.clear()
                 while len(self._taken) > taken_outside:
                     self._taken.popitem()
 
@@ -57,8 +62,8 @@ class Names:
                 self.values[argument.id] = f"%arg{self._next_argument}"
                 self._next_argument += 1
 
-    def _name_results(self, op: OpRecord) -> None:
-        results, suggest = op.results, SPECS[op.name].result_groups
+    def _name_results(self, op: OpRecord, spec: OpSpec) -> None:
+        results, suggest = op.results, spec.result_groups
         if suggest and not self._generic and (groups := suggest(op)):
             self.definitions[op.id] = self._name_groups(groups, results)
             return

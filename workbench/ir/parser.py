@@ -25,10 +25,11 @@ _RESULT = rf"{_VALUE}(?:\s*+:\s*+[0-9]{{1,9}})?"
 
 VALUE_NAME = re.compile(_VALUE)
 _VALUE_USE = re.compile(_USE)
+_RUN_OF_USES = re.compile(rf"{_USE}(?:, {_USE})*+")
 _RESULTS = rf"(?:({_VALUE}(?:, {_VALUE})*+) = |({_RESULT}(?:\s*+,\s*+{_RESULT})*+)\s*+=)"
 _OP_START = re.compile(rf'{BLANK}(?:{_RESULTS}{BLANK})?([A-Za-z_][0-9A-Za-z_$.]*+|(?="))')
 _LONGEST_ENDING = 2048
-_USES = rf"\(((?:{_USE}(?:, {_USE})*+)?)\)"
+_USES = rf"\(((?:{_RUN_OF_USES.pattern})?)\)"
 _GENERIC = rf'"([0-9A-Za-z_$.]++)"{_USES}(.{{0,{_LONGEST_ENDING}}})'
 _GENERIC_LINE = re.compile(rf"\s*+{_GENERIC}")
 _COMMON_LINE = re.compile(rf"\s*+({_VALUE}(?:, {_VALUE})*+) = (?:([a-z_.]++)(?:{_USES})? wraps )?{_GENERIC}")
@@ -222,7 +223,10 @@ class Parser(LocationParser):
 
     def uses(self) -> list[str]:
         """The names in `%a, %b#1`, if there are any at the cursor."""
-        return self.separated(self.use) if self.peek("%") else []
+        if not self.peek("%"):
+            return []
+        runs = self.separated(lambda: self.expect_pattern(_RUN_OF_USES, "a value such as %0")[0])
+        return [name for run in runs for name in run.split(", ")]
 
     def parenthesized_uses(self) -> list[str]:
         if plain := _PLAIN_OPERANDS.match(self.text, self.position):

@@ -20,7 +20,8 @@ def print_op(op: OpRecord, *, within: OpRecord | None = None, locations: bool = 
     """The text of `op`, with the value names that it has `within` an enclosing op."""
     with collector_paused():
         aliases = LocationAliases(op, generic=generic) if locations else None
-        printer = Printer(Names(within or op, generic=generic), aliases, generic=generic)
+        root = op if within is None else within
+        printer = Printer(Names(root, generic=generic, only_shown=root is op), aliases, generic=generic)
         printer.op(op)
         printer.write("\n")
         text = "".join(printer.pieces)

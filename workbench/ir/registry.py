@@ -35,6 +35,8 @@ class OpSpec:
     """Makes the op of `name(operands) wraps "other"...` from the names of its operands and the other op."""
     verify: Callable[[Op], None] | None = None
     result_groups: Callable[[OpRecord], ResultGroups] | None = None
+    hides_regions: Callable[[OpRecord], bool] | None = None
+    """Whether the custom syntax shows no name of a value or block inside the op."""
     parents: tuple[str, ...] = ()
     """If any, the ops that this one may be directly inside."""
     regions: int | None = None

@@ -75,5 +75,9 @@ def wrapped_record(island: OpRecord) -> OpRecord | None:
     return op if is_lossless else None
 
 
+def wraps_flat_op(island: OpRecord) -> bool:
+    return (wrapped := wrapped_record(island)) is not None and not wrapped.regions
+
+
 def print_terminator(printer: Printer, op: OpRecord) -> None:
     printer.write(printer.typed_values(op.operands) + printer.attributes(op.attributes))

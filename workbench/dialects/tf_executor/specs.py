@@ -58,6 +58,7 @@ _node(
     _outputs_and_control,
     regions=1,
     terminator=YIELD,
+    hides_regions=graph_syntax.wraps_flat_op,
     wrap=graph_syntax.wrap_in_island,
 )
 
