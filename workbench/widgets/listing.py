@@ -62,7 +62,7 @@ def listing_of(stage: BaseStage, names: Callable[[Stage], Names] | None = None) 
 
 def names_of(stage: Stage) -> Names:
     with collector_paused():
-        return Names(stage.record, generic=not stage.is_valid)
+        return Names(stage.record, generic=not stage.is_valid, only_shown=True)
 
 
 def elided(text: str) -> str:

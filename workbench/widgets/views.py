@@ -66,7 +66,7 @@ class Views:
 
     def _names(self, stage: Stage) -> Names:
         before = stage.before
-        is_alike = before is not None and before.is_valid and stage.is_valid and _defines_the_same_values(stage.diff)
+        is_alike = before is not None and before.is_valid and stage.is_valid and _shows_the_same_values(stage)
         return self.names(before) if before and is_alike else names_of(stage)
 
     def _index(self, stage: Stage) -> Index:
@@ -160,7 +160,12 @@ def _is_entry(function: OpRecord) -> bool:
     return "tf.entry_function" in function.attributes or function.attributes["sym_name"] == "main"
 
 
-def _defines_the_same_values(diff: Diff) -> bool:
+def _shows_the_same_values(stage: Stage) -> bool:
+    # Any edit may turn an island from its short form to its long one, which names more values.
+    if any(op.name == "tf_executor.graph" for function in stage.record.children for op in function.children):
+        return False
+    diff = stage.diff
+
     def defined(op: OpRecord) -> list[int]:
         return [value.id for value in defined_by(op)]
 
