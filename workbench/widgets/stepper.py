@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import asyncio
 import json
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import anywidget
@@ -104,6 +105,9 @@ class Stepper(anywidget.AnyWidget):
         """Where the widget cannot run, as in a notebook read without a kernel, it is a table of the stages."""
         data, metadata = super()._repr_mimebundle_(**options) or ({}, {})
         overview = Overview(self.trace)
+        with suppress(RuntimeError):  # Outside a kernel there is no loop, and no browser either.
+            # The browser takes a while to load our scripts, which is time enough to lay out what it asks for first.
+            asyncio.get_running_loop().call_soon(self._session.laid_out, self.current_stage, "unified")
         return {**data, "text/plain": repr(overview), "text/html": overview._repr_html_()}, metadata
 
 
