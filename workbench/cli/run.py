@@ -7,6 +7,8 @@ from workbench.debug.observing import statistics
 from workbench.debug.tables import Table
 from workbench.ir import type_of
 from workbench.runtime import join_job, write_result
+from workbench.runtime.npz import ARRAY_PREFIXES
+from workbench.runtime.result import by_name
 
 
 def main(arguments: list[str]) -> int:
@@ -26,8 +28,7 @@ def main(arguments: list[str]) -> int:
     sys.stderr.writelines(f"{warning}\n" for warning in result.warnings)
     if options.output:
         write_result(options.output, result)
-    arrays = {f"out{index}": output for index, output in enumerate(result.outputs)}
-    arrays |= {f"var{index}": value for index, value in result.variables.items()}
+    arrays = by_name(result.outputs, result.variables, ARRAY_PREFIXES)
     rows = [(name, str(type_of(array)), statistics(array)) for name, array in arrays.items()]
     emit(str(Table((), rows, f"ran on {', '.join(result.devices)}")))
     return 0

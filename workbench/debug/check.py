@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,6 +14,7 @@ from workbench.debug.randomness import random_results
 from workbench.debug.tables import Finding, Table
 from workbench.ir import OpRecord, WorkbenchError
 from workbench.progress import progress
+from workbench.runtime.result import by_name
 from workbench.stages import BaseStage, Compilation, Stage
 from workbench.stages.stage import untouched
 
@@ -138,7 +139,7 @@ class _Checker:
         if first.source.sample and first.source.sample.reference:
             self.report.baseline = "TensorFlow"
             try:
-                self.expected = _named(*first.source.sample.reference(untouched(inputs)))
+                self.expected = by_name(*first.source.sample.reference(untouched(inputs)))
             except WorkbenchError as error:
                 self.expected = error
 
@@ -156,7 +157,7 @@ class _Checker:
                     f"accelerators multiply matrices at a lower precision, so from {stage.name} on"
                     f" the default tolerance was widened to {ACCELERATOR_TOLERANCE}"
                 )
-        return _named(result.outputs, result.variables)
+        return by_name(result.outputs, result.variables)
 
     def divergence(self, stage: BaseStage) -> Divergence | None:
         """A host stage compiles its programs when it runs. If that is at fault, a device stage gets the blame."""
@@ -189,8 +190,3 @@ class _Checker:
             return divergence
         culprit = first_differing_op(stage.before, stage, self.inputs, self.tolerance, self.device)
         return replace(divergence, op=culprit.op, op_mismatch=culprit.mismatch) if culprit else divergence
-
-
-def _named(outputs: Sequence[Any], variables: Mapping[int, Any]) -> Values:
-    named = {f"output {index}": output for index, output in enumerate(outputs)}
-    return named | {f"variable {index}": value for index, value in variables.items()}

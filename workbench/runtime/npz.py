@@ -11,7 +11,9 @@ from numpy.typing import NDArray
 
 from workbench.files import read_bytes, write_whole
 from workbench.ir import WorkbenchError, is_float, type_of
-from workbench.runtime.result import Result
+from workbench.runtime.result import Result, by_name
+
+ARRAY_PREFIXES = ("out", "var")
 
 
 def read_inputs(path: str | os.PathLike[str]) -> list[NDArray[Any]]:
@@ -32,8 +34,7 @@ def read_inputs(path: str | os.PathLike[str]) -> list[NDArray[Any]]:
 
 
 def write_result(path: str | os.PathLike[str], result: Result) -> None:
-    arrays = {f"out{index}": output for index, output in enumerate(result.outputs)}
-    arrays |= {f"var{index}": value for index, value in result.variables.items()}
+    arrays = by_name(result.outputs, result.variables, ARRAY_PREFIXES)
     data = io.BytesIO()
     np.savez(data, allow_pickle=False, **{name: _storable(name, array) for name, array in arrays.items()})
     write_whole(path, data.getvalue())

@@ -66,6 +66,14 @@ class Result:
         return f"Result({', '.join(parts)}, on {' and '.join(self.devices)})"
 
 
+def by_name(
+    outputs: Sequence[Any], variables: Mapping[int, Any], prefixes: tuple[str, str] = ("output ", "variable ")
+) -> dict[str, Any]:
+    """Outputs and then variables, under names such as `output 0` and `variable 2`."""
+    named = {f"{prefixes[0]}{index}": output for index, output in enumerate(outputs)}
+    return named | {f"{prefixes[1]}{index}": value for index, value in variables.items()}
+
+
 def _brief(array: Any) -> str:
     return f"{type_of(array).element}[{', '.join(map(str, array.shape))}]".removeprefix("!tf_type.")
 

@@ -103,6 +103,8 @@ class Session(Views):
         return self._done(stage=count if len(self.trace.all_stages) > count else None)
 
     def run(self, stage: int, device: str | None = None) -> Answer:
+        from workbench.runtime.result import by_name
+
         shown = self.stage(stage)
         try:
             inputs, were_drawn = inputs_for(self.trace)
@@ -114,8 +116,7 @@ class Session(Views):
         for execution in executions:
             by_op.setdefault(execution.op.id, []).append(execution)
         self.runs = {shown: (result, by_op)}
-        arrays = {f"output {index}": output for index, output in enumerate(result.outputs)}
-        arrays |= {f"variable {index}": value for index, value in result.variables.items()}
+        arrays = by_name(result.outputs, result.variables)
         rows = [(name, str(type_of(array)), statistics(array)) for name, array in arrays.items()]
         headline = f"Ran {shown.name} on {', '.join(result.devices)}" + ", with seeded random inputs" * were_drawn
         return self._done("good", headline, section("Results", table(rows), is_closed=len(rows) > 6))
