@@ -55,7 +55,7 @@ def _parse_function(parser: Parser, name: str, location: Location) -> Op:
 
 def _print_function(printer: Printer, op: OpRecord) -> None:
     def annotations(side: str, count: int) -> list[str]:
-        given = [printer.attributes(dictionary) for dictionary in op.attributes.get(side, ())]
+        given = ["" if notes is EMPTY else f" {notes.text}" for notes in op.attributes.get(side, ())]
         return (given + [""] * count)[:count]
 
     signature: FunctionType = op.attributes["function_type"]

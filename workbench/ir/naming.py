@@ -1,12 +1,13 @@
 """The names that MLIR gives to values and blocks when it prints them."""
 
+from collections import deque
+from collections.abc import Iterator
+
 from workbench.ir.records import BlockRecord, OpRecord, RegionRecord, ValueRecord
-from workbench.ir.registry import SPECS, OpSpec, ResultGroups
+from workbench.ir.registry import SPECS, ResultGroups
 
-
-class _ValueNames(dict[int, str]):
-    def __missing__(self, value_id: int) -> str:
-        return "<<UNKNOWN SSA VALUE>>"
+_UNKNOWN = "<<UNKNOWN SSA VALUE>>"
+_OPS_PER_STEP = 256
 
 
 class Names:
@@ -14,21 +15,50 @@ class Names:
 
     In generic form, ops suggest no names and none is reused.
     With `only_shown`, what the text of `root` does not mention may stay unnamed.
+    With `lazily`, naming goes only as far as the names that are asked for: the first lines of a big module are quick.
     """
 
-    def __init__(self, root: OpRecord, *, generic: bool = False, only_shown: bool = False) -> None:
-        self.values: dict[int, str] = _ValueNames()
+    def __init__(
+        self, root: OpRecord, *, generic: bool = False, only_shown: bool = False, lazily: bool = False
+    ) -> None:
+        namer = _Namer(generic, only_shown and not generic)
+        steps = namer.name_regions([(BlockRecord(0, (), (), (root,)),)])
+        if not lazily:
+            deque(steps, maxlen=0)
+        self.values = _OnDemand(namer.values, steps) if lazily else namer.values
         """By a value's id, how a use of it prints."""
-        self.definitions: dict[int, str] = {}
+        self.definitions = _OnDemand(namer.definitions, steps) if lazily else namer.definitions
         """By an op's id, what stands before its `=`."""
+        self.blocks = _OnDemand(namer.blocks, steps) if lazily else namer.blocks
+
+
+class _ValueNames(dict[int, str]):
+    def __missing__(self, value_id: int) -> str:
+        return _UNKNOWN
+
+
+class _OnDemand(dict[int, str]):
+    def __init__(self, table: dict[int, str], steps: Iterator[bool]) -> None:
+        self._table, self._steps = table, steps
+
+    def __missing__(self, key: int) -> str:
+        while key not in self._table and next(self._steps, False):
+            pass
+        return self._table[key]
+
+
+class _Namer:
+    def __init__(self, generic: bool, only_shown: bool) -> None:
+        self.values: dict[int, str] = _ValueNames()
+        self.definitions: dict[int, str] = {}
         self.blocks: dict[int, str] = {}
         self._generic = generic
-        self._only_shown = only_shown and not generic
+        self._only_shown = only_shown
         self._taken: dict[str, None] = {}
         self._next_value = self._next_argument = self._next_conflict = 0
-        self._name_regions([(BlockRecord(0, (), (), (root,)),)])
 
-    def _name_regions(self, regions: list[RegionRecord]) -> None:
+    def name_regions(self, regions: list[RegionRecord]) -> Iterator[bool]:
+        """Fill the tables, a few ops at each step."""
         counters, taken_outside = (self._next_value, self._next_argument, self._next_conflict), len(self._taken)
         for region in reversed(regions):
             nested: list[RegionRecord] = []
@@ -36,20 +66,33 @@ class Names:
                 self.blocks[block.id] = "^bb0"
                 if block.arguments or block is not region[0]:
                     self._name_block(block, region)
-                for op in block.ops:
-                    spec = SPECS[op.name]
-                    if op.results:
-                        self._name_results(op, spec)
-                    if op.regions and not (self._only_shown and spec.hides_regions and spec.hides_regions(op)):
-                        nested += op.regions
+                for start in range(0, len(block.ops), _OPS_PER_STEP):
+                    self._name_ops(block.ops[start : start + _OPS_PER_STEP], nested)
+                    yield True
             if nested:
-                self._name_regions(nested)
+                yield from self.name_regions(nested)
             if not self._generic:
                 self._next_value, self._next_argument, self._next_conflict = counters
                 if not taken_outside:
                     self._taken.clear()
                 while len(self._taken) > taken_outside:
                     self._taken.popitem()
+
+    def _name_ops(self, ops: tuple[OpRecord, ...], nested: list[RegionRecord]) -> None:
+        values, definitions = self.values, self.definitions
+        for op in ops:
+            spec = SPECS[op.name]
+            if results := op.results:
+                if spec.result_groups and not self._generic and (groups := spec.result_groups(op)):
+                    definitions[op.id] = self._name_groups(groups, results)
+                elif len(results) == 1:
+                    definitions[op.id] = values[results[0].id] = f"%{self._next_value}"
+                    self._next_value += 1
+                else:
+                    definitions[op.id] = self._name_several(f"%{self._next_value}", results)
+                    self._next_value += 1
+            if op.regions and not (self._only_shown and spec.hides_regions and spec.hides_regions(op)):
+                nested += op.regions
 
     def _name_block(self, block: BlockRecord, region: RegionRecord) -> None:
         number = [other.id for other in region].index(block.id)
@@ -61,18 +104,6 @@ class Names:
             else:
                 self.values[argument.id] = f"%arg{self._next_argument}"
                 self._next_argument += 1
-
-    def _name_results(self, op: OpRecord, spec: OpSpec) -> None:
-        results, suggest = op.results, spec.result_groups
-        if suggest and not self._generic and (groups := suggest(op)):
-            self.definitions[op.id] = self._name_groups(groups, results)
-            return
-        name = f"%{self._next_value}"
-        self._next_value += 1
-        if len(results) == 1:
-            self.definitions[op.id] = self.values[results[0].id] = name
-        else:
-            self.definitions[op.id] = self._name_several(name, results)
 
     def _name_groups(self, groups: ResultGroups, results: tuple[ValueRecord, ...]) -> str:
         spelled, start, taken = [], 0, self._taken
