@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import compress, count
+from operator import attrgetter, is_not
 
 from workbench.ir import BlockRecord, OpRecord, collector_paused
 
@@ -43,10 +45,13 @@ class Diff:
 
 def _tally(ops: Iterable[OpRecord], most: int = 8) -> str:
     counts = Counter(op.name for op in ops).most_common()
-    shown = [f"{count} {name}" for name, count in counts[:most]]
-    return ", ".join(shown + [f"{sum(count for _, count in counts[most:])} more"] * (len(counts) > most))
+    shown = [f"{number} {name}" for name, number in counts[:most]]
+    return ", ".join(shown + [f"{sum(number for _, number in counts[most:])} more"] * (len(counts) > most))
 
 
+_arguments = attrgetter("arguments")
+_Ops = tuple[OpRecord, ...]
+_Pair = tuple[OpRecord, OpRecord]
 _Places = dict[int, tuple[OpRecord, int, OpRecord]]
 """By id: an op, the id of its block, and its parent."""
 
@@ -80,7 +85,43 @@ def diff_of(before: OpRecord, after: OpRecord) -> Diff:
     return diff
 
 
-def _edited_in_place(old: OpRecord, new: OpRecord) -> list[tuple[OpRecord, OpRecord]] | None:
+def _pair_children(old: OpRecord, new: OpRecord, left: _Places, arrived: _Places, diff: Diff) -> list[_Pair]:
+    """The children that stayed in their block but were edited. Those that left or arrived are noted."""
+    old_blocks = {block.id: block.ops for block in _blocks(old)}
+    edited: list[_Pair] = []
+    for block in _blocks(new):
+        old_ops, new_ops = _without_shared_ends(old_blocks.pop(block.id, ()), block.ops)
+        positions = {op.id: position for position, op in enumerate(old_ops)}
+        stayed = []
+        for op in new_ops:
+            if (position := positions.pop(op.id, None)) is None:
+                _note(op, block.id, new, arrived)
+                continue
+            stayed.append(position)
+            if old_ops[position] is not op:
+                edited.append((old_ops[position], op))
+        for position in positions.values():
+            _note(old_ops[position], block.id, old, left)
+        if stayed != sorted(stayed):
+            strays = {old_ops[position].id for position in {*stayed}.difference(longest_increasing(stayed))}
+            diff.moved.update({op.id: op for op in new_ops if op.id in strays})
+    for block_id, ops in old_blocks.items():
+        for op in ops:
+            _note(op, block_id, old, left)
+    return edited
+
+
+def _without_shared_ends(old: _Ops, new: _Ops) -> tuple[_Ops, _Ops]:
+    def shared(ours: Iterable[OpRecord], theirs: Iterable[OpRecord], most: int) -> int:
+        return min(most, next(compress(count(), map(is_not, ours, theirs)), most))
+
+    most = min(len(old), len(new))
+    head = shared(old, new, most)
+    tail = shared(reversed(old), reversed(new), most - head)
+    return old[head : len(old) - tail], new[head : len(new) - tail]
+
+
+def _edited_in_place(old: OpRecord, new: OpRecord) -> list[_Pair] | None:
     """A short cut for thousands of islands: the edited children, if one block still has the same ops in order."""
     old_blocks, new_blocks = _blocks(old), _blocks(new)
     if not len(old_blocks) == len(new_blocks) == 1 or old_blocks[0].id != new_blocks[0].id:
@@ -94,36 +135,6 @@ def _edited_in_place(old: OpRecord, new: OpRecord) -> list[tuple[OpRecord, OpRec
                 return None
             edited.append((former, op))
     return edited
-
-
-def _pair_children(
-    old: OpRecord,
-    new: OpRecord,
-    left: _Places,
-    arrived: _Places,
-    diff: Diff,
-) -> Iterator[tuple[OpRecord, OpRecord]]:
-    """Yield the children that stayed in their block but were edited, and note those that left or arrived."""
-    old_blocks = {block.id: block for block in _blocks(old)}
-    for block in _blocks(new):
-        old_ops = old_blocks.pop(block.id).ops if block.id in old_blocks else ()
-        positions = {op.id: position for position, op in enumerate(old_ops)}
-        stayed = []
-        for op in block.ops:
-            if (position := positions.pop(op.id, None)) is None:
-                _note(op, block.id, new, arrived)
-                continue
-            stayed.append((position, op))
-            if old_ops[position] is not op:
-                yield old_ops[position], op
-        for position in positions.values():
-            _note(old_ops[position], block.id, old, left)
-        in_order = longest_increasing([position for position, _ in stayed])
-        if len(in_order) < len(stayed):
-            diff.moved.update({op.id: op for position, op in stayed if position not in in_order})
-    for block in old_blocks.values():
-        for op in block.ops:
-            _note(op, block.id, old, left)
 
 
 def _note(op: OpRecord, block_id: int, parent: OpRecord, table: _Places) -> None:
@@ -141,22 +152,25 @@ def _blocks(op: OpRecord) -> Sequence[BlockRecord]:
 def _differs(old: OpRecord, new: OpRecord) -> bool:
     if old.attributes is not new.attributes or old.operands != new.operands or old.results != new.results:
         return True
-    return bool(new.regions) and [b.arguments for b in _blocks(old)] != [b.arguments for b in _blocks(new)]
+    return bool(new.regions) and list(map(_arguments, _blocks(old))) != list(map(_arguments, _blocks(new)))
 
 
 def longest_increasing(numbers: Sequence[int]) -> Collection[int]:
-    """The most of the distinct `numbers` that are in increasing order: the rest are what moved."""
+    """The most of the distinct natural `numbers` that are in increasing order: the rest are what moved."""
     if list(numbers) == sorted(numbers):
         return set(numbers)
-    tails: list[int] = []
-    previous: dict[int, int | None] = {}
+    tails = [-1]
+    previous: dict[int, int] = {}
     for number in numbers:
-        length = bisect_left(tails, number)
-        previous[number] = tails[length - 1] if length else None
-        tails[length : length + 1] = [number]
+        if number > (last := tails[-1]):
+            previous[number] = last
+            tails.append(number)
+        else:
+            length = bisect_left(tails, number)
+            previous[number], tails[length] = tails[length - 1], number
     kept: set[int] = set()
-    link: int | None = tails[-1]
-    while link is not None:
+    link = tails[-1]
+    while link >= 0:
         kept.add(link)
         link = previous[link]
     return kept
