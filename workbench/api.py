@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from workbench.importers.text import parse
-from workbench.ir import Module, Op, OpRecord, WorkbenchError, verify
+from workbench.ir import Module, Op, OpRecord, WorkbenchError, collector_paused, verify
 from workbench.passes import Pipeline, Step, expand
 from workbench.stages import Compilation, Stage, StageKey
 from workbench.stages.editing import Edit
@@ -163,7 +163,8 @@ class Trace(Compilation):
 
     def widget(self, stage: StageKey | None = None, view: str = "diff") -> Stepper:
         """A stepper whose `stage`, `selection` and `view` are traits."""
-        from workbench.widgets.stepper import Stepper
+        with collector_paused():  # A collection in the middle of the import may scan the whole trace.
+            from workbench.widgets.stepper import Stepper
 
         return Stepper(self, stage=stage, view=view)
 

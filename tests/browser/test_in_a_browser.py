@@ -106,6 +106,17 @@ def test_check_opens_on_the_bug_and_switching_the_pass_off_mends_it(lab, page):
     expect(page.locator(".wb-report")).to_contain_text("ok: ")
 
 
+def test_a_held_key_asks_only_for_the_last_stage(lab, page):
+    spy = "asked = []\nstepper.on_msg(lambda widget, message, buffers: asked.append(message['question']))\nstepper"
+    lab.open_notebook(page, SETUP + "stepper = trace.widget('last')\n" + spy, "asked.count('document')")
+    run_cell(page, 0)
+    page.wait_for_selector(".wb-stepper[data-painted]")
+    page.evaluate("for (let n = 0; n < 99; n++) document.querySelector('[title^=Previous]').click()")
+    painted(page, "input")
+    expect(page.locator(".wb-inspector strong")).to_have_text("input")
+    assert int(run_cell(page, 1)) <= 7 < page.locator(".wb-stage").count() / 3
+
+
 def test_the_extension(lab, page):
     lab.open_notebook(page, "%load_ext workbench", "%%mlir --pipeline cse\n// remark\n" + chain(1))
     run_cell(page, 0)

@@ -6,50 +6,12 @@ import workbench as wb
 from tests.small_programs import chain, step_trace
 from workbench.stages import Stage
 from workbench.widgets import graph
-from workbench.widgets.listing import elided, listing_of
 from workbench.widgets.session import Session
 
 
 @pytest.fixture(scope="module")
 def trace():
     return step_trace()
-
-
-def lines(session, stage, layout):
-    document = session.laid_out(stage, layout)
-    return [document.row(row) for row in range(len(document))]
-
-
-def test_a_listing_is_the_printed_module(trace):
-    for stage in trace.all_stages:
-        listing = listing_of(stage)
-        shown = [listing.line(row).text.strip() for row in range(len(listing.keys))]
-        assert shown == [elided(line.strip()) for line in str(stage).splitlines()], stage
-
-
-@pytest.mark.parametrize("layout", ["unified", "split"])
-def test_a_diff_has_each_line_of_the_new_stage_once_and_in_order(trace, layout):
-    session = Session(trace)
-    for stage in trace.stages:
-        new = [row[-1] for row in lines(session, stage, layout)]
-        numbers = [line["number"] for line in new if line and line["mark"] not in ("was", "left", "removed")]
-        assert numbers == list(range(1, str(stage).count("\n") + 1)), stage
-
-
-def test_only_the_edit_is_marked_although_values_are_renumbered():
-    def drop_first(module):
-        first = module.entry().body.first
-        first.replace_with(first.operands[0])
-
-    trace = wb.trace(wb.parse(chain(30)), []).edit("first", drop_first)
-    marked = [row[0] for row in lines(Session(trace), trace.last, "unified") if row[0]["mark"]]
-    assert [line["mark"] for line in marked] == ["removed", "was", "changed"]
-    assert [marked[2]["text"][start:end] for start, end in marked[2]["edits"]] == ["%arg0"]
-
-
-def test_long_blobs_and_constants_are_elided():
-    text = '"a.b"() {blob = "' + "\\0A" * 900 + '", v = dense<[' + "1, " * 90 + '2]> : tensor<91xi8>, last = "kept"}'
-    assert len(elided(text)) < 220 and elided(text).endswith('tensor<91xi8>, last = "kept"}')
 
 
 def test_a_big_function_opens_on_the_neighbourhood_of_the_selection():

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice
 
 from workbench.debug.tables import Finding, Table
 from workbench.stages import BaseStage, Compilation, Stage
@@ -54,7 +53,13 @@ class Overview(Finding):
 
 
 def has_more_ops(stage: Stage, count: int) -> bool:
-    return any(islice(stage.record.walk(), count, None))
+    """Unlike a walk, this stops at `count`."""
+    ops = stage.record.children
+    for op in ops:
+        if len(ops) > count:
+            return True
+        ops += op.children
+    return False
 
 
 def _changes(stage: BaseStage) -> str:

@@ -1,103 +1,139 @@
-"""Lining up the rows of two stages."""
+"""Lining up the rows of two stages. It is done with arrays, because a step may line up a hundred thousand."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from itertools import zip_longest
+from collections.abc import Collection
+from enum import IntEnum
+from typing import NamedTuple
 
-from workbench.ir import collector_paused
+import numpy as np
+from numpy.typing import NDArray
+
 from workbench.stages import Diff
 from workbench.stages.diff import longest_increasing
-from workbench.stages.text_diff import matching_lines
-from workbench.widgets.listing import HloListing, Listing, MlirListing
+from workbench.widgets.listing import HloListing, Listing, MlirListing, Numbers
 
-Pair = tuple[int | None, int | None, str | None, str | None]
-"""A row of the old listing, one of the new, and how each is marked: "" if unchanged, None if not to be shown.
-
-The marks are "removed", "left" and "was" for the old, and "added", "moved" and "changed" for the new. It is a plain
-tuple because a step makes a hundred thousand of them.
-"""
-
-_NOTHING: Pair = (None, None, None, None)
+NO_ROW = -1
 
 
-def align(old: Listing, new: Listing, diff: Diff) -> list[Pair]:
-    with collector_paused():
-        if isinstance(old, MlirListing) and isinstance(new, MlirListing):
-            return _align_ops(old, new, diff)
-        assert isinstance(old, HloListing) and isinstance(new, HloListing)
-        return _align_text(old.keys, new.keys)
+class Mark(IntEnum):
+    """Removed, left and was are for rows of the old stage; added, moved and changed for those of the new."""
+
+    HIDDEN, SAME, REMOVED, LEFT, WAS, ADDED, MOVED, CHANGED = range(8)
 
 
-def _align_ops(old: MlirListing, new: MlirListing, diff: Diff) -> list[Pair]:
-    sources = list(map(old.rows_by_key.get, new.keys))
-    in_order = longest_increasing([source for source in sources if source is not None])
-    changed, moved, old_holders, next_old = diff.changed, diff.moved, old.holders, 0
-    pairs: list[Pair] = []
-    arrivals: list[Pair] = []
+class Pairs(NamedTuple):
+    """At each place: a row of the old listing, one of the new, and how each is marked."""
 
-    for row, (source, key, holder) in enumerate(zip(sources, new.keys, new.holders, strict=True)):
-        if source is None or source not in in_order:
-            arrivals.append((None, row, None, "added" if source is None else "moved"))
-            continue
-        if next_old < source or arrivals:
-            pairs += _exchange(old, new, range(next_old, source), arrivals)
-            arrivals = []
-        next_old, before, op_id = source + 1, old_holders[source], key if isinstance(key, int) else key[0]
-        is_changed = holder is not before and (holder.id != before.id or holder.id in changed or op_id in changed)
-        # An op with regions has several rows, and the change is seldom in all.
-        if is_changed and (op_id is key or old.line(source).text.strip() != new.line(row).text.strip()):
-            pairs.append((source, row, "was", "changed"))
-        else:
-            pairs.append((source, row, "", "moved" if op_id in moved else ""))
-    return pairs
+    old: Numbers
+    new: Numbers
+    old_marks: Numbers
+    new_marks: Numbers
 
 
-def _exchange(old: MlirListing, new: MlirListing, gone: range, arrivals: Sequence[Pair]) -> list[Pair]:
-    """The rows between two that stayed. An op that went comes just before those that were made from it."""
-    departures: list[Pair] = [(r, None, "left" if old.keys[r] in new.rows_by_key else "removed", None) for r in gone]
-    pairs: list[Pair] = []
-    told = 0
-    for arrival in arrivals if gone else ():
-        origins = new.holders[arrival[1] or 0].origins
-        origin = old.rows_by_key.get(origins[0], -1) if origins else -1
-        if origin in gone[told:]:
-            at = len(pairs) if told else 0
-            pairs[at:at] = departures[told : origin - gone.start + 1]
-            told = origin - gone.start + 1
-        pairs.append(arrival)
-    return [*pairs, *departures[told:]] if told else [*departures, *arrivals]
+def align(old: Listing, new: Listing, diff: Diff) -> Pairs:
+    if isinstance(old, MlirListing) and isinstance(new, MlirListing):
+        return _align_ops(old, new, diff)
+    assert isinstance(old, HloListing) and isinstance(new, HloListing)
+    return _align_text(old, new)
 
 
-def _align_text(old: Sequence[str], new: Sequence[str]) -> list[Pair]:
-    pairs: list[Pair] = []
-    left = right = 0
-    for at_old, at_new in [*matching_lines(old, new), (len(old), len(new))]:
-        pairs += [(row, None, "removed", None) for row in range(left, at_old)]
-        pairs += [(None, row, None, "added") for row in range(right, at_new)]
-        pairs.append((at_old, at_new, "", ""))
-        left, right = at_old + 1, at_new + 1
-    return pairs[:-1]
+def _align_ops(old: MlirListing, new: MlirListing, diff: Diff) -> Pairs:
+    sources = _places(new.keys, old.keys)
+    is_added = sources == NO_ROW
+    kept = sources[~is_added]
+    stays = ~is_added if np.all(kept[:-1] < kept[1:]) else _among(sources, longest_increasing(kept.tolist()))
+
+    is_changed = stays & (_among(new.op_ids, diff.changed) | _among(new.holder_ids, diff.changed))
+    is_changed |= stays & (new.holder_ids != old.holder_ids[sources])
+    for row, line in new.later_lines.items():  # An op with regions has several rows, and the change is seldom in all.
+        is_changed[row] &= line != old.later_lines.get(sources[row])
+    is_moved = ~stays | _among(new.op_ids, diff.moved)
+    new_marks = np.select([is_added, is_changed, is_moved], [Mark.ADDED, Mark.CHANGED, Mark.MOVED], Mark.SAME)
+
+    old_marks = np.full(len(old), Mark.REMOVED)
+    old_marks[sources[~is_added]] = Mark.LEFT
+    old_marks[sources[stays]] = np.where(is_changed[stays], Mark.WAS, Mark.SAME)
+
+    origins = np.full(len(new), NO_ROW)
+    made_from = [(new.holders[row].origins or (0,))[0] for row in np.flatnonzero(is_added).tolist()]
+    origins[is_added] = _places(np.array(made_from, np.int64), old.keys)
+    return _interleaved(np.where(stays, sources, NO_ROW), origins, old_marks, new_marks)
 
 
-def in_one_column(pairs: Sequence[Pair]) -> list[Pair]:
-    rows: list[Pair] = []
-    for pair in pairs:
-        if pair[2] == "was":
-            rows += (pair[0], pair[1], "was", None), (pair[0], pair[1], None, "changed")
-        else:
-            rows.append(pair)
-    return rows
+def _align_text(old: HloListing, new: HloListing) -> Pairs:
+    from workbench.stages.text_diff import matching_lines
+
+    in_old, in_new = np.array(list(matching_lines(old.lines, new.lines)), np.int64).reshape(-1, 2).T
+    sources, old_marks, new_marks = (
+        np.full(len(new), NO_ROW),
+        np.full(len(old), Mark.REMOVED),
+        np.full(len(new), Mark.ADDED),
+    )
+    sources[in_new] = in_old
+    old_marks[in_old] = new_marks[in_new] = Mark.SAME
+    return _interleaved(sources, np.full(len(new), NO_ROW), old_marks, new_marks)
 
 
-def side_by_side(pairs: Sequence[Pair]) -> list[Pair]:
+def _interleaved(sources: Numbers, origins: Numbers, old_marks: Numbers, new_marks: Numbers) -> Pairs:
+    """Between two rows that stay, an op that went comes just before those that were made from it.
+
+    For each new row, `sources` has the old row that it stays as, and `origins` the one that it was made from.
+    """
+    stays, end = sources != NO_ROW, len(old_marks)
+    stays_before, stays_after = np.maximum.accumulate(sources), _least_to_come(np.where(stays, sources, end))
+    has_origin = (stays_before < origins) & (origins < stays_after)
+    reached = np.maximum.accumulate(np.where(has_origin, origins, sources))
+    # New rows with no origin here go with the first that has one, or else after all that went.
+    next_reached = _least_to_come(np.where(has_origin, reached, stays_after - 1))
+    follows = np.where(stays | (reached > stays_before), reached, next_reached)
+
+    gone = np.flatnonzero((old_marks == Mark.REMOVED) | (old_marks == Mark.LEFT))
+    order = np.argsort(np.concatenate([gone, follows]), kind="stable")
+    old = np.concatenate([gone, sources])[order]
+    new = np.concatenate([np.full(len(gone), NO_ROW), np.arange(len(sources))])[order]
+    return Pairs(old, new, _marks_at(old, old_marks), _marks_at(new, new_marks))
+
+
+def in_one_column(pairs: Pairs) -> Pairs:
+    """A changed row becomes two: as it was, and as it is."""
+    column = Pairs(*(np.repeat(side, 1 + (pairs.old_marks == Mark.WAS)) for side in pairs))
+    doubled = np.flatnonzero(column.old_marks == Mark.WAS)
+    column.new_marks[doubled[::2]] = column.old_marks[doubled[1::2]] = Mark.HIDDEN
+    return column
+
+
+def side_by_side(pairs: Pairs) -> Pairs:
     """What went stands beside what came in its place."""
-    rows: list[Pair] = []
-    gone: list[Pair] = []
-    come: list[Pair] = []
-    for pair in (*pairs, (0, 0, "", "")):
-        if pair[0] is not None and (come or (gone and pair[1] is not None)):
-            rows += [(a[0], b[1], a[2], b[3]) for a, b in zip_longest(gone, come, fillvalue=_NOTHING)]
-            gone, come = [], []
-        (come if pair[0] is None else gone if pair[1] is None else rows).append(pair)
-    return rows[:-1]
+    has_old, has_new = pairs.old != NO_ROW, pairs.new != NO_ROW
+    # A group is one row that stays, or a run that went and the run that came after it.
+    opens_group = (has_old & (has_new | np.roll(has_new, 1))) | np.roll(has_old & has_new, 1)
+    opens_group[0] = True
+    opens_run, positions = opens_group | (has_old != np.roll(has_old, 1)), np.arange(len(has_old))
+    within_run = positions - np.maximum.accumulate(np.where(opens_run, positions, 0))
+    heights = np.maximum.reduceat(within_run, np.flatnonzero(opens_group)) + 1
+    places = (np.cumsum(heights) - heights)[np.cumsum(opens_group) - 1] + within_run
+
+    columns = Pairs(*(np.full(heights.sum(), blank) for blank in (NO_ROW, NO_ROW, Mark.HIDDEN, Mark.HIDDEN)))
+    for column, side, is_there in zip(columns, pairs, (has_old, has_new, has_old, has_new), strict=True):
+        column[places[is_there]] = side[is_there]
+    return columns
+
+
+def _places(wanted: Numbers, keys: Numbers) -> Numbers:
+    """Where each of `wanted` is in `keys`."""
+    order = np.argsort(keys, kind="stable")
+    nearest = order[np.searchsorted(keys[order], wanted) % len(keys)]
+    return np.where(keys[nearest] == wanted, nearest, NO_ROW)
+
+
+def _among(numbers: Numbers, chosen: Collection[int]) -> NDArray[np.bool]:
+    return np.isin(numbers, np.fromiter(chosen, np.int64, len(chosen)))
+
+
+def _least_to_come(numbers: Numbers) -> Numbers:
+    return np.minimum.accumulate(numbers[::-1])[::-1]
+
+
+def _marks_at(rows: Numbers, marks: Numbers) -> Numbers:
+    return np.where(rows == NO_ROW, Mark.HIDDEN, marks[rows])

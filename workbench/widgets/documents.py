@@ -3,107 +3,134 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-from rapidfuzz.distance import Indel
+import numpy as np
 
-from workbench.ir import collector_paused
-from workbench.widgets.alignment import Pair, in_one_column, side_by_side
+from workbench.widgets.alignment import Mark, Pairs, in_one_column, side_by_side
 from workbench.widgets.listing import Line, Listing
 
 PAGE_SIZE = 12
 ROWS_ON_SCREEN = 30
 CONTEXT_LINES = 3
-MOST_MATCHES = 5000
 _TOKEN = re.compile(r'%[\w#]+|"(?:[^"\\]|\\.)*"|tensor<[^<>]*>|[\w.]+|\S')
 
 Fold = tuple[int, int, str]
 """The first row, the row after the last, and "region" or "same"."""
 
+Row = list[dict[str, Any] | None]
+"""The line in each column."""
+
 
 class Document:
-    """`layout` is "ir", "unified" or "split". Without `pairs`, there is nothing to compare with."""
+    """One stage, whose regions fold."""
 
-    def __init__(self, layout: str, new: Listing, old: Listing | None = None, pairs: Sequence[Pair] = ()) -> None:
-        self.new, self.old, self.is_split = new, old or new, layout == "split"
-        with collector_paused():
-            self.rows = side_by_side(pairs) if self.is_split else in_one_column(pairs)
+    def __init__(self, listing: Listing) -> None:
+        self.listing = listing
 
     def __len__(self) -> int:
-        return len(self.rows or self.new.keys)
+        return len(self.listing)
+
+    @cached_property
+    def folds(self) -> list[Fold]:
+        return [(start, end, "region") for start, end in self.listing.folds if end > start + 1]
+
+    @property
+    def changes(self) -> list[int]:
+        """The first row of each run of changes."""
+        return []
+
+    def row(self, row: int) -> Row:
+        return [_shown(self.listing, row, Mark.SAME)]
+
+    def locate(self, op_id: int) -> int | None:
+        """The row that shows an op."""
+        return self.listing.row_of(op_id)
+
+    def search(self, query: str) -> list[int]:
+        return self.listing.rows_with(query)
+
+    def describe(self) -> dict[str, Any]:
+        return {"total": len(self), "folds": self.folds, "changes": self.changes, "page_size": PAGE_SIZE}
+
+    def page(self, number: int) -> list[Row]:
+        return [self.row(row) for row in range(number * PAGE_SIZE, min(len(self), (number + 1) * PAGE_SIZE))]
+
+    def pages_around(self, focus: int | None) -> set[int]:
+        """The pages on screen when the row `focus` is, or else the first row."""
+        is_shown = np.ones(len(self), bool)
+        for start, end, kind in self.folds:
+            if kind == "same" and (focus is None or not start <= focus < end):
+                is_shown[start:end] = False
+        rows = np.flatnonzero(is_shown)
+        middle = int(np.searchsorted(rows, focus or 0))
+        return set((rows[max(0, middle - ROWS_ON_SCREEN) : middle + ROWS_ON_SCREEN] // PAGE_SIZE).tolist())
+
+
+class DiffDocument(Document):
+    """A stage beside the one before, where the runs of unchanged rows fold."""
+
+    def __init__(self, old: Listing, new: Listing, pairs: Pairs, *, is_split: bool) -> None:
+        super().__init__(new)
+        self.old, self.is_split = old, is_split
+        self.pairs = side_by_side(pairs) if is_split else in_one_column(pairs)
+
+    def __len__(self) -> int:
+        return len(self.pairs.new)
 
     @cached_property
     def _gaps(self) -> list[tuple[int, int]]:
         """The last row of each run of changes, with the first of the next."""
-        marked = [row for row, pair in enumerate(self.rows) if pair[2] or pair[3]]
-        neighbours = zip([-CONTEXT_LINES - 1, *marked], [*marked, len(self) + CONTEXT_LINES], strict=True)
-        return [(last, first) for last, first in neighbours if first > last + 1] if self.rows else []
+        marked = np.flatnonzero((self.pairs.old_marks > Mark.SAME) | (self.pairs.new_marks > Mark.SAME))
+        marked = np.concatenate([[-CONTEXT_LINES - 1], marked, [len(self) + CONTEXT_LINES]])
+        jumps = np.flatnonzero(np.diff(marked) > 1)
+        return list(zip(marked[jumps].tolist(), marked[jumps + 1].tolist(), strict=True))
 
     @cached_property
     def folds(self) -> list[Fold]:
-        if not self.rows:
-            return [(start, end, "region") for start, end in self.new.folds if end > start + 1]
         same = ((last + 1 + CONTEXT_LINES, first - CONTEXT_LINES, "same") for last, first in self._gaps)
         return [fold for fold in same if fold[1] - fold[0] > 2]
 
-    def describe(self) -> dict[str, Any]:
-        changes = [first for _, first in self._gaps if first < len(self)]
-        return {"total": len(self), "folds": self.folds, "changes": changes, "page_size": PAGE_SIZE}
+    @property
+    def changes(self) -> list[int]:
+        return [first for _, first in self._gaps if first < len(self)]
 
-    def pages_around(self, focus: int) -> set[int]:
-        """The pages on screen when the row `focus` is."""
-        skips = {start: end for start, end, kind in self.folds if kind == "same" and not start <= focus < end}
-        rows = [max(0, focus - ROWS_ON_SCREEN // 3)]
-        while len(rows) < ROWS_ON_SCREEN:
-            rows.append(skips.get(rows[-1], rows[-1] + 1))
-        return {row // PAGE_SIZE for row in rows if row < len(self) and row not in skips}
-
-    def page(self, number: int) -> list[list[dict[str, Any] | None]]:
-        return [self.row(row) for row in range(number * PAGE_SIZE, min(len(self), (number + 1) * PAGE_SIZE))]
-
-    def row(self, row: int) -> list[dict[str, Any] | None]:
-        if not self.rows:
-            return [_shown(self.new, row, "")]
-        old, new, old_mark, new_mark = self.rows[row]
-        shows_old = old_mark is not None and (self.is_split or new_mark is None)
-        left = _shown(self.old, old, old_mark) if shows_old else None
-        right = _shown(self.new, new, new_mark)
-        if (old_mark == "was" or new_mark == "changed") and old is not None and new is not None:
-            before, after = self.old.line(old), self.new.line(new)
-            for side, line, other in (left, before, after), (right, after, before):
-                if side:
-                    side["edits"] = _edits(line, other)
+    def row(self, row: int) -> Row:
+        old, new, old_mark, new_mark = (int(side[row]) for side in self.pairs)
+        left = _shown(self.old, old, Mark(old_mark)) if self.is_split or new_mark == Mark.HIDDEN else None
+        right = _shown(self.listing, new, Mark(new_mark))
+        if left and old_mark == Mark.WAS:
+            left["edits"] = _edits(self.old.line(old), self.listing.line(new))
+        if right and new_mark == Mark.CHANGED:
+            right["edits"] = _edits(self.listing.line(new), self.old.line(old))
         return [left, right] if self.is_split else [right or left]
 
-    def locate(self, op_id: int | None) -> int | None:
-        """The row that shows an op: in the new stage, or failing that in the old."""
-        if op_id is None:
-            return None
-        new = self.new.row_of(op_id)
-        if not self.rows:
-            return new
-        side, wanted = (0, self.old.row_of(op_id)) if new is None else (1, new)
-        shows = (row for row, pair in enumerate(self.rows) if pair[side] == wanted and pair[side + 2] is not None)
-        return next(shows, None)
+    def locate(self, op_id: int) -> int | None:
+        """In the new stage, or failing that in the old."""
+        old, new, old_marks, new_marks = self.pairs
+        for listing, rows, marks in (self.listing, new, new_marks), (self.old, old, old_marks):
+            if (row := listing.row_of(op_id)) is not None:
+                return int(np.argmax((rows == row) & (marks != Mark.HIDDEN)))
+        return None
 
     def search(self, query: str) -> list[int]:
-        old, new = (listing.rows_with(query) for listing in (self.old, self.new))
-        found = [
-            row
-            for row, (a, b, was, now) in enumerate(self.rows)
-            if (was and a in old) or (now is not None and b in new)
-        ]
-        return (found if self.rows else sorted(new))[:MOST_MATCHES]
+        old, new, old_marks, new_marks = self.pairs
+        in_old = np.isin(old, self.old.rows_with(query)) & (old_marks > Mark.SAME)
+        in_new = np.isin(new, self.listing.rows_with(query)) & (new_marks != Mark.HIDDEN)
+        return np.flatnonzero(in_old | in_new).tolist()
 
 
-def _shown(listing: Listing, row: int | None, mark: str | None) -> dict[str, Any] | None:
-    return None if row is None or mark is None else {**listing.line(row)._asdict(), "number": row + 1, "mark": mark}
+def _shown(listing: Listing, row: int, mark: Mark) -> dict[str, Any] | None:
+    if mark is Mark.HIDDEN:
+        return None
+    return {**listing.line(row)._asdict(), "number": row + 1, "mark": "" if mark is Mark.SAME else mark.name.lower()}
 
 
 def _edits(line: Line, other: Line) -> list[tuple[int, int]]:
     """The spans of `line` that `other` lacks. A value is itself whatever number it prints with."""
+    from rapidfuzz.distance import Indel
+
     tokens = list(_TOKEN.finditer(line.text))
     ours = [line.values.get(token[0], token[0]) for token in tokens]
     theirs = [other.values.get(token, token) for token in _TOKEN.findall(other.text)]

@@ -119,9 +119,9 @@ class _Saver:
 
     def ops_to_inspect(self, stage: BaseStage) -> list[int]:
         listing = self.session.listing(stage)
-        if len(listing.keys) > MOST_OPS_INSPECTED:
+        if len(listing) > MOST_OPS_INSPECTED:
             return []
-        return [op for op in dict.fromkeys(listing.line(row).op for row in range(len(listing.keys))) if op]
+        return [op for op in dict.fromkeys(listing.line(row).op for row in range(len(listing))) if op]
 
     def inspection(self, number: int, op: int | None) -> Answer:
         answer = self.session.inspect(number, op)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.debug.tables import Table
-from workbench.widgets.listing import elided
+from workbench.widgets.eliding import elided
 
 Part = dict[str, Any]
 Cell = str | Part

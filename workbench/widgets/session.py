@@ -6,7 +6,6 @@ import time
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
-from workbench.debug.inputs import inputs_for
 from workbench.debug.observing import Execution, observe, statistics
 from workbench.debug.overview import has_more_ops
 from workbench.ir import WorkbenchError, type_of
@@ -46,7 +45,7 @@ class Session(Views):
             "pending": self._can_lower(),
             "obstacles": [f"{program.name} ends here: {program.obstacle}" for program in programs if program.obstacle],
             "failure": error and {"tone": "bad", "headline": str(error)},
-            "is_unfinished": bool(self._uncounted()) or self._lowers_unasked(),
+            "is_unfinished": self._is_unfinished(),
             "is_live": True,
             "devices": KINDS,
             "targets": TARGETS,
@@ -71,6 +70,9 @@ class Session(Views):
             "is_inner": number >= FIRST_INNER_STAGE,
         }
 
+    def _is_unfinished(self) -> bool:
+        return bool(self._uncounted()) or self._lowers_unasked()
+
     def _uncounted(self) -> list[Stage]:
         stages = (stage for stage in (*self.stages, *self.inner) if isinstance(stage, Stage))
         return [stage for stage in stages if not stage.is_idle and stage not in self.counted]
@@ -82,8 +84,8 @@ class Session(Views):
     def _lowers_unasked(self) -> bool:
         return self._can_lower() and not has_more_ops(self.trace.first, MOST_OPS_LOWERED_UNASKED)
 
-    def advance(self) -> Answer:
-        """Do a little of the work that the first paint did not wait for."""
+    def advance(self) -> bool:
+        """Do a little of the work that the first paint did not wait for, and say whether more is left."""
         deadline, uncounted = time.perf_counter() + SECONDS_PER_ADVANCE, self._uncounted()
         if not uncounted and self._lowers_unasked():
             _ = self.trace.programs
@@ -92,7 +94,7 @@ class Session(Views):
             self.counted.add(stage)
             if time.perf_counter() > deadline:
                 break
-        return self.outline()
+        return self._is_unfinished()
 
     def _done(self, tone: str = "", headline: str = "", sections: list[Answer] | None = None, **go_to: Any) -> Answer:
         outcome = {"tone": tone, "headline": headline, "sections": sections or []} if headline else None
@@ -103,6 +105,7 @@ class Session(Views):
         return self._done(stage=count if len(self.trace.all_stages) > count else None)
 
     def run(self, stage: int, device: str | None = None) -> Answer:
+        from workbench.debug.inputs import inputs_for
         from workbench.runtime.result import by_name
 
         shown = self.stage(stage)
@@ -121,7 +124,7 @@ class Session(Views):
         headline = f"Ran {shown.name} on {', '.join(result.devices)}" + ", with seeded random inputs" * were_drawn
         return self._done("good", headline, section("Results", table(rows), is_closed=len(rows) > 6))
 
-    def check(self, stage: int, device: str | None = None) -> Answer:
+    def check(self, device: str | None = None) -> Answer:
         from workbench.debug.check import check
 
         report = check(self.trace, device=device)

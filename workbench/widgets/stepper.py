@@ -34,13 +34,12 @@ class Stepper(anywidget.AnyWidget):
 
     def __init__(self, trace: Compilation, *, stage: StageKey | None = None, view: str = "diff") -> None:
         self._session = Session(trace)
-        super().__init__(view=view)
+        super().__init__(view=view, outline=self._session.outline())
         if stage is None and trace.error:
             self.stage = trace.error.broken
             self.selection = trace.error.op_id
         elif stage is not None:
             self.stage = stage
-        self.outline = self._session.outline()
         self.on_msg(self._answer)
 
     @property
@@ -93,9 +92,10 @@ class Stepper(anywidget.AnyWidget):
             with progress_to(report), collector_paused() if question in QUESTIONS else nullcontext():
                 answer = getattr(self._session, question)(**message["details"])
             if question in (*ACTIONS, "advance"):
-                self.outline = answer.get("outline", answer)
+                self.outline = self._session.outline()
             reply = {"answer": answer}
         except KeyboardInterrupt:
+            self._session.forget()
             reply = {"error": "Interrupted."}
         except Exception as error:  # Unanswered, the browser would wait for ever.
             reply = {"error": str(error) if isinstance(error, WorkbenchError) else f"{type(error).__name__}: {error}"}

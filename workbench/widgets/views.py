@@ -4,25 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from functools import lru_cache
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from workbench.debug.explain import History
 from workbench.debug.observing import Execution
 from workbench.ir import OpRecord, WorkbenchError
-from workbench.ir.naming import Names
 from workbench.stages import BaseStage, Compilation, Diff, HloStage, Stage
-from workbench.stages.index import Index, defined_by
+from workbench.stages.index import Index
 from workbench.stages.lineage import history, relatives
-from workbench.widgets.alignment import Pair, align
-from workbench.widgets.documents import Document
+from workbench.widgets.alignment import Pairs, align
+from workbench.widgets.documents import DiffDocument, Document
 from workbench.widgets.inspector import Inspection, inspect_pass
-from workbench.widgets.listing import Listing, listing_of, names_of
+from workbench.widgets.listing import Listing, listing_of
 
 if TYPE_CHECKING:
     from workbench.runtime import Result
 
 Answer = dict[str, Any]
 
+MOST_MATCHES = 5000
 FIRST_INNER_STAGE = 100_000
 """The steps inside a pass are numbered from here, so that the trace's own stages keep their indices."""
 
@@ -32,9 +33,11 @@ class Views:
         self.trace = trace
         self.inner: list[Stage] = []
         self.runs: dict[BaseStage, tuple[Result, dict[int, list[Execution]]]] = {}
-        # Each of these is as big as a stage, so only those around the one on show are kept.
+        self.forget()
+
+    def forget(self) -> None:
+        """Empty the caches. Each entry is as big as a stage, so only those around the one on show are kept."""
         self.listing = lru_cache(6)(self._listing)
-        self.names = lru_cache(4)(self._names)
         self.index = lru_cache(3)(self._index)
         self.pairs = lru_cache(4)(self._pairs)
         self.laid_out = lru_cache(4)(self._laid_out)
@@ -62,34 +65,29 @@ class Views:
         return next(earlier for earlier in reversed(stage.path) if isinstance(earlier, Stage))
 
     def _listing(self, stage: BaseStage) -> Listing:
-        return self.listing(stage.previous) if stage.is_idle and stage.previous else listing_of(stage, self.names)
-
-    def _names(self, stage: Stage) -> Names:
-        before = stage.before
-        is_alike = before is not None and before.is_valid and stage.is_valid and _shows_the_same_values(stage)
-        return self.names(before) if before and is_alike else names_of(stage)
+        return self.listing(stage.previous) if stage.is_idle and stage.previous else listing_of(stage)
 
     def _index(self, stage: Stage) -> Index:
         return self.index(stage.before) if stage.is_idle and stage.before else Index(stage.record)
 
-    def _pairs(self, stage: BaseStage) -> list[Pair]:
+    def _pairs(self, stage: BaseStage) -> Pairs | None:
         before = stage.previous
         if stage.is_idle or type(before) is not type(stage) or before is None or before.site is not stage.site:
-            return []
+            return None
         return align(self.listing(before), self.listing(stage), stage.diff if isinstance(stage, Stage) else Diff())
 
     def _laid_out(self, stage: BaseStage, layout: str) -> Document:
-        if layout == "ir" or not (pairs := self.pairs(stage)):
-            return Document("ir", self.listing(stage))
-        return Document(layout, self.listing(stage), self.listing(stage.previous), pairs)
+        if layout == "ir" or (pairs := self.pairs(stage)) is None:
+            return Document(self.listing(stage))
+        return DiffDocument(self.listing(stage.previous), self.listing(stage), pairs, is_split=layout == "split")
 
     # The questions
 
     def document(self, stage: int, layout: str, selection: int | None = None) -> Answer:
         """The document's shape, with the pages that will be on screen first: a step takes one round trip."""
         document = self.laid_out(self.stage(stage), layout)
-        row = document.locate(selection)
-        pages = {str(page): document.page(page) for page in document.pages_around(row or 0)}
+        row = None if selection is None else document.locate(selection)
+        pages = {str(page): document.page(page) for page in document.pages_around(row)}
         return {**document.describe(), "selected_row": row, "pages": pages}
 
     def rows(self, stage: int, layout: str, page: int) -> list[Any]:
@@ -99,16 +97,17 @@ class Views:
         return self.laid_out(self.stage(stage), layout).locate(op)
 
     def search(self, stage: int, layout: str, query: str) -> list[int]:
-        return self.laid_out(self.stage(stage), layout).search(query)
+        return self.laid_out(self.stage(stage), layout).search(query)[:MOST_MATCHES]
 
     def follow(self, op: int, start: int, goal: int) -> int | None:
         """What the op of one stage is in another. In the stage that erases it for good, it is still itself."""
         target = self.mlir(self.stage(goal))
-        present = self.index(target).ops
-        if op in present:
+        listing = self.listing(target)
+        if listing.row_of(op) is not None:
             return op
         family = relatives(op, self.stage(start), target)
-        return next((one for table in (present, target.diff.removed) for one in family if one in table), None)
+        shown = (one for one in family if listing.row_of(one) is not None)
+        return next(chain(shown, (one for one in family if one in target.diff.removed)), None)
 
     def inspect(self, stage: int, op: int | None = None, value: int | None = None) -> Answer:
         shown = self.stage(stage)
@@ -158,16 +157,3 @@ class Views:
 
 def _is_entry(function: OpRecord) -> bool:
     return "tf.entry_function" in function.attributes or function.attributes["sym_name"] == "main"
-
-
-def _shows_the_same_values(stage: Stage) -> bool:
-    # Any edit may turn an island from its short form to its long one, which names more values.
-    if any(op.name == "tf_executor.graph" for function in stage.record.children for op in function.children):
-        return False
-    diff = stage.diff
-
-    def defined(op: OpRecord) -> list[int]:
-        return [value.id for value in defined_by(op)]
-
-    edited = ((old, new) for old, new in diff.changed.values() if old.results != new.results or new.regions)
-    return not (diff.added or diff.removed or diff.moved) and all(defined(old) == defined(new) for old, new in edited)

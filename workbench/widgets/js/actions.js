@@ -18,12 +18,12 @@ export class Actions {
     if (!isLive) return fill(this.element, h("span.hint", {}, "Saved trace"));
     this.#target ??= targets[0];
     const act = (question, details) => () => this.#stepper.act(question, details());
-    const onDevice = () => ({ stage: this.#stepper.stage, device: this.#device || null });
+    const onDevice = () => ({ device: this.#device || null });
     const choices = [["", "best device"], ...devices.map((name) => [name, name.toUpperCase()])];
     fill(
       this.element,
       select("Device", choices, this.#device, (name) => (this.#device = name)),
-      button("▶ Run", "Run this stage", act("run", onDevice), "primary"),
+      button("▶ Run", "Run this stage", act("run", () => ({ stage: this.#stepper.stage, ...onDevice() })), "primary"),
       button("Check", "Run every stage, and find the first that differs", act("check", onDevice)),
       select("TPU target", targets.map((name) => [name, name]), this.#target, (name) => (this.#target = name)),
       button("Compile", "Compile for this TPU, without one", act("compile", () => ({ target: this.#target }))),

@@ -1,11 +1,16 @@
 // Questions to the kernel. Answers that cannot change are kept, because a busy kernel answers nothing.
 
 const KEPT = 400;
+// Of these only the latest matters, so that a held arrow key does not queue up work for stages long passed.
+const SUPERSEDING = ["follow", "document", "inspect", "graph", "devices"];
+
+export class Superseded extends Error {}
 
 export class Channel {
   #model;
   #waiting = new Map();
   #answers = new Map();
+  #lanes = new Map();
   #prefix = Math.random().toString(36).slice(2); // Every view of the widget hears every answer.
   #sent = 0;
 
@@ -32,7 +37,7 @@ export class Channel {
   recall(question, details = {}) {
     const key = JSON.stringify([question, details]);
     if (!this.#answers.has(key)) {
-      const answer = this.ask(question, details);
+      const answer = SUPERSEDING.includes(question) ? this.#askInTurn(question, details) : this.ask(question, details);
       answer.catch(() => this.#answers.delete(key));
       this.#answers.set(key, answer);
       if (this.#answers.size > KEPT) this.#answers.delete(this.#answers.keys().next().value);
@@ -42,5 +47,20 @@ export class Channel {
 
   forget() {
     this.#answers.clear();
+  }
+
+  async #askInTurn(question, details) {
+    if (!this.#lanes.has(question)) this.#lanes.set(question, {});
+    const lane = this.#lanes.get(question);
+    lane.supersede?.();
+    if (lane.answered) {
+      await new Promise((resolve, reject) => {
+        lane.supersede = () => reject(new Superseded());
+        lane.answered.then(resolve);
+      });
+    }
+    const answer = this.ask(question, details);
+    lane.answered = answer.catch(() => {}).then(() => (lane.answered = null));
+    return answer;
   }
 }

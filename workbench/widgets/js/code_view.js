@@ -20,6 +20,7 @@ export class CodeView {
   #isBrief = true;
   #isSplit = false;
   #widest = 0;
+  #paintedAt = "";
 
   constructor(stepper) {
     this.#stepper = stepper;
@@ -27,7 +28,7 @@ export class CodeView {
     this.extent = h(".extent", {}, this.rows);
     this.element = h(
       ".code",
-      { tabindex: 0, "aria-label": "IR", onscroll: () => this.#paint(), onkeydown: (event) => this.#key(event) },
+      { tabindex: 0, "aria-label": "IR", onscroll: () => this.#scrolled(), onkeydown: (event) => this.#key(event) },
       this.extent,
     );
     this.found = h("span.hint", { "aria-live": "polite" });
@@ -129,9 +130,14 @@ export class CodeView {
     return pages.get(page)[row % size] ?? [];
   }
 
+  #scrolled() {
+    if (this.#paintedAt !== `${this.element.scrollTop} ${this.element.scrollLeft}`) this.#paint();
+  }
+
   #paint() {
     if (!this.#document || !this.element.isConnected) return;
     const { scrollTop, scrollLeft, clientHeight, clientWidth } = this.element;
+    this.#paintedAt = `${scrollTop} ${scrollLeft}`;
     const first = Math.floor(scrollTop / ROW_HEIGHT);
     const last = Math.min(this.#folding.length, first + Math.ceil(clientHeight / ROW_HEIGHT) + 1);
     const rows = Array.from({ length: Math.max(0, last - first) }, (_, n) => this.#row(this.#folding.rowAt(first + n)));

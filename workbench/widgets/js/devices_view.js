@@ -16,7 +16,7 @@ export class DevicesView {
   }
 
   load({ stage }) {
-    return this.#stepper.channel.ask("devices", { stage });
+    return this.#stepper.channel.recall("devices", { stage });
   }
 
   show(sections) {

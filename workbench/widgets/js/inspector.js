@@ -15,7 +15,7 @@ export class Inspector {
   async refresh(value = null) {
     const { stage, selection, channel } = this.#stepper;
     const asked = ++this.#asked;
-    const { title, subtitle, sections } = await channel.ask("inspect", { stage, op: selection, value });
+    const { title, subtitle, sections } = await channel.recall("inspect", { stage, op: selection, value });
     if (asked !== this.#asked) return;
     const close = selection !== null && button("×", "Clear the selection (Esc)", () => this.#stepper.select(null), "bare");
     fill(

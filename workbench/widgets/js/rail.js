@@ -64,9 +64,15 @@ export class Rail {
     fill(this.list, items, more, obstacles.map((text) => h("p.obstacle", {}, text)));
   }
 
-  reveal() {
-    const item = this.list.querySelector('[aria-selected="true"]');
+  showCurrent() {
+    const find = () => this.list.querySelector(`[data-index="${this.#stepper.stage}"]`);
+    const former = this.list.querySelector('[aria-selected="true"]');
+    // A step seldom changes which stages are listed, and drawing them all again is half its time.
+    if (!find() || !former || this.#filter || former.matches(".wb-quiet")) this.draw();
+    else former.setAttribute("aria-selected", "false");
+    const item = find();
     if (!item) return;
+    item.setAttribute("aria-selected", "true");
     const top = item.offsetTop - this.list.offsetTop;
     const { scrollTop, clientHeight } = this.list;
     if (top < scrollTop + 30 || top + 60 > scrollTop + clientHeight) this.list.scrollTop = top - clientHeight / 2;

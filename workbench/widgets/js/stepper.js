@@ -1,7 +1,7 @@
 // The stepper: one stage, one selection, and the views of them.
 
 import { Actions } from "./actions.js";
-import { Channel } from "./channel.js";
+import { Channel, Superseded } from "./channel.js";
 import { CodeView } from "./code_view.js";
 import { DevicesView } from "./devices_view.js";
 import { button, fill, h, notice } from "./dom.js";
@@ -10,13 +10,16 @@ import { Inspector } from "./inspector.js";
 import { Rail } from "./rail.js";
 
 const VIEWS = { diff: "Diff", ir: "IR", graph: "Graph", devices: "Devices" };
-const PAUSE_BEFORE_PREPARING = 60;
+const PAUSE = 150;
+const PATIENCE = 300;
 
 class Stepper {
   #model;
   #anchor = null; // Where the user last chose an op. Stepping away and back returns to that very op.
   #shown = 0;
-  #timer;
+  #direction = 1;
+  #dimming;
+  #paintedAt = -Infinity;
 
   constructor(model) {
     this.#model = model;
@@ -74,6 +77,7 @@ class Stepper {
   }
 
   #adopt(outline) {
+    if (outline.stages.length !== this.outline.stages.length) this.channel.forget(); // Ops have more history.
     this.outline = outline;
     this.rail.draw();
   }
@@ -84,6 +88,7 @@ class Stepper {
 
   step(direction) {
     const index = this.rail.neighbour(direction);
+    this.#direction = direction;
     if (index !== undefined) this.go(index);
   }
 
@@ -107,52 +112,71 @@ class Stepper {
 
   async refresh() {
     const shown = ++this.#shown;
-    clearTimeout(this.#timer);
-    this.rail.draw();
-    this.rail.reveal();
-    this.#drawHeading();
-    this.pane.setAttribute("aria-busy", "true");
+    const isCurrent = () => shown === this.#shown;
+    const isHurried = this.outline.is_live && performance.now() - this.#paintedAt < PAUSE;
     const view = this.views[this.view];
+    const loading = this.#load(this.stage, isCurrent); // The question leaves first, and the kernel works while we draw.
+    this.rail.showCurrent();
+    this.#drawHeading();
+    this.#showBusy(true);
     try {
-      const selection = await this.#selectionAt(this.stage);
-      if (shown !== this.#shown) return;
-      this.selection = selection;
-      const loaded = await view.load(this);
-      if (shown !== this.#shown) return;
+      const { selection, loaded } = await loading;
+      if (!isCurrent()) return;
+      this.#settle(selection, isCurrent, isHurried);
       if (view.element.parentElement !== this.pane) fill(this.pane, view.element);
       view.show(loaded);
       if (this.controls.dataset.view !== this.view || view !== this.code) fill(this.controls, view.controls(this.view));
       this.controls.dataset.view = this.view;
     } catch (error) {
-      if (shown !== this.#shown) return;
+      if (!isCurrent()) return;
+      this.#settle(this.selection, isCurrent, isHurried);
       fill(this.pane, notice(error.message));
     }
-    this.pane.setAttribute("aria-busy", "false");
+    this.#showBusy(false);
     this.element.dataset.painted = `${this.stage} ${this.view}`;
+    this.#paintedAt = performance.now();
+  }
+
+  // A delayed CSS transition would have the browser draw frames, on the cores that the kernel needs.
+  #showBusy(isBusy) {
+    this.pane.setAttribute("aria-busy", isBusy);
+    clearTimeout(this.#dimming);
+    if (isBusy) this.#dimming = setTimeout(() => this.pane.classList.add("wb-stale"), PATIENCE);
+    else this.pane.classList.remove("wb-stale");
+  }
+
+  // This comes before drawing the view, so that the kernel has work meanwhile.
+  #settle(selection, isCurrent, isHurried) {
+    this.selection = selection;
     this.#writeTraits();
-    await this.guard(() => this.inspector.refresh());
-    this.#prepare(shown);
+    const inspect = () => isCurrent() && this.guard(() => this.inspector.refresh());
+    if (isHurried) setTimeout(inspect, 2 * PAUSE); // While an arrow key is held, the inspector can wait.
+    else inspect();
+    if (this.outline.is_live) this.#prepare(isCurrent).catch(() => {}); // A step would report it.
   }
 
-  #selectionAt(stage) {
-    if (!this.#anchor || this.#anchor.stage === stage) return this.#anchor?.op ?? null;
-    return this.channel.recall("follow", { op: this.#anchor.op, start: this.#anchor.stage, goal: stage });
+  async #load(stage, isCurrent) {
+    const [anchor, view] = [this.#anchor, this.view];
+    let selection = anchor?.op ?? null;
+    if (anchor && anchor.stage !== stage) {
+      selection = await this.channel.recall("follow", { op: anchor.op, start: anchor.stage, goal: stage });
+    }
+    if (!isCurrent()) throw new Superseded();
+    return { selection, loaded: await this.views[view].load({ stage, view, selection }) };
   }
 
-  // While the user reads, have the kernel ready the neighbours and the rail, one small task at a time.
-  #prepare(shown, tasks = [() => this.#prefetch(1), () => this.#prefetch(-1)]) {
-    if (shown !== this.#shown || !this.outline.is_live || !(tasks.length || this.outline.is_unfinished)) return;
-    this.#timer = setTimeout(async () => {
-      const [task = async () => this.#adopt(await this.channel.ask("advance")), ...rest] = tasks;
-      await task().catch(() => (this.outline.is_unfinished = false));
-      this.#prepare(shown, rest);
-    }, PAUSE_BEFORE_PREPARING);
-  }
-
-  async #prefetch(direction) {
-    const stage = this.rail.neighbour(direction);
-    if (stage === undefined || this.views[this.view] !== this.code) return;
-    await this.code.load({ stage, view: this.view, selection: await this.#selectionAt(stage) });
+  // While the user reads, the kernel readies the neighbours and then the rail, one small task at a time.
+  async #prepare(isCurrent) {
+    const pause = () => new Promise((resolve) => setTimeout(resolve, PAUSE));
+    for (const direction of [this.#direction, -this.#direction]) {
+      const stage = this.rail.neighbour(direction);
+      if (!isCurrent()) return;
+      if (stage !== undefined && this.views[this.view] === this.code) await this.#load(stage, isCurrent);
+      await pause();
+    }
+    for (let isUnfinished = this.outline.is_unfinished; isUnfinished && isCurrent(); await pause()) {
+      isUnfinished = await this.channel.ask("advance");
+    }
   }
 
   // Work that the user asked for: it reports progress, and may change the stages and what is shown.
@@ -172,7 +196,7 @@ class Stepper {
     try {
       await work();
     } catch (error) {
-      this.actions.showOutcome({ tone: "bad", headline: error.message });
+      if (!(error instanceof Superseded)) this.actions.showOutcome({ tone: "bad", headline: error.message });
     }
   }
 
