@@ -162,3 +162,29 @@ def test_a_failed_trace_opens_on_the_failing_op(page, tmp_path):
     expect(page.locator(".wb-report")).to_contain_text("uses operand #0")
     expect(page.locator(".wb-line.wb-selected").last).to_contain_text("tf.Sub")
     assert page.locator(".wb-row").count() < 100
+
+
+def test_search_scrolls_to_a_match_far_to_the_right(page, tmp_path):
+    notes = ", ".join(f"a{number} = {number}" for number in range(40))
+    text = chain(2).replace("(%0) :", f'(%0) {{{notes}, z = "needle"}} :')
+    wb.trace(wb.parse(text), []).save_html(tmp_path / "trace.html")
+    page.goto((tmp_path / "trace.html").as_uri())
+    page.get_by_label("Search the IR").fill("needle")
+    page.keyboard.press("Enter")
+    expect(page.locator(".wb-found")).to_be_in_viewport(ratio=1)
+
+
+@pytest.mark.parametrize("width", [900, 1500])
+def test_the_inspector_is_readable_and_makes_room(page, tmp_path, width):
+    step_trace().save_html(tmp_path / "trace.html")
+    page.set_viewport_size({"width": width, "height": 700})
+    page.goto((tmp_path / "trace.html").as_uri())
+    click_op(page, '"tf.ReadVariableOp"')
+    assert page.locator('[data-title="Operands"] .wb-link').bounding_box()["height"] < 40
+    before = page.locator(".wb-code").bounding_box()
+    page.keyboard.press("i")
+    expect(page.locator(".wb-inspector")).to_be_hidden()
+    after = page.locator(".wb-code").bounding_box()
+    assert after["width"] * after["height"] > 1.3 * before["width"] * before["height"]
+    page.keyboard.press("f")
+    expect(page.locator(".wb-stepper:fullscreen")).to_be_visible()

@@ -6,12 +6,14 @@ from itertools import islice
 import pytest
 
 import workbench as wb
+from tests.debug import planted
 from tests.small_programs import chain, step_trace
 from workbench.ir import Builder
+from workbench.stages import HloStage
 from workbench.widgets.documents import PAGE_SIZE, ROWS_ON_SCREEN
 from workbench.widgets.eliding import elided
-from workbench.widgets.listing import listing_of
 from workbench.widgets.session import Session
+from workbench.widgets.views import listing_of
 
 OLD_MARKS = ("was", "left", "removed")
 
@@ -133,3 +135,20 @@ def test_what_stands_between_strings_is_never_taken_for_one():
         [],
     )
     assert listing_of(trace.first).line(1).text.endswith(tail)
+
+
+def test_what_a_failing_pass_left_differs_only_where_it_was_edited():
+    trace = wb.trace(wb.parse(chain(9)), [planted.UseBeforeDefinition])
+    marked = [line for [line] in rows(trace, "unified", trace.error.broken) if line["mark"]]
+    assert [(line["mark"], "tf.Sub" in line["text"]) for line in marked] == [("moved", True), ("left", True)]
+
+
+def test_an_instruction_that_keeps_its_name_has_changed(trace):
+    old = HloStage(
+        name="old", hlo="main {\n %a = f32[2] parameter(0)\n %b = f32[2] negate(%a)\n %c = f32[2] abs(%b)\n}"
+    )
+    new = HloStage(name="new", hlo="main {\n %a = f32[2] parameter(0)\n %c = bf16[2] abs(%a)\n}", previous=old)
+    lines = [line for [line] in rows(trace, "unified", new)]
+    assert [line["mark"] for line in lines] == ["", "", "removed", "was", "changed", ""]
+    assert [lines[4]["text"][start:end] for start, end in lines[4]["edits"]] == ["bf16", "%a"]
+    assert Session(trace).pairs(new).counts == {"added": 0, "removed": 1, "changed": 1}

@@ -5,7 +5,7 @@ import pytest
 import workbench as wb
 from tests.small_programs import chain, step_trace
 from workbench.stages import Stage
-from workbench.widgets import graph
+from workbench.widgets import devices, graph
 from workbench.widgets.session import Session
 
 
@@ -51,3 +51,39 @@ def test_traits_follow_the_op_and_can_be_observed(trace):
 def test_without_a_kernel_a_trace_is_the_same_table_each_time():
     first, second = (step_trace()._repr_mimebundle_()[0] for _ in range(2))
     assert first["text/plain"] == second["text/plain"] and "tf-tpu-rewrite" in first["text/html"]
+
+
+def test_a_closed_box_with_many_inputs_draws_a_few_and_counts_them():
+    count = graph.MOST_NODES * 2
+    arguments = ", ".join(f"%a{n}: tensor<f32>" for n in range(count))
+    body = "".join(f'%{n} = "tf.Neg"(%a{n}) : (tensor<f32>) -> tensor<f32>\n' for n in range(count))
+    text = (
+        f'func.func @main({arguments}) {{ "tf_device.cluster"() ({{ {body} tf_device.return }}) : () -> ()\nreturn }}'
+    )
+    svg = Session(wb.trace(wb.parse(text), [])).graph(0)["svg"]
+    assert f"{count + 1} ops, {count} inputs" in svg
+    assert svg.count("<ellipse") == svg.count('class="edge') == graph.MOST_EDGES_PER_NODE
+
+
+def sections(answer):
+    return {section["title"]: section["parts"] for section in answer["sections"]}
+
+
+def test_a_function_is_on_the_device_until_it_is_erased(trace):
+    session = Session(trace)
+    for name in "tf-device-cluster-outlining", "tf-tpu-rewrite":
+        [sub] = trace[name].ops("tf.Sub")
+        [placement] = sections(session.inspect(trace.index(name), sub.id))["Placement"]
+        assert placement["rows"][0] == ("here on", "device"), name
+
+
+def test_the_input_is_described_by_its_commonest_ops():
+    trace = wb.trace(wb.parse(chain(11)), [])
+    [census] = sections(Session(trace).inspect(0))["13 ops"]
+    assert [(count, link["text"]) for count, link in census["rows"][:2]] == [("6", "tf.Neg"), ("4", "tf.AddV2")]
+    assert census["rows"][0][1]["op"] == trace.first.ops("tf.Neg")[0].id
+
+
+def test_tensors_that_are_placed_alike_share_a_row():
+    rows = list(devices._numbered("argument", [("t", "whole", "")] * 100 + [("t", "split", "")]))
+    assert rows == [("arguments 0 to 99", "", "whole", ""), ("argument 100", "t", "split", "")]

@@ -140,6 +140,8 @@ def side_of(op: OpRecord, index: Index, stage: BaseStage | None) -> str:
         is_marked = any(attributes.get(mark) for mark in _CLUSTER_MARKS)
         if is_marked or holder.name.startswith(("tf_device.cluster", "tf.TPUExecute", "stablehlo.")):
             return "device"
-        if holder.name == "func.func" and attributes["sym_name"] in index.device_functions:
-            return "device"
+        if holder.name == "func.func":
+            is_compiled = stage is not None and holder.id in stage.embedded_functions
+            if is_compiled or attributes["sym_name"] in index.device_functions:
+                return "device"
     return "device" if stage and stage.site else "host"

@@ -97,6 +97,13 @@ class BaseStage:
         kept = next((journal.embedded[program.text] for journal in journals if program.text in journal.embedded), None)
         return kept or program.module.snapshot()
 
+    @cached_property
+    def embedded_functions(self) -> set[int]:
+        """The ids of the functions that have been copied into compile ops. They stay until `symbol-dce`."""
+        journals = (stage.journal for stage in self.path if isinstance(stage, Stage))
+        modules = (module for journal in journals for module in journal.embedded.values())
+        return {origin for module in modules for function in module.children for origin in function.origins}
+
     @property
     def path(self) -> list[BaseStage]:
         """The stages from the input to this one."""

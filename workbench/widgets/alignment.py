@@ -11,7 +11,9 @@ from numpy.typing import NDArray
 
 from workbench.stages import Diff
 from workbench.stages.diff import longest_increasing
-from workbench.widgets.listing import HloListing, Listing, MlirListing, Numbers
+from workbench.widgets.hlo_listing import HloListing
+from workbench.widgets.listing import Listing
+from workbench.widgets.mlir_listing import MlirListing, Numbers
 
 NO_ROW = -1
 
@@ -29,6 +31,11 @@ class Pairs(NamedTuple):
     new: Numbers
     old_marks: Numbers
     new_marks: Numbers
+
+    @property
+    def counts(self) -> dict[str, int]:
+        marks = np.concatenate([self.old_marks, self.new_marks])
+        return {mark.name.lower(): int(np.sum(marks == mark)) for mark in (Mark.ADDED, Mark.REMOVED, Mark.CHANGED)}
 
 
 def align(old: Listing, new: Listing, diff: Diff) -> Pairs:
@@ -64,14 +71,20 @@ def _align_ops(old: MlirListing, new: MlirListing, diff: Diff) -> Pairs:
 def _align_text(old: HloListing, new: HloListing) -> Pairs:
     from workbench.stages.text_diff import matching_lines
 
-    in_old, in_new = np.array(list(matching_lines(old.lines, new.lines)), np.int64).reshape(-1, 2).T
-    sources, old_marks, new_marks = (
-        np.full(len(new), NO_ROW),
-        np.full(len(old), Mark.REMOVED),
-        np.full(len(new), Mark.ADDED),
-    )
-    sources[in_new] = in_old
-    old_marks[in_old] = new_marks[in_new] = Mark.SAME
+    sources, is_same = np.full(len(new), NO_ROW), np.zeros(len(new), bool)
+    left = right = 0
+    for at_old, at_new in [*matching_lines(old.lines, new.lines), (len(old), len(new))]:
+        # Among the lines that differ, an instruction that kept its name and its order has only changed.
+        named = {old.instruction(row): row for row in range(left, at_old)}
+        for row in range(right, at_new):
+            if (name := new.instruction(row)) and named.get(name, NO_ROW) >= left:
+                sources[row], left = named[name], named[name] + 1
+        sources[at_new : at_new + 1], is_same[at_new : at_new + 1] = at_old, True
+        left, right = at_old + 1, at_new + 1
+    stays = sources != NO_ROW
+    new_marks = np.select([is_same, stays], [Mark.SAME, Mark.CHANGED], Mark.ADDED)
+    old_marks = np.full(len(old), Mark.REMOVED)
+    old_marks[sources[stays]] = np.where(is_same[stays], Mark.SAME, Mark.WAS)
     return _interleaved(sources, np.full(len(new), NO_ROW), old_marks, new_marks)
 
 

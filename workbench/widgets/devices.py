@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
 MOST_PROGRAMS = 8
 MOST_SPANS = 150
 MOST_TILES = 64
+LONGEST_RUN = 8
 _ONLY_NAMES = "These are the module's names for devices. A run says which hardware stood for them."
 
 
@@ -37,7 +40,7 @@ def describe_devices(stage: Stage, index: Index, final: Stage, final_number: int
             )
     sections += section(f"Ops by device in {stage.name}", _tally(stage, index))
     return sections + (
-        [] if result else section("Timeline", text("Run a stage to see when the host and the devices work."))
+        [] if result else section("Timeline", text("After a run, this shows when the host and the devices worked."))
     )
 
 
@@ -73,12 +76,24 @@ def _cores(metadata: Any, executes: list[tuple[int, OpRecord]], stage: int) -> P
 
 def _tensors(metadata: Any) -> Part | None:
     is_replicated = metadata.num_replicas > 1
-    rows: list[list[Cell]] = []
-    for number, arg in enumerate(metadata.args):
-        across = ("the same in each" if arg.is_same_data_across_replicas else "its own in each") * is_replicated
-        rows.append([f"argument {number}", code(metadata_type(arg)), _split(arg.sharding), across])
-    rows += [[f"result {number}", "", _split(result.sharding), ""] for number, result in enumerate(metadata.retvals)]
+    sharing = {True: "the same in each", False: "its own in each"}
+    arguments = [
+        (code(metadata_type(arg)), _split(arg.sharding), sharing[arg.is_same_data_across_replicas] * is_replicated)
+        for arg in metadata.args
+    ]
+    results = [("", _split(result.sharding), "") for result in metadata.retvals]
+    rows = [*_numbered("argument", arguments), *_numbered("result", results)]
     return table(rows, ["tensor", "type", "among cores", "among replicas" * is_replicated])
+
+
+def _numbered(kind: str, tensors: Sequence[tuple[Cell, Cell, Cell]]) -> Iterator[Sequence[Cell]]:
+    """A long run of tensors that are placed alike is one row, so that the exceptions show."""
+    for placement, group in groupby(enumerate(tensors), key=lambda tensor: tensor[1][1:]):
+        run = list(group)
+        if len(run) > LONGEST_RUN:
+            yield f"{kind}s {run[0][0]} to {run[-1][0]}", "", *placement
+        else:
+            yield from ((f"{kind} {number}", *tensor) for number, tensor in run)
 
 
 def _split(sharding: Any) -> Cell:

@@ -1,10 +1,11 @@
-"""What the inspector says of an op, or with none selected of the pass."""
+"""What the inspector says of an op."""
 
 from __future__ import annotations
 
 import linecache
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import PurePath
 
 from workbench.debug.blobs import decode
@@ -12,30 +13,15 @@ from workbench.debug.explain import History, reasons_given, side_of, told
 from workbench.debug.observing import Execution, statistics
 from workbench.debug.tables import Table
 from workbench.dialects.tf_executor import YIELD, Island
-from workbench.ir import Dense, OpRecord, ValueRecord, node_name, source_position, type_of
+from workbench.ir import Dense, FunctionType, OpRecord, ValueRecord, node_name, source_position, type_of
 from workbench.kernels import find_kernel
-from workbench.passes.options import option_fields, spell_option
 from workbench.stages import BaseStage, Stage
 from workbench.stages.index import Index, defined_by
 from workbench.stages.lineage import Event
 from workbench.widgets.parts import MOST_ROWS, Cell, Part, code, from_finding, heat_map, link, section, table, text
 
-
-def inspect_pass(stage: BaseStage) -> Part:
-    pass_ = stage.pass_ if isinstance(stage, Stage) else None
-    sections: list[Part] = []
-    if pass_:
-        paragraphs = [
-            text(" ".join(paragraph.replace("`", "").split())) for paragraph in pass_.description().split("\n\n")
-        ]
-        options = [(name, spell_option(getattr(pass_, f.name))[:200]) for name, f in option_fields(type(pass_)).items()]
-        sections += section("What it does", *paragraphs, table([row for row in options if row[1]]))
-    if isinstance(stage, Stage) and stage.before:
-        sections += section("Here", table([line.split(": ", 1) for line in repr(stage.diff).splitlines()]))
-        sections += section("Remarks", *(text(str(diagnostic)) for diagnostic in stage.diagnostics[:MOST_ROWS]))
-    if pass_ and (example := pass_.example()) and example.before != example.after:
-        sections += section("Example: before", code(example.before)) + section("Example: after", code(example.after))
-    return {"title": stage.name, "subtitle": "Click an op to inspect it", "sections": sections}
+_SIGNATURE = ("function_type", "arg_attrs", "res_attrs")
+LONGEST_VALUE_BESIDE_ITS_NAME = 24
 
 
 @dataclass(frozen=True)
@@ -50,7 +36,8 @@ class Inspection:
 
     def describe(self, value_id: int | None = None) -> Part:
         op, blobs = self.op, decode(self.op)
-        attributes = [(name, code(spelling)) for name, spelling in op.attributes.spellings if name not in blobs]
+        shown_elsewhere = (*blobs, *_SIGNATURE) if op.name == "func.func" else blobs
+        attributes = [(name, spelling) for name, spelling in op.attributes.spellings if name not in shown_elsewhere]
         sections = [
             *self._clicked(value_id),
             *self._source(),
@@ -58,11 +45,15 @@ class Inspection:
             *(part for name, blob in list(blobs.items())[:12] for part in self._blob(name, blob.content)),
             *section("Operands", table([self._operand(v) for v in op.operands[:MOST_ROWS]], total=len(op.operands))),
             *section("Results", table([self._result(v) for v in op.results[:MOST_ROWS]], total=len(op.results))),
-            *section("Attributes", table(attributes), is_closed=len(attributes) > 12),
+            *self._arguments(),
+            *self._returns(),
+            *section("Attributes", _named_values(attributes), is_closed=len(attributes) > 12),
             *self._placement(),
             *section("History", table([self._event(group) for group in self.history.by_stage().values()])),
         ]
-        return {"title": op.name, "subtitle": (node_name(op.location) or "").partition("@")[0], "sections": sections}
+        symbol = op.attributes.get("sym_name")
+        subtitle = f"@{symbol}" if symbol else (node_name(op.location) or "").partition("@")[0]
+        return {"title": op.name, "subtitle": subtitle, "sections": sections}
 
     @staticmethod
     def _blob(name: str, content: Sequence[str | Table]) -> list[Part]:
@@ -94,6 +85,23 @@ class Inspection:
         parts = [part for array in arrays for part in (text(f"{type_of(array)}: {statistics(array)}"), heat_map(array))]
         times = f"The first of {len(self.executions)} times that it ran." * (len(self.executions) > 1 and bool(arrays))
         return section("Value", *parts, text(times))
+
+    def _arguments(self) -> list[Part]:
+        arguments = defined_by(self.op)[len(self.op.results) :]
+        return self._signature("Arguments", map(self._result, arguments), len(arguments), "arg_attrs")
+
+    def _returns(self) -> list[Part]:
+        signature = self.op.attributes.get("function_type")
+        types = signature.results if isinstance(signature, FunctionType) else ()
+        return self._signature("Returns", ([code(type_)] for type_ in types), len(types), "res_attrs")
+
+    def _signature(self, title: str, entries: Iterable[Sequence[Cell]], count: int, side: str) -> list[Part]:
+        annotations = dict(enumerate(self.op.attributes.get(side, ())))
+        rows: list[Sequence[Cell]] = []
+        for number, (type_, *uses) in enumerate(islice(entries, MOST_ROWS)):
+            notes = [code(annotations[number])] if annotations.get(number) else []
+            rows.append((str(number), table([[cell] for cell in (type_, *notes, *uses)]) or ""))
+        return section(title, table(rows, total=count), is_closed=count > 12)
 
     def _placement(self) -> list[Part]:
         if not self.op.name.startswith(("tf.", "workbench.")):
@@ -139,3 +147,12 @@ class Inspection:
         first, reasons = events[0], reasons_given(events)
         where = link(first.stage.name, stage=self.number_of(first.stage), op=events[-1].op_id)
         return where, told(events) + (f": {reasons}" if reasons else "")
+
+
+def _named_values(spellings: Sequence[tuple[str, str]]) -> Part | None:
+    """A long value has a row of its own, where it is not squeezed by the names."""
+    rows: list[Sequence[Cell]] = []
+    for name, spelling in spellings:
+        is_long = len(spelling) > LONGEST_VALUE_BESIDE_ITS_NAME
+        rows += [(name, ""), (code(spelling),)] if is_long else [(name, code(spelling))]
+    return table(rows)

@@ -1,33 +1,11 @@
-"""A stage as numbered lines, each printed only when it is looked at."""
+"""A stage as numbered lines."""
 
 from __future__ import annotations
 
-import re
-from collections import defaultdict
-from collections.abc import Sequence
 from functools import cached_property
-from itertools import compress, count
-from operator import attrgetter
 from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
-from workbench.dialects.tf_executor import Graph, Island
-from workbench.dialects.tf_executor.graph_syntax import wrapped_record
-from workbench.ir import BlockRecord, Location, OpRecord, ValueRecord, collector_paused
-from workbench.ir.naming import Names
-from workbench.ir.printer import Printer
-from workbench.stages import BaseStage, HloStage, Stage
-from workbench.stages.index import defined_by
-from workbench.widgets.eliding import LONGEST_LINE, elided
-
-Numbers = NDArray[np.int64]
-
-MOST_VALUES = 100
-_BITS_OF_AN_ID = 40
-_GAP = "\0"
-_INSTRUCTION = re.compile(r"\s*(?:ROOT )?%?([\w.-]+) = ")
+from workbench.ir import collector_paused
 
 
 class Line(NamedTuple):
@@ -46,7 +24,17 @@ class Listing:
     def __len__(self) -> int:
         raise NotImplementedError
 
+    def text(self, row: int) -> str:
+        raise NotImplementedError
+
+    def op_at(self, row: int) -> int | None:
+        raise NotImplementedError
+
     def line(self, row: int) -> Line:
+        return Line(self.text(row), self.op_at(row), {})
+
+    def rows_by_kind(self) -> dict[str, list[int]]:
+        """For an op's name or an opcode, the first row of each such op."""
         raise NotImplementedError
 
     def row_of(self, op_id: int) -> int | None:
@@ -59,171 +47,4 @@ class Listing:
     @cached_property
     def _searchable(self) -> list[str]:
         with collector_paused():
-            return [self.line(row).text.lower() for row in range(len(self))]
-
-
-def listing_of(stage: BaseStage) -> Listing:
-    if isinstance(stage, HloStage):
-        return HloListing(stage)
-    assert isinstance(stage, Stage)
-    return MlirListing(stage.record, is_generic=not stage.is_valid)
-
-
-class _OwnLines(Printer):
-    """Prints one op, leaving a gap where each block's ops would be."""
-
-    def lines(self, op: OpRecord, parent_name: str | None) -> list[str]:
-        self.parent_name = parent_name
-        self.op(op)
-        return "".join(self.pieces).split("\n")
-
-    def block(self, block: BlockRecord) -> None:
-        self.write(_GAP)
-
-    def generic_op(self, op: OpRecord) -> None:
-        # A compile op holds megabytes of text, which would take longer to elide than all else on screen.
-        cut = {name: text[:LONGEST_LINE] for name, text in op.attributes.items() if _is_blob(text)}
-        super().generic_op(op._replace(attributes=op.attributes.updated(cut)) if cut else op)
-
-
-def _is_blob(value: object) -> bool:
-    return isinstance(value, str) and len(value) > LONGEST_LINE
-
-
-class _Outline(_OwnLines):
-    """The lines of an op without its names. They tell where its blocks go, and whether a line changed."""
-
-    def __init__(self, *, generic: bool) -> None:
-        super().__init__(_NoNames(), generic=generic)
-
-    def argument(self, argument: ValueRecord, location: Location, attributes: str = "") -> str:
-        return argument.type.text
-
-
-class _NoNames(Names):
-    def __init__(self) -> None:
-        self.values = self.definitions = self.blocks = defaultdict(str)
-
-
-class _Scope(NamedTuple):
-    """Where a row stands."""
-
-    names: Names
-    parent_name: str | None = None
-    depth: int = 0
-
-
-class MlirListing(Listing):
-    """Building it makes no names and no object for a row, as a step has to build one of fifty thousand rows."""
-
-    def __init__(self, root: OpRecord, *, is_generic: bool = False) -> None:
-        self.is_generic = is_generic
-        self.holders: list[OpRecord] = []
-        """For each row, the op that prints it. For `island wraps op`, that is the island."""
-        self.later_lines: dict[int, tuple[int, str]] = {}
-        """For the rows of an op after its first: which of its lines that is, and its text without names."""
-        self.folds = []
-        self._shown: list[OpRecord] = []
-        self._scopes: list[_Scope] = []
-        self._texts: dict[int, list[str]] = {}
-        self._has_graphs = False
-        # Unless the module has values of its own, no function's names depend on another's.
-        self._names_each_function = not is_generic and not any(op.results for op in root.children)
-        with collector_paused():
-            self._add([root], _Scope(self._names_in(root)))
-        self.folds.sort()
-        self.op_ids = _ids_of(self._shown)
-
-    def __len__(self) -> int:
-        return len(self.holders)
-
-    def _names_in(self, op: OpRecord) -> Names:
-        return Names(op, generic=self.is_generic, only_shown=True, lazily=True)
-
-    def _add(self, ops: Sequence[OpRecord], scope: _Scope) -> None:
-        shown = ops
-        if scope.parent_name == Graph.NAME and not self.is_generic:
-            self._has_graphs = True
-            shown = [wrapped_record(op) or op if op.name == Island.NAME else op for op in ops]
-        start = 0
-        for at in compress(count(), map(attrgetter("regions"), shown)):
-            self._add_rows(ops[start:at], shown[start:at], scope)
-            self._add_with_regions(ops[at], shown[at], scope)
-            start = at + 1
-        self._add_rows(ops[start:], shown[start:], scope)
-
-    def _add_rows(self, ops: Sequence[OpRecord], shown: Sequence[OpRecord], scope: _Scope) -> None:
-        self.holders += ops
-        self._shown += shown
-        self._scopes += [scope] * len(ops)
-
-    def _add_with_regions(self, op: OpRecord, shown: OpRecord, scope: _Scope) -> None:
-        if scope.depth == 1 and self._names_each_function:
-            scope = scope._replace(names=self._names_in(op))
-        blocks = iter([block for region in shown.regions for block in region])
-        for part, text in enumerate(_Outline(generic=self.is_generic).lines(op, scope.parent_name)):
-            row = len(self)
-            self._add_rows([op], [shown], scope)
-            if part:
-                self.later_lines[row] = part, text
-            if text.endswith(_GAP):
-                self._add(next(blocks).ops, _Scope(scope.names, op.name, scope.depth + 1))
-                self.folds.append((row, len(self)))
-
-    def line(self, row: int) -> Line:
-        op, shown, (names, parent_name, depth) = self.holders[row], self._shown[row], self._scopes[row]
-        part, outline = self.later_lines.get(row, (0, ""))
-        if outline == "}":  # Not worth printing a function's signature for.
-            return Line("  " * depth + outline, shown.id, {})
-        if op.id not in self._texts:  # An op with thousands of operands is worth printing only once.
-            lines = _OwnLines(names, generic=self.is_generic).lines(op, parent_name)
-            self._texts[op.id] = [elided(text.removesuffix(_GAP)) for text in lines]
-        text = "  " * depth + self._texts[op.id][part]
-        wrapped_operands = shown.operands if shown is not op else ()
-        mentioned = (*wrapped_operands[:MOST_VALUES], *op.operands[:MOST_VALUES], *defined_by(op)[:MOST_VALUES])
-        values = {names.values[value.id]: value.id for value in mentioned}
-        values |= {name.removesuffix("#0"): value for name, value in values.items() if name.endswith("#0")}
-        return Line(text, shown.id, {name: value for name, value in values.items() if name in text})
-
-    @cached_property
-    def holder_ids(self) -> Numbers:
-        return _ids_of(self.holders) if self._has_graphs else self.op_ids
-
-    @cached_property
-    def keys(self) -> Numbers:
-        """What makes a row the same row in another stage. For an op's first row, it is the op's id."""
-        keys = self.op_ids.copy()
-        for row, (part, _) in self.later_lines.items():
-            keys[row] += part << _BITS_OF_AN_ID
-        return keys
-
-    def row_of(self, op_id: int) -> int | None:
-        # An island that wraps an op shares that op's row.
-        rows = np.flatnonzero((self.op_ids == op_id) | (self.holder_ids == op_id))
-        return int(rows[0]) if len(rows) else None
-
-
-def _ids_of(ops: Sequence[OpRecord]) -> Numbers:
-    return np.fromiter(map(attrgetter("id"), ops), np.int64, len(ops))
-
-
-class HloListing(Listing):
-    def __init__(self, stage: HloStage) -> None:
-        self.lines = stage.hlo.splitlines()
-        self._origins = stage.origins
-        opened = [row for row, text in enumerate(self.lines) if text.endswith("{")]
-        closed = [row for row, text in enumerate(self.lines) if text.startswith("}")]
-        self.folds = list(zip(opened, closed, strict=False))
-
-    def __len__(self) -> int:
-        return len(self.lines)
-
-    def _ops(self, row: int) -> tuple[int, ...]:
-        instruction = _INSTRUCTION.match(self.lines[row])
-        return self._origins.get(instruction[1], ()) if instruction else ()
-
-    def line(self, row: int) -> Line:
-        return Line(elided(self.lines[row]), next(iter(self._ops(row)), None), {})
-
-    def row_of(self, op_id: int) -> int | None:
-        return next((row for row in reversed(range(len(self))) if op_id in self._ops(row)), None)
+            return [self.text(row).lower() for row in range(len(self))]

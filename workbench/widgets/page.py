@@ -97,6 +97,7 @@ class _Saver:
         about_pass = {"null": self.inspection(number, None)}
         if stage.is_idle and stage.previous:
             return {"like": session.number_of(stage.previous), "inspections": about_pass}
+        session.count(stage)
         documents = {layout: self.document(stage, layout) for layout in ("ir", "unified", "split")}
         ops = self.ops_to_inspect(stage)
         if isinstance(stage, Stage):
@@ -121,7 +122,7 @@ class _Saver:
         listing = self.session.listing(stage)
         if len(listing) > MOST_OPS_INSPECTED:
             return []
-        return [op for op in dict.fromkeys(listing.line(row).op for row in range(len(listing))) if op]
+        return [op for op in dict.fromkeys(map(listing.op_at, range(len(listing)))) if op]
 
     def inspection(self, number: int, op: int | None) -> Answer:
         answer = self.session.inspect(number, op)

@@ -29,7 +29,7 @@ class Session(Views):
     def __init__(self, trace: Compilation) -> None:
         super().__init__(trace)
         self.statuses: dict[BaseStage, str] = {}
-        self.counted: set[Stage] = set()
+        self.counts: dict[BaseStage, dict[str, int] | None] = {}
         self.entered: BaseStage | None = None
 
     def outline(self) -> Answer:
@@ -61,7 +61,7 @@ class Session(Views):
             "phase": stage.phase,
             "summary": shown.summary().replace("`", "") if shown else _summary(stage, number),
             "seconds": stage.seconds,
-            "counts": stage.diff.counts if isinstance(stage, Stage) and "diff" in vars(stage) else None,
+            "counts": self.counts.get(stage),
             "status": "fails" if has_failed else self.statuses.get(stage),
             "is_idle": stage.is_idle and not has_failed,
             "is_pass": pass_ is not None,
@@ -73,9 +73,17 @@ class Session(Views):
     def _is_unfinished(self) -> bool:
         return bool(self._uncounted()) or self._lowers_unasked()
 
-    def _uncounted(self) -> list[Stage]:
-        stages = (stage for stage in (*self.stages, *self.inner) if isinstance(stage, Stage))
-        return [stage for stage in stages if not stage.is_idle and stage not in self.counted]
+    def _uncounted(self) -> list[BaseStage]:
+        return [stage for stage in (*self.stages, *self.inner) if not stage.is_idle and stage not in self.counts]
+
+    def count(self, stage: BaseStage) -> None:
+        """Find what the rail says of a stage's changes: of ops in MLIR, and of lines in HLO."""
+        if isinstance(stage, Stage):
+            births(stage)  # That takes the diff, and makes the first click on an op quick.
+            self.counts[stage] = stage.diff.counts
+        else:
+            pairs = self.pairs(stage)
+            self.counts[stage] = pairs.counts if pairs else None
 
     def _can_lower(self) -> bool:
         is_due = not (self.trace.error or self.trace.has_traced_programs)
@@ -90,8 +98,7 @@ class Session(Views):
         if not uncounted and self._lowers_unasked():
             _ = self.trace.programs
         for stage in uncounted:
-            births(stage)  # That takes the diff, and makes the first click on an op quick.
-            self.counted.add(stage)
+            self.count(stage)
             if time.perf_counter() > deadline:
                 break
         return self._is_unfinished()
@@ -146,7 +153,7 @@ class Session(Views):
         pass_, phase = steps[stage - 1]
         steps[stage - 1] = Step(pass_.original if isinstance(pass_, SwitchedOff) else SwitchedOff(pass_), phase)
         self.trace = self.trace.with_pipeline(steps)
-        self.statuses, self.runs, self.inner, self.entered = {}, {}, [], None
+        self.statuses, self.counts, self.runs, self.inner, self.entered = {}, {}, {}, [], None
         if error := self.trace.error:
             return self._done("bad", str(error), stage=len(self.stages) - 1, op=error.op_id)
         return self._done(stage=stage)

@@ -15,8 +15,11 @@ from workbench.stages.index import Index
 from workbench.stages.lineage import history, relatives
 from workbench.widgets.alignment import Pairs, align
 from workbench.widgets.documents import DiffDocument, Document
-from workbench.widgets.inspector import Inspection, inspect_pass
-from workbench.widgets.listing import Listing, listing_of
+from workbench.widgets.hlo_listing import HloListing
+from workbench.widgets.inspector import Inspection
+from workbench.widgets.listing import Listing
+from workbench.widgets.mlir_listing import MlirListing
+from workbench.widgets.stage_facts import describe_stage
 
 if TYPE_CHECKING:
     from workbench.runtime import Result
@@ -67,6 +70,12 @@ class Views:
     def _listing(self, stage: BaseStage) -> Listing:
         return self.listing(stage.previous) if stage.is_idle and stage.previous else listing_of(stage)
 
+    def _listing_before(self, stage: BaseStage) -> Listing:
+        """What a failing pass left prints in generic form, and must be compared with the same form."""
+        if isinstance(stage, Stage) and stage.before and not stage.is_valid:
+            return MlirListing(stage.before.record, is_generic=True)
+        return self.listing(stage.previous)
+
     def _index(self, stage: Stage) -> Index:
         return self.index(stage.before) if stage.is_idle and stage.before else Index(stage.record)
 
@@ -74,12 +83,14 @@ class Views:
         before = stage.previous
         if stage.is_idle or type(before) is not type(stage) or before is None or before.site is not stage.site:
             return None
-        return align(self.listing(before), self.listing(stage), stage.diff if isinstance(stage, Stage) else Diff())
+        return align(
+            self._listing_before(stage), self.listing(stage), stage.diff if isinstance(stage, Stage) else Diff()
+        )
 
     def _laid_out(self, stage: BaseStage, layout: str) -> Document:
         if layout == "ir" or (pairs := self.pairs(stage)) is None:
             return Document(self.listing(stage))
-        return DiffDocument(self.listing(stage.previous), self.listing(stage), pairs, is_split=layout == "split")
+        return DiffDocument(self._listing_before(stage), self.listing(stage), pairs, is_split=layout == "split")
 
     # The questions
 
@@ -115,7 +126,7 @@ class Views:
         if op in holder.diff.removed and holder.before:
             holder = holder.before
         if op is None or (record := self.index(holder).ops.get(op)) is None:
-            return inspect_pass(shown)
+            return describe_stage(shown, self.listing(shown))
         stages = holder.path if holder in self.inner else self.stages
         story = History(record, history(op, holder, stages))
         executions = self.runs[holder][1].get(op, []) if holder in self.runs else []
@@ -143,6 +154,7 @@ class Views:
             "function": chosen.id,
             "functions": [(op.id, f"@{op.attributes['sym_name']}") for op in functions[:1000]],
             "selected_node": focus and shown_op(focus).id,
+            "centre": graph.centre,
             "remark": graph.remark,
         }
 
@@ -153,6 +165,13 @@ class Views:
         result = self.runs[shown][0] if shown in self.runs else None
         holder, final = self.mlir(shown), self.trace.stages[-1]
         return describe_devices(holder, self.index(holder), final, self.number_of(final), result)
+
+
+def listing_of(stage: BaseStage) -> Listing:
+    if isinstance(stage, HloStage):
+        return HloListing(stage)
+    assert isinstance(stage, Stage)
+    return MlirListing(stage.record, is_generic=not stage.is_valid)
 
 
 def _is_entry(function: OpRecord) -> bool:

@@ -16,9 +16,10 @@ export class CodeView {
   #cursor = null;
   #value = null;
   #query = "";
-  #matches = [];
+  #matches = null;
   #isBrief = true;
   #isSplit = false;
+  #isSeeking = false;
   #widest = 0;
   #paintedAt = "";
 
@@ -70,8 +71,7 @@ export class CodeView {
     this.#folding = new Folding(loaded);
     this.#widest = 0;
     this.#value = null;
-    this.#matches = [];
-    this.#query = "";
+    this.#matches = null; // The query stays marked, but its rows are others here.
     fill(this.found);
     this.element.dataset.layout = loaded.layout;
     this.element.scrollTo(0, 0);
@@ -95,10 +95,11 @@ export class CodeView {
 
   async #find(query, direction = 1) {
     const { stage, layout } = this.#document;
-    if (query !== this.#query) {
+    if (query !== this.#query || !this.#matches) {
       this.#matches = query ? await this.#stepper.channel.recall("search", { stage, layout, query }) : [];
       this.#query = query;
     }
+    this.#isSeeking = this.#matches.length > 0;
     this.jump(direction, this.#matches);
     fill(this.found, query && `${this.#matches.indexOf(this.#cursor) + 1} of ${this.#matches.length}`);
   }
@@ -149,6 +150,16 @@ export class CodeView {
     }
     this.extent.style.height = `${this.#folding.length * ROW_HEIGHT}px`;
     this.extent.style.width = this.#widest > 0 ? `${clientWidth + this.#widest}px` : "";
+    if (this.#isSeeking) this.#scrollToMatch();
+  }
+
+  // A match may be far to the right, and its row may not have come from the kernel yet.
+  #scrollToMatch() {
+    const match = this.rows.querySelector(".wb-cursor .wb-found");
+    if (!match) return;
+    this.#isSeeking = false;
+    const room = match.closest(".wb-clip").clientWidth;
+    this.element.scrollLeft = match.offsetLeft + match.offsetWidth < room ? 0 : match.offsetLeft - room / 3;
   }
 
   #row(row) {
@@ -163,7 +174,8 @@ export class CodeView {
   #line(line, fold) {
     if (!line) return h(".line.absent");
     const isFoldable = fold?.kind === "region";
-    const sign = isFoldable ? (fold.isClosed ? "▸" : "▾") : (MARKS[line.mark] ?? "");
+    const mark = line.mark === "was" && this.#document.layout === "split" ? "changed" : line.mark;
+    const sign = isFoldable ? (fold.isClosed ? "▸" : "▾") : (MARKS[mark] ?? "");
     const text = highlight(line, { isBrief: this.#isBrief, value: this.#value, query: this.#query });
     return h(
       `.line.${line.mark}.${line.op && line.op === this.#stepper.selection ? "selected" : ""}`,

@@ -58,24 +58,30 @@ export class GraphView {
     this.#svg.setAttribute("height", height);
     fill(this.canvas, this.#svg);
     const legend = [h("span.swatch.device", {}, "device"), h("span.swatch.host", {}, "host"), "┄ control edge"];
-    fill(this.caption, legend, h("span", {}, graph.remark || "double-click a box to close or open it"));
+    const advice = graph.remark ? `${graph.remark}; double-click an op to go there` : "double-click a box to close or open it";
+    fill(this.caption, legend, h("span", {}, advice));
     this.#fit(READABLE_SCALE);
-    this.#mark(graph.selected_node, true);
+    this.#mark(graph.selected_node);
+    this.#reveal(graph.selected_node ?? graph.centre, true);
   }
 
   select(op) {
-    if (op === null || this.#node(op)) this.#mark(op, false);
-    else this.#stepper.refresh();
+    if (op !== null && !this.#node(op)) return this.#stepper.refresh();
+    this.#mark(op);
+    this.#reveal(op, false);
   }
 
   #node(op) {
     return this.#svg.querySelector(`[id="op${op}"]`);
   }
 
-  #mark(op, shouldCentre) {
+  #mark(op) {
     for (const marked of this.#svg.querySelectorAll(".wb-selected")) marked.classList.remove("wb-selected");
-    const node = this.#node(op);
     for (const part of this.#svg.querySelectorAll(`[id="op${op}"], .wb-at${op}`)) part.classList.add("wb-selected");
+  }
+
+  #reveal(op, shouldCentre) {
+    const node = this.#node(op);
     if (!node) return;
     const [box, frame] = [node.getBoundingClientRect(), this.element.getBoundingClientRect()];
     const isVisible = box.right > frame.left && box.left < frame.right && box.bottom > frame.top && box.top < frame.bottom;

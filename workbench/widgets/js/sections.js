@@ -22,11 +22,13 @@ function cell(content, stepper) {
 }
 
 function table({ header, rows }, stepper) {
+  const width = Math.max(...rows.map((row) => row.length));
+  const draw = (row) => row.map((content) => h("td", { colspan: row.length === 1 && width }, cell(content, stepper)));
   return h(
     `table.table.${header ? "headed" : ""}`,
     {},
     header && h("tr", {}, header.map((title) => h("th", {}, title))),
-    rows.map((row) => h("tr", {}, row.map((content) => h("td", {}, cell(content, stepper))))),
+    rows.map((row) => h("tr", {}, draw(row))),
   );
 }
 

@@ -4,7 +4,7 @@ import { Actions } from "./actions.js";
 import { Channel, Superseded } from "./channel.js";
 import { CodeView } from "./code_view.js";
 import { DevicesView } from "./devices_view.js";
-import { button, fill, h, notice } from "./dom.js";
+import { button, fill, h, notice, toggle } from "./dom.js";
 import { GraphView } from "./graph_view.js";
 import { Inspector } from "./inspector.js";
 import { Rail } from "./rail.js";
@@ -40,7 +40,7 @@ class Stepper {
       ".frame",
       {},
       this.rail.element,
-      h("header.top", {}, this.heading, this.actions.element),
+      h("header.top", {}, this.heading, this.actions.element, this.#roomControls()),
       this.actions.report,
       main,
       this.inspector.element,
@@ -56,6 +56,14 @@ class Stepper {
     this.actions.draw(this.outline);
     if (this.outline.failure) this.actions.showOutcome(this.outline.failure);
     this.refresh();
+  }
+
+  #roomControls() {
+    const showInspector = (isOn) => this.element.classList.toggle("wb-uninspected", !isOn);
+    const fullScreen = () => this.guard(() => (document.fullscreenElement ? document.exitFullscreen() : this.element.requestFullscreen()));
+    this.inspectorToggle = toggle(h("span.icon.panel"), "Inspector (i)", true, showInspector);
+    this.fullScreenButton = button(h("span.icon.corners"), "Full screen (f)", fullScreen);
+    return h(".actions", {}, this.inspectorToggle, this.fullScreenButton);
   }
 
   #readTraits() {
@@ -234,6 +242,8 @@ class Stepper {
       ArrowLeft: () => this.step(-1),
       ArrowRight: () => this.step(1),
       Escape: () => this.select(null),
+      i: () => this.inspectorToggle.click(),
+      f: () => this.fullScreenButton.click(),
       ...Object.fromEntries(Object.keys(VIEWS).map((view, index) => [index + 1, () => this.open(view)])),
       ...(isCode && { n: () => this.code.jump(1), p: () => this.code.jump(-1), "/": () => this.code.search.focus() }),
     };
