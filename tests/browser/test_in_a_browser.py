@@ -1,5 +1,6 @@
 """The stepper in real JupyterLab and as a saved page, and the extension."""
 
+import json
 import re
 from pathlib import Path
 
@@ -9,6 +10,9 @@ from playwright.sync_api import expect
 import workbench as wb
 from tests.browser.driving import PATIENCE_MS, run_cell
 from tests.small_programs import STEP, chain, step_trace
+from workbench.widgets import assets
+from workbench.widgets.saving import saved_answers
+from workbench.widgets.session import Session
 
 expect.set_options(timeout=PATIENCE_MS)
 
@@ -188,3 +192,24 @@ def test_the_inspector_is_readable_and_makes_room(page, tmp_path, width):
     assert after["width"] * after["height"] > 1.3 * before["width"] * before["height"]
     page.keyboard.press("f")
     expect(page.locator(".wb-stepper:fullscreen")).to_be_visible()
+
+
+def test_a_saved_page_has_the_rows_that_the_kernel_gives(page):
+    trace = step_trace()
+    saved, session = saved_answers(trace), Session(trace)
+    questions = [
+        {"stage": number, "layout": layout, "page": 1, "query": "SUB", "op": trace.first.ops("tf.Sub")[0].id}
+        for number in range(len(session.stages))
+        for layout in ("ir", "unified", "split")
+    ]
+    page.add_script_tag(content=assets.script())
+    ask = """async ([saved, questions]) => {
+        const model = new (await load("saved_model.js")).SavedModel(saved), answers = [];
+        for (const asked of questions) answers.push([await model.rows(asked), await model.search(asked), await model.locate(asked)]);
+        return JSON.stringify(answers);
+    }"""
+    answers = json.loads(page.evaluate(ask, json.loads(json.dumps([saved, questions]))))
+    for question, answer in zip(questions, answers, strict=True):
+        document = session.laid_out(session.stage(question["stage"]), question["layout"])
+        expected = [document.page(1), document.search("SUB"), document.locate(question["op"])]
+        assert answer == json.loads(json.dumps(expected)), question

@@ -12,6 +12,7 @@ from jax.scipy import special
 from workbench import parse
 from workbench.protos import HloModuleProto, HloProto
 from workbench.xla import choose_devices, hlo_text, jaxlib, to_hlo
+from workbench.xla.devices import host_device
 from workbench.xla.executable import Executable
 
 
@@ -111,7 +112,7 @@ ELEMENTS = """
 
 
 def lowered(function, *arguments, platform="cpu"):
-    with jax.enable_x64(True):
+    with jax.enable_x64(True), jax.default_device(host_device()):
         return jax.jit(function, keep_unused=True).trace(*arguments).lower(lowering_platforms=(platform,))
 
 

@@ -17,7 +17,7 @@ BLOCKS_PER_SAMPLE = 256
 
 _LOW = np.uint64(0xFFFFFFFF)
 _MULTIPLIERS = np.uint64(0xD2511F53), np.uint64(0xCD9E8D57)
-_KEY_STEPS = np.uint32(0x9E3779B9), np.uint32(0xBB67AE85)
+_KEY_STEPS = np.array(0x9E3779B9, np.uint32), np.array(0xBB67AE85, np.uint32)  # Scalars would warn as they wrap.
 _TRUNCATION = 2.0
 
 Sizes = tuple[int, ...]

@@ -103,10 +103,18 @@ def relatives(op_id: int, start: BaseStage, goal: BaseStage) -> list[int]:
     return list(dict.fromkeys(later for known in earlier for later in descendants(known, there[shared:])))
 
 
+def following(stage: BaseStage, stages: Iterable[BaseStage]) -> list[BaseStage]:
+    """Those of `stages`, which are in order, that were made from `stage`."""
+    found = {stage: None}
+    for other in stages:
+        if other.previous in found:
+            found[other] = None
+    return list(found)[1:]
+
+
 def history(op_id: int, stage: BaseStage, stages: Sequence[BaseStage]) -> list[Event]:
     """What happened, over `stages`, to the op of `stage`, to those it came from and to those made from it."""
-    past = set(stage.path)
-    later = [other for other in stages if other not in past and stage in other.path]
+    later = following(stage, stages)
     family = dict(reversed(ancestors(op_id, stage).items())) | dict.fromkeys(descendants(op_id, later))
     names: dict[int, str] = {}
     events: list[Event] = []
@@ -118,9 +126,8 @@ def history(op_id: int, stage: BaseStage, stages: Sequence[BaseStage]) -> list[E
 
 def _events(stage: BaseStage, family: Collection[int], names: dict[int, str]) -> Iterator[Event]:
     if isinstance(stage, HloStage):
-        for name, origins in stage.origins.items():
-            if known := next((origin for origin in origins if origin in family), None):
-                yield Event(stage, "exported", known, name)
+        for _, name in sorted({made for op_id in family for made in stage.instructions_of.get(op_id, ())}):
+            yield Event(stage, "exported", next(origin for origin in stage.origins[name] if origin in family), name)
     elif isinstance(stage, Stage):
         for op_id in family:
             what, op = _happening(op_id, stage)

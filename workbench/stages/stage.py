@@ -211,6 +211,15 @@ class HloStage(BaseStage):
     origins: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     """For an instruction's name, the ids of the StableHLO ops that it came from."""
 
+    @cached_property
+    def instructions_of(self) -> dict[int, list[tuple[int, str]]]:
+        """For an op's id, the position and name of each instruction that came from it."""
+        instructions: dict[int, list[tuple[int, str]]] = {}
+        for position, (name, origins) in enumerate(self.origins.items()):
+            for origin in origins:
+                instructions.setdefault(origin, []).append((position, name))
+        return instructions
+
     @property
     def is_idle(self) -> bool:
         return isinstance(self.previous, HloStage) and self.previous.hlo == self.hlo

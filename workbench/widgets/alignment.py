@@ -23,6 +23,10 @@ class Mark(IntEnum):
 
     HIDDEN, SAME, REMOVED, LEFT, WAS, ADDED, MOVED, CHANGED = range(8)
 
+    @property
+    def label(self) -> str:
+        return "" if self is Mark.SAME else self.name.lower()
+
 
 class Pairs(NamedTuple):
     """At each place: a row of the old listing, one of the new, and how each is marked."""
@@ -35,7 +39,7 @@ class Pairs(NamedTuple):
     @property
     def counts(self) -> dict[str, int]:
         marks = np.concatenate([self.old_marks, self.new_marks])
-        return {mark.name.lower(): int(np.sum(marks == mark)) for mark in (Mark.ADDED, Mark.REMOVED, Mark.CHANGED)}
+        return {mark.label: int(np.sum(marks == mark)) for mark in (Mark.ADDED, Mark.REMOVED, Mark.CHANGED)}
 
 
 def align(old: Listing, new: Listing, diff: Diff) -> Pairs:

@@ -19,6 +19,8 @@ _TOKEN = re.compile(r'%[\w#]+|"(?:[^"\\]|\\.)*"|tensor<[^<>]*>|[\w.]+|\S')
 Fold = tuple[int, int, str]
 """The first row, the row after the last, and "region" or "same"."""
 
+Spans = list[tuple[int, int]]
+
 Row = list[dict[str, Any] | None]
 """The line in each column."""
 
@@ -100,10 +102,10 @@ class DiffDocument(Document):
         old, new, old_mark, new_mark = (int(side[row]) for side in self.pairs)
         left = _shown(self.old, old, Mark(old_mark)) if self.is_split or new_mark == Mark.HIDDEN else None
         right = _shown(self.listing, new, Mark(new_mark))
-        if left and old_mark == Mark.WAS:
-            left["edits"] = _edits(self.old.line(old), self.listing.line(new))
-        if right and new_mark == Mark.CHANGED:
-            right["edits"] = _edits(self.listing.line(new), self.old.line(old))
+        if old_mark == Mark.WAS or new_mark == Mark.CHANGED:
+            for line, spans in zip((left, right), edits(self.old.line(old), self.listing.line(new)), strict=True):
+                if line:
+                    line["edits"] = spans
         return [left, right] if self.is_split else [right or left]
 
     def locate(self, op_id: int) -> int | None:
@@ -124,15 +126,20 @@ class DiffDocument(Document):
 def _shown(listing: Listing, row: int, mark: Mark) -> dict[str, Any] | None:
     if mark is Mark.HIDDEN:
         return None
-    return {**listing.line(row)._asdict(), "number": row + 1, "mark": "" if mark is Mark.SAME else mark.name.lower()}
+    return {**listing.line(row)._asdict(), "number": row + 1, "mark": mark.label}
 
 
-def _edits(line: Line, other: Line) -> list[tuple[int, int]]:
-    """The spans of `line` that `other` lacks. A value is itself whatever number it prints with."""
+def edits(old: Line, new: Line) -> tuple[Spans, Spans]:
+    """The spans of each line that the other lacks. A value is itself whatever number it prints with."""
     from rapidfuzz.distance import Indel
 
-    tokens = list(_TOKEN.finditer(line.text))
-    ours = [line.values.get(token[0], token[0]) for token in tokens]
-    theirs = [other.values.get(token, token) for token in _TOKEN.findall(other.text)]
-    deletions = (block for block in Indel.opcodes(ours, theirs) if block.tag == "delete")
-    return [(tokens[block.src_start].start(), tokens[block.src_end - 1].end()) for block in deletions]
+    before, after = (list(_TOKEN.finditer(line.text)) for line in (old, new))
+    blocks = Indel.opcodes(_meanings(before, old), _meanings(after, new))
+    return (
+        [(before[b.src_start].start(), before[b.src_end - 1].end()) for b in blocks if b.tag == "delete"],
+        [(after[b.dest_start].start(), after[b.dest_end - 1].end()) for b in blocks if b.tag == "insert"],
+    )
+
+
+def _meanings(tokens: list[re.Match[str]], line: Line) -> list[int | str]:
+    return [line.values.get(token[0], token[0]) for token in tokens]

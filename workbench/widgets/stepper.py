@@ -24,7 +24,10 @@ ACTIONS = ("lower", "run", "check", "compile", "switch", "enter")
 class Stepper(anywidget.AnyWidget):
     """Python can read, set and observe `stage`, `selection` and `view`."""
 
-    _esm = assets.script("saved_model.js") + 'export default { render: (await load("stepper.js")).render };'
+    _esm = (
+        assets.script("saved_model.js", "saved_document.js")
+        + 'export default { render: (await load("stepper.js")).render };'
+    )
     _css = assets.STYLE
 
     stage = traitlets.Any(0, help="The index of the stage on show. It can be set to a name or a stage.").tag(sync=True)

@@ -58,8 +58,8 @@ export class GraphView {
     this.#svg.setAttribute("height", height);
     fill(this.canvas, this.#svg);
     const legend = [h("span.swatch.device", {}, "device"), h("span.swatch.host", {}, "host"), "┄ control edge"];
-    const advice = graph.remark ? `${graph.remark}; double-click an op to go there` : "double-click a box to close or open it";
-    fill(this.caption, legend, h("span", {}, advice));
+    const advice = graph.remark ? "double-click an op to go there" : "double-click a box to close or open it";
+    fill(this.caption, legend, graph.remark && h("span", {}, graph.remark), !graph.is_fixed && h("span", {}, advice));
     this.#fit(READABLE_SCALE);
     this.#mark(graph.selected_node);
     this.#reveal(graph.selected_node ?? graph.centre, true);

@@ -1,8 +1,13 @@
 // Stands in for the kernel in a saved page, which holds every answer that stepping needs.
 
+import { SavedDocument } from "./saved_document.js";
+
+const KEPT = 16;
+
 export class SavedModel {
   #listeners = [];
   #saved;
+  #unpacked = new Map();
 
   constructor(saved) {
     this.#saved = saved;
@@ -22,61 +27,86 @@ export class SavedModel {
     if (event === "msg:custom") this.#listeners.push(listener);
   }
 
-  send({ ticket, question, details }) {
-    const answer = this[question]?.(details);
+  async send({ ticket, question, details }) {
+    const answer = await this[question]?.(details);
     const error = answer === undefined && "This saved page does not hold that. Open the trace in JupyterLab to see it.";
-    queueMicrotask(() => this.#listeners.forEach((listener) => listener({ ticket, answer, error })));
+    this.#listeners.forEach((listener) => listener({ ticket, answer, error }));
   }
 
-  #stage(index) {
-    const { like, inspections } = this.#saved.stages[index];
-    if (like === undefined) return this.#saved.stages[index];
-    const same = this.#stage(like); // This pass changed nothing.
+  #unpack(text) {
+    const unpacked = this.#unpacked.get(text) ?? inflate(text);
+    this.#unpacked.delete(text);
+    this.#unpacked.set(text, unpacked);
+    if (this.#unpacked.size > KEPT) this.#unpacked.delete(this.#unpacked.keys().next().value);
+    return unpacked;
+  }
+
+  async #stage(index) {
+    const stage = await this.#unpack(this.#saved.stages[index]);
+    if (stage.like === undefined) return stage;
+    const same = await this.#stage(stage.like); // This pass changed nothing.
     const { ir } = same.documents;
-    return { ...same, documents: { ir, unified: ir, split: ir }, inspections: { ...same.inspections, ...inspections } };
+    const inspections = { ...same.inspections, ...stage.inspections };
+    return { ...same, documents: { ir, unified: ir, split: ir }, inspections };
   }
 
-  #rows({ stage, layout }) {
-    const { rows } = this.#stage(stage).documents[layout];
-    return rows.map((row) => row.map((line) => line && { ...this.#saved.lines[line[1]], number: line[0] }));
+  async #document({ stage, layout }) {
+    const { documents, edits } = await this.#stage(stage);
+    const saved = documents[layout];
+    const numbers = [saved.old_listing ?? saved.listing, saved.listing];
+    const listings = await Promise.all(numbers.map((number) => this.#unpack(this.#saved.listings[number])));
+    return new SavedDocument(saved, listings, edits, this.#saved.marks, layout === "split");
   }
 
-  document({ stage, layout, selection }) {
-    const { rows, ...facts } = this.#stage(stage).documents[layout];
-    const pages = { 0: this.#rows({ stage, layout }) };
-    return { ...facts, pages, page_size: rows.length + 1, selected_row: this.locate({ stage, layout, op: selection }) };
+  async #sections(numbers) {
+    const sections = await this.#unpack(this.#saved.sections);
+    return numbers.map((number) => sections[number]);
   }
 
-  locate(details) {
-    const row = this.#rows(details).findIndex((lines) => lines.some((line) => details.op && line?.op === details.op));
-    return row < 0 ? null : row;
+  async document(details) {
+    const document = await this.#document(details);
+    const { total, folds, changes, page_size } = document.saved;
+    return { total, folds, changes, page_size, pages: {}, selected_row: document.locate(details.selection) };
   }
 
-  search(details) {
-    const matches = (line) => line?.text.toLowerCase().includes(details.query.toLowerCase());
-    return this.#rows(details).flatMap((lines, row) => (lines.some(matches) ? [row] : []));
+  async rows(details) {
+    return (await this.#document(details)).page(details.page);
   }
 
-  follow({ op, start, goal }) {
-    const present = new Set(this.#rows({ stage: goal, layout: "ir" }).map(([line]) => line.op));
-    const relatives = this.#saved.relatives[op] ?? [[], []];
+  async locate(details) {
+    return (await this.#document(details)).locate(details.op);
+  }
+
+  async search(details) {
+    return (await this.#document(details)).search(details.query);
+  }
+
+  async follow({ op, start, goal }) {
+    const present = new Set((await this.#document({ stage: goal, layout: "ir" })).listings[1].ops);
+    const relatives = (await this.#unpack(this.#saved.relatives))[op] ?? [[], []];
     return [op, ...relatives[Number(goal > start)], ...relatives[0]].find((id) => present.has(id)) ?? null;
   }
 
-  inspect({ stage, op }) {
-    const { inspections } = this.#stage(stage);
+  async inspect({ stage, op }) {
+    const { inspections } = await this.#stage(stage);
     const { sections, ...heading } = inspections[op] ?? inspections.null;
-    return { ...heading, sections: sections.map((number) => this.#saved.sections[number]) };
+    if (op !== null && !inspections[op]) heading.subtitle = "This saved page has no details of that op";
+    return { ...heading, sections: await this.#sections(sections) };
   }
 
-  graph({ stage, selection, function: chosen }) {
-    const { graphs } = this.#stage(stage);
+  async graph({ stage, selection, function: chosen }) {
+    const { graphs } = await this.#stage(stage);
     const holder = graphs.find((graph) => graph.svg.includes(`id="op${selection}"`));
     const graph = holder ?? graphs.find((candidate) => candidate.function === chosen) ?? graphs[0];
-    return graph && { ...graph, selected_node: selection };
+    return graph && { ...graph, selected_node: holder ? selection : null, is_fixed: true };
   }
 
-  devices({ stage }) {
-    return this.#stage(stage).devices.map((number) => this.#saved.sections[number]);
+  async devices({ stage }) {
+    return this.#sections((await this.#stage(stage)).devices);
   }
+}
+
+function inflate(text) {
+  const bytes = Uint8Array.from(atob(text), (character) => character.charCodeAt(0));
+  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
 }
