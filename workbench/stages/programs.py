@@ -57,7 +57,7 @@ class ProgramTrace:
     def lower(self, platform: str) -> None:
         self.own_stages = [self.start] if self.start.site else []
         try:
-            stages, self.error = record_stages(self.start, [Step(s.pass_, self.name) for s in self.lowering(platform)])
+            stages, self.error = self._lowered(platform, self.name)
             self.own_stages += stages
             if self.error is None:
                 self.own_stages.append(_exported([self.start, *stages][-1], self.name))
@@ -67,21 +67,23 @@ class ProgramTrace:
     def compile_for(self, target: str) -> Compilation:
         """Compile with libtpu, and keep its passes as `target_stages`."""
         phase = f"{self.name} for {target}"
-        lowered, error = record_stages(self.start, [Step(step.pass_, phase) for step in self.lowering("tpu")])
+        lowered, error = self._lowered("tpu", phase)
         if error:
             raise error
-        previous: BaseStage = self.start
-        stages: list[BaseStage] = []
         for stage in lowered:
             stage.target = target
-            stages.append(previous := stage)
         compiled = xla.compile_for([self.start, *lowered][-1].module, target)
+        stages: list[BaseStage] = [self.start, *lowered]
         for name, text in (*compiled.passes, ("optimized-hlo", compiled.hlo)):
             origins = compiled.op_ids if name == "optimized-hlo" else {}
-            previous = HloStage(name=name, hlo=text, origins=origins, target=target, **_following(previous, phase))
-            stages.append(previous)
-        self.target_stages = stages
+            stages.append(
+                HloStage(name=name, hlo=text, origins=origins, target=target, **_following(stages[-1], phase))
+            )
+        self.target_stages = stages[1:]
         return compiled
+
+    def _lowered(self, platform: str, phase: str) -> tuple[list[Stage], WorkbenchError | None]:
+        return record_stages(self.start, [Step(step.pass_, phase) for step in self.lowering(platform)])
 
     def __repr__(self) -> str:
         return f"<{self.name}: {len(self.stages)} stages>"
@@ -90,21 +92,26 @@ class ProgramTrace:
 def trace_programs(host: Stage) -> list[ProgramTrace]:
     module = host.module
     if is_stablehlo(module):
+        if all(op.dialect == "func" for op in module.walk()):
+            return []
         whole = ProgramTrace("program", host, lambda platform: [])
         whole.lower("")
-        return [whole] if any(op.dialect != "func" for op in module.walk()) else []
+        return [whole]
 
     @cache
     def compiled_by_a_run() -> Mapping[int, tuple[Specialization, ...]]:
         sample = host.source.sample
-        return host.runner().run(untouched(sample.inputs)).specializations if sample else {}
+        try:
+            return host.runner().run(untouched(sample.inputs)).specializations if sample else {}
+        except WorkbenchError:
+            return {}  # A run shows that error in its place.
 
     traces = []
     for number, program in enumerate(device_programs(module)):
         try:
             specializations = _known_ahead(program) or compiled_by_a_run().get(program.op.id, ())
         except WorkbenchError:
-            specializations = ()  # A run shows that error in its place.
+            specializations = ()
         for index, specialization in enumerate(specializations or [None]):
             name = f"device program {number}" + (f".{index}" if len(specializations) > 1 else "")
             traces.append(_trace(host, program, specialization, name))
