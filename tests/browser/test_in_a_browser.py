@@ -213,3 +213,13 @@ def test_a_saved_page_has_the_rows_that_the_kernel_gives(page):
         document = session.laid_out(session.stage(question["stage"]), question["layout"])
         expected = [document.page(1), document.search("SUB"), document.locate(question["op"])]
         assert answer == json.loads(json.dumps(expected)), question
+
+
+def test_an_op_chosen_while_a_view_loads_is_selected_in_it(page, tmp_path):
+    wb.trace(wb.parse(chain(2)), []).save_html(tmp_path / "trace.html")
+    page.goto((tmp_path / "trace.html").as_uri())
+    page.locator(".wb-op", has_text="tf.Sub").evaluate(
+        "op => { document.querySelector('[title=\"Key 3\"]').click(); op.click(); }"
+    )
+    expect(page.locator(".node.wb-selected")).to_contain_text("Sub")
+    expect(page.locator(".wb-report")).to_be_hidden()

@@ -19,15 +19,13 @@ from workbench.widgets.session import Session
 
 QUESTIONS = ("document", "rows", "locate", "search", "follow", "inspect", "graph", "devices", "advance")
 ACTIONS = ("lower", "run", "check", "compile", "switch", "enter")
+_ONLY_FOR_SAVED_PAGES = ("saved_model.js", "saved_document.js")
 
 
 class Stepper(anywidget.AnyWidget):
     """Python can read, set and observe `stage`, `selection` and `view`."""
 
-    _esm = (
-        assets.script("saved_model.js", "saved_document.js")
-        + 'export default { render: (await load("stepper.js")).render };'
-    )
+    _esm = assets.script(*_ONLY_FOR_SAVED_PAGES) + 'export default { render: (await load("stepper.js")).render };'
     _css = assets.STYLE
 
     stage = traitlets.Any(0, help="The index of the stage on show. It can be set to a name or a stage.").tag(sync=True)

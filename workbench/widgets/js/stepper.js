@@ -4,20 +4,22 @@ import { Actions } from "./actions.js";
 import { Channel, Superseded } from "./channel.js";
 import { CodeView } from "./code_view.js";
 import { DevicesView } from "./devices_view.js";
-import { button, fill, h, notice, toggle } from "./dom.js";
+import { fill, h, notice } from "./dom.js";
 import { GraphView } from "./graph_view.js";
+import { Header } from "./header.js";
 import { Inspector } from "./inspector.js";
 import { Rail } from "./rail.js";
 
 const VIEWS = { diff: "Diff", ir: "IR", graph: "Graph", devices: "Devices" };
-const PAUSE = 150;
-const PATIENCE = 300;
+const PAUSE = 150; // Milliseconds between the kernel's background tasks. Steps that come faster are a held key.
+const PATIENCE = 300; // Milliseconds until a view that is loading dims.
 
 class Stepper {
   #model;
   #anchor = null; // Where the user last chose an op. Stepping away and back returns to that very op.
   #shown = 0;
   #direction = 1;
+  #onShow = null; // The view, unless it is loading or could not be drawn.
   #dimming;
   #paintedAt = -Infinity;
 
@@ -31,20 +33,12 @@ class Stepper {
     this.actions = new Actions(this);
     this.code = new CodeView(this);
     this.views = { diff: this.code, ir: this.code, graph: new GraphView(this), devices: new DevicesView(this) };
-    this.heading = h(".heading");
+    this.header = new Header(this);
     this.tabs = h(".tabs", { role: "tablist" });
     this.controls = h(".controls");
     this.pane = h(".pane", { role: "tabpanel" });
     const main = h(".main", {}, h(".bar-row", {}, this.tabs, this.controls), this.pane);
-    const frame = h(
-      ".frame",
-      {},
-      this.rail.element,
-      h("header.top", {}, this.heading, this.actions.element, this.#roomControls()),
-      this.actions.report,
-      main,
-      this.inspector.element,
-    );
+    const frame = h(".frame", {}, this.rail.element, this.header.element, this.actions.report, main, this.inspector.element);
     // The attribute keeps JupyterLab from taking our keys for its own shortcuts.
     const properties = { tabindex: -1, "data-lm-suppress-shortcuts": "true", onkeydown: (event) => this.#key(event) };
     this.element = h(".stepper", properties, frame);
@@ -56,14 +50,6 @@ class Stepper {
     this.actions.draw(this.outline);
     if (this.outline.failure) this.actions.showOutcome(this.outline.failure);
     this.refresh();
-  }
-
-  #roomControls() {
-    const showInspector = (isOn) => this.element.classList.toggle("wb-uninspected", !isOn);
-    const fullScreen = () => this.guard(() => (document.fullscreenElement ? document.exitFullscreen() : this.element.requestFullscreen()));
-    this.inspectorToggle = toggle(h("span.icon.panel"), "Inspector (i)", true, showInspector);
-    this.fullScreenButton = button(h("span.icon.corners"), "Full screen (f)", fullScreen);
-    return h(".actions", {}, this.inspectorToggle, this.fullScreenButton);
   }
 
   #readTraits() {
@@ -90,10 +76,6 @@ class Stepper {
     this.rail.draw();
   }
 
-  get entry() {
-    return this.outline.stages.find((entry) => entry.index === this.stage);
-  }
-
   step(direction) {
     const index = this.rail.neighbour(direction);
     this.#direction = direction;
@@ -114,8 +96,9 @@ class Stepper {
   select(op, { value = null } = {}) {
     this.selection = op;
     this.#anchor = op === null ? null : { stage: this.stage, op };
+    if (!this.#onShow) return this.refresh();
     this.#writeTraits();
-    this.guard(() => Promise.all([this.views[this.view].select(op), this.inspector.refresh(value)]));
+    this.guard(() => Promise.all([this.#onShow.select(op), this.inspector.refresh(value)]));
   }
 
   async refresh() {
@@ -124,6 +107,7 @@ class Stepper {
     const isHurried = this.outline.is_live && performance.now() - this.#paintedAt < PAUSE;
     const view = this.views[this.view];
     const loading = this.#load(this.stage, isCurrent); // The question leaves first, and the kernel works while we draw.
+    this.#onShow = null;
     this.rail.showCurrent();
     this.#drawHeading();
     this.#showBusy(true);
@@ -133,12 +117,15 @@ class Stepper {
       this.#settle(selection, isCurrent, isHurried);
       if (view.element.parentElement !== this.pane) fill(this.pane, view.element);
       view.show(loaded);
+      this.#onShow = view;
       if (this.controls.dataset.view !== this.view || view !== this.code) fill(this.controls, view.controls(this.view));
       this.controls.dataset.view = this.view;
     } catch (error) {
       if (!isCurrent()) return;
       this.#settle(this.selection, isCurrent, isHurried);
       fill(this.pane, notice(error.message));
+      fill(this.controls);
+      delete this.controls.dataset.view;
     }
     this.#showBusy(false);
     this.element.dataset.painted = `${this.stage} ${this.view}`;
@@ -210,22 +197,7 @@ class Stepper {
 
   #drawHeading() {
     const hadFocus = this.element.contains(document.activeElement);
-    const { name, summary, is_pass: isPass, can_switch: canSwitch, is_off: isOff, is_idle: isIdle } = this.entry;
-    const onStage = (question) => () => this.act(question, { stage: this.stage });
-    const canEdit = isPass && this.outline.is_live;
-    fill(
-      this.heading,
-      h(
-        ".title",
-        {},
-        button("‹", "Previous stage (←)", () => this.step(-1)),
-        button("›", "Next stage (→)", () => this.step(1)),
-        h("strong", {}, name),
-        canEdit && !isIdle && button("Step in", "Go through this pass one rewrite at a time", onStage("enter"), "bare"),
-        canEdit && canSwitch && button(isOff ? "Switch on" : "Switch off", "Compile again from here", onStage("switch"), "bare"),
-      ),
-      h(".summary", { title: summary }, isIdle && !isOff && h("em", {}, "Changed nothing here. "), summary),
-    );
+    this.header.draw();
     const tab = ([view, label], index) => {
       const properties = { role: "tab", "aria-selected": String(view === this.view), title: `Key ${index + 1}` };
       return h("button.tab", { type: "button", ...properties, onclick: () => this.open(view) }, label);
@@ -237,13 +209,13 @@ class Stepper {
   #key(event) {
     if (event.defaultPrevented || event.ctrlKey || event.metaKey || event.altKey) return;
     if (event.target.matches("input, select")) return;
-    const isCode = this.views[this.view] === this.code;
+    const isCode = this.#onShow === this.code;
     const commands = {
       ArrowLeft: () => this.step(-1),
       ArrowRight: () => this.step(1),
       Escape: () => this.select(null),
-      i: () => this.inspectorToggle.click(),
-      f: () => this.fullScreenButton.click(),
+      i: () => this.header.inspectorToggle.click(),
+      f: () => this.header.fullScreenButton.click(),
       ...Object.fromEntries(Object.keys(VIEWS).map((view, index) => [index + 1, () => this.open(view)])),
       ...(isCode && { n: () => this.code.jump(1), p: () => this.code.jump(-1), "/": () => this.code.search.focus() }),
     };
