@@ -81,6 +81,12 @@ def test_an_op_that_went_stands_with_what_was_made_from_it():
     assert beside == [*[("removed", "added")] * 3, ("was", "changed")]
 
 
+def test_what_came_stands_beside_its_origin_although_more_went():
+    trace = edited(lambda ops: (ops[3].replace_with(ops[3].operands[0]), replace(ops[4])))
+    first, second = [row for row in rows(trace, "split") if row[0]["mark"] == "removed"]
+    assert first[1] is None and "tf.Neg" in second[0]["text"] and "tf.Identity" in second[1]["text"]
+
+
 @pytest.mark.parametrize("seed", range(25))
 def test_each_side_of_a_split_diff_is_its_whole_stage(seed):
     draw = random.Random(seed)

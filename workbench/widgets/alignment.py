@@ -126,10 +126,12 @@ def side_by_side(pairs: Pairs) -> Pairs:
     # A group is one row that stays, or a run that went and the run that came after it.
     opens_group = (has_old & (has_new | np.roll(has_new, 1))) | np.roll(has_old & has_new, 1)
     opens_group[0] = True
-    opens_run, positions = opens_group | (has_old != np.roll(has_old, 1)), np.arange(len(has_old))
-    within_run = positions - np.maximum.accumulate(np.where(opens_run, positions, 0))
-    heights = np.maximum.reduceat(within_run, np.flatnonzero(opens_group)) + 1
-    places = (np.cumsum(heights) - heights)[np.cumsum(opens_group) - 1] + within_run
+    opens_run = opens_group | (has_old != np.roll(has_old, 1))
+    starts, run, positions = np.flatnonzero(opens_run), np.cumsum(opens_run) - 1, np.arange(len(has_old))
+    lengths, group = np.diff(starts, append=len(has_old))[run], np.cumsum(opens_group) - 1
+    heights = np.maximum.reduceat(lengths, np.flatnonzero(opens_group))
+    # What came was made from the last that went, so it ends where its group does.
+    places = np.cumsum(heights)[group] - np.where(has_old, heights[group], lengths) + positions - starts[run]
 
     columns = Pairs(*(np.full(heights.sum(), blank) for blank in (NO_ROW, NO_ROW, Mark.HIDDEN, Mark.HIDDEN)))
     for column, side, is_there in zip(columns, pairs, (has_old, has_new, has_old, has_new), strict=True):

@@ -29,7 +29,7 @@ class Session(Views):
     def __init__(self, trace: Compilation) -> None:
         super().__init__(trace)
         self.statuses: dict[BaseStage, str] = {}
-        self.counts: dict[BaseStage, dict[str, int] | None] = {}
+        self.counts: dict[BaseStage, dict[str, int]] = {}
         self.entered: BaseStage | None = None
 
     def outline(self) -> Answer:
@@ -77,13 +77,14 @@ class Session(Views):
         return [stage for stage in (*self.stages, *self.inner) if not stage.is_idle and stage not in self.counts]
 
     def count(self, stage: BaseStage) -> None:
-        """Find what the rail says of a stage's changes: of ops in MLIR, and of lines in HLO."""
+        """Find what the rail says of a stage: the ops or HLO lines that changed, or for a first stage its length."""
         if isinstance(stage, Stage):
             births(stage)  # That takes the diff, and makes the first click on an op quick.
+        if isinstance(stage, Stage) and stage.before:
             self.counts[stage] = stage.diff.counts
         else:
             pairs = self.pairs(stage)
-            self.counts[stage] = pairs.counts if pairs else None
+            self.counts[stage] = pairs.counts if pairs else {"lines": len(self.listing(stage))}
 
     def _can_lower(self) -> bool:
         is_due = not (self.trace.error or self.trace.has_traced_programs)

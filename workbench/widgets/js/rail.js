@@ -79,7 +79,7 @@ export class Rail {
   }
 
   #item({ index, name, seconds, counts, status, is_idle: isIdle, is_off: isOff, is_inner: isInner }) {
-    const changes = Object.entries(counts ?? {}).filter(([, number]) => number);
+    const changes = Object.entries(counts ?? {}).filter(([kind, number]) => number && kind in COUNTS);
     const [sign, meaning] = STATUSES[status] ?? [];
     return h(
       `.stage.${isIdle ? "quiet" : ""}.${isOff ? "off" : ""}.${isInner ? "inner" : ""}`,
@@ -95,6 +95,7 @@ export class Rail {
         ".stage-facts",
         {},
         changes.map(([kind, number]) => h(`span.${kind}`, { title: `${number} ${kind}` }, COUNTS[kind], count(number))),
+        counts?.lines && `${count(counts.lines)} lines`,
         isOff && "switched off",
         seconds > 0 && h("span.time", {}, duration(seconds)),
       ),
