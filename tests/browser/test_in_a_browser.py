@@ -121,6 +121,16 @@ def test_a_held_key_asks_only_for_the_last_stage(lab, page):
     assert int(run_cell(page, 1)) <= 7 < page.locator(".wb-stage").count() / 3
 
 
+def test_the_history_of_an_op_in_a_big_module_follows_by_itself(lab, page):
+    big = "import workbench as wb\nfrom tests.small_programs import chain\ntrace = wb.trace(wb.parse(chain(2500)))\n"
+    lab.open_notebook(
+        page, SETUP + big + "stepper = trace.widget()\nstepper.selection = trace.first.ops('tf.Sub')[0]\nstepper"
+    )
+    run_cell(page, 0)
+    expect(page.locator(".wb-line.wb-selected")).to_contain_text("tf.Sub")
+    expect(page.locator('[data-title="History"]')).to_contain_text("moved tf.Sub")
+
+
 def test_the_extension(lab, page):
     lab.open_notebook(page, "%load_ext workbench", "%%mlir --pipeline cse\n// remark\n" + chain(1))
     run_cell(page, 0)

@@ -87,3 +87,18 @@ def test_the_input_is_described_by_its_commonest_ops():
 def test_tensors_that_are_placed_alike_share_a_row():
     rows = list(devices._numbered("argument", [("t", "whole", "")] * 100 + [("t", "split", "")]))
     assert rows == [("arguments 0 to 99", "", "whole", ""), ("argument 100", "t", "split", "")]
+
+
+def test_the_first_click_in_a_big_module_does_not_wait_for_the_history():
+    def annotate(module):
+        module.entry().body.first["note"] = 1
+
+    trace = wb.trace(wb.parse(chain(3000)), []).edit("first", annotate)
+    session, op = Session(trace), trace.first.ops("tf.Neg")[0].id
+    assert sections(session.inspect(0, op))["History"][0]["kind"] == "text" and "diff" not in vars(trace.last)
+    while session.advance():
+        pass
+    assert [what for _, what in sections(session.inspect(0, op))["History"][0]["rows"]] == [
+        "has tf.Neg",
+        "changed tf.Neg",
+    ]

@@ -29,7 +29,8 @@ class Inspection:
     stage: Stage
     index: Index
     op: OpRecord
-    history: History
+    history: History | None
+    """None if it is not known yet."""
     executions: Sequence[Execution]
     number_of: Callable[[BaseStage], int]
     """A stage's index in the stepper."""
@@ -49,7 +50,7 @@ class Inspection:
             *self._returns(),
             *section("Attributes", _named_values(attributes), is_closed=len(attributes) > 12),
             *self._placement(),
-            *section("History", table([self._event(group) for group in self.history.by_stage().values()])),
+            *self._history(),
         ]
         symbol = op.attributes.get("sym_name")
         subtitle = f"@{symbol}" if symbol else (node_name(op.location) or "").partition("@")[0]
@@ -109,13 +110,20 @@ class Inspection:
         rows: list[Sequence[Cell]] = [
             ("here on", self.op.attributes.get("device") or side_of(self.op, self.index, self.stage))
         ]
-        reasons = dict.fromkeys(reason for event in self.history.events for reason in event.reasons)
+        reasons = dict.fromkeys(
+            reason for event in (self.history.events if self.history else ()) for reason in event.reasons
+        )
         rows += [("because", reason) for reason in list(reasons)[:6]]
         if kernel := find_kernel(self.op.name):
             rows += [
                 ("needs", f"the {need.name.lower()} of {name} at compile time") for name, need in kernel.needs.items()
             ]
         return section("Placement", table(rows))
+
+    def _history(self) -> list[Part]:
+        if self.history is None:
+            return section("History", text("The stages are still being compared."))
+        return section("History", table([self._event(group) for group in self.history.by_stage().values()]))
 
     def _operand(self, value: ValueRecord) -> tuple[Cell, Cell]:
         definer = self.index.definitions.get(value.id)

@@ -46,6 +46,9 @@ def saved_answers(trace: Compilation) -> Answer:
 class _Saver:
     def __init__(self, trace: Compilation) -> None:
         self.session = Session(trace)
+        for stage in self.session.stages:
+            if not stage.is_idle:
+                self.session.count(stage)
         self.listings: list[str] = []
         self.sections: list[Answer] = []
         """Stages repeat each other's, so each distinct one is saved once and referred to by number."""
@@ -59,7 +62,6 @@ class _Saver:
         if stage.is_idle and stage.previous:
             return _packed({"like": session.number_of(stage.previous), "inspections": about_stage})
         with collector_paused():
-            session.count(stage)
             ops = self._ops_to_inspect(stage)
             self._relate(ops, stage)
             documents = {layout: session.laid_out(stage, layout) for layout in ("ir", "unified", "split")}

@@ -6,9 +6,10 @@ import time
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
+from workbench.debug.explain import History
 from workbench.debug.observing import Execution, observe, statistics
 from workbench.debug.overview import has_more_ops
-from workbench.ir import WorkbenchError, type_of
+from workbench.ir import OpRecord, WorkbenchError, type_of
 from workbench.passes import Step
 from workbench.stages import BaseStage, HloStage, Stage
 from workbench.stages.editing import SwitchedOff
@@ -22,7 +23,8 @@ if TYPE_CHECKING:
 
 TARGETS = ("v5e:2x2", "v5e:2x4", "v5e:16x16", "v6e:2x2", "v6e:2x4", "v5p:2x2x1", "v5p:2x2x2", "v4:2x2x1", "v4:2x2x2")
 SECONDS_PER_ADVANCE = 0.03
-MOST_OPS_LOWERED_UNASKED = 2000
+MOST_OPS_UNASKED = 2000
+"""Up to this size, work that visits every stage is too quick to put off."""
 
 
 class Session(Views):
@@ -86,12 +88,20 @@ class Session(Views):
             pairs = self.pairs(stage)
             self.counts[stage] = pairs.counts if pairs else {"lines": len(self.listing(stage))}
 
+    def history(self, op: OpRecord, stage: Stage) -> History | None:
+        """None while that would take seconds: it needs the diff of every stage, which `advance` is finding."""
+        is_slow = any(isinstance(other, Stage) for other in self._uncounted()) and self._is_big()
+        return None if is_slow else super().history(op, stage)
+
+    def _is_big(self) -> bool:
+        return has_more_ops(self.trace.first, MOST_OPS_UNASKED)
+
     def _can_lower(self) -> bool:
         is_due = not (self.trace.error or self.trace.has_traced_programs)
         return is_due and has_programs(self.trace.stages[-1])
 
     def _lowers_unasked(self) -> bool:
-        return self._can_lower() and not has_more_ops(self.trace.first, MOST_OPS_LOWERED_UNASKED)
+        return self._can_lower() and not self._is_big()
 
     def advance(self) -> bool:
         """Do a little of the work that the first paint did not wait for, and say whether more is left."""

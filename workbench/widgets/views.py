@@ -92,6 +92,9 @@ class Views:
             return Document(self.listing(stage))
         return DiffDocument(self._listing_before(stage), self.listing(stage), pairs, is_split=layout == "split")
 
+    def history(self, op: OpRecord, stage: Stage) -> History | None:
+        return History(op, history(op.id, stage, stage.path if stage in self.inner else self.stages))
+
     # The questions
 
     def document(self, stage: int, layout: str, selection: int | None = None) -> Answer:
@@ -127,8 +130,7 @@ class Views:
             holder = holder.before
         if op is None or (record := self.index(holder).ops.get(op)) is None:
             return describe_stage(shown, self.listing(shown))
-        stages = holder.path if holder in self.inner else self.stages
-        story = History(record, history(op, holder, stages))
+        story = self.history(record, holder)
         executions = self.runs[holder][1].get(op, []) if holder in self.runs else []
         return Inspection(holder, self.index(holder), record, story, executions, self.number_of).describe(value)
 

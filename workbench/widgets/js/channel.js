@@ -35,7 +35,7 @@ export class Channel {
   }
 
   recall(question, details = {}) {
-    const key = JSON.stringify([question, details]);
+    const key = question + JSON.stringify(details);
     if (!this.#answers.has(key)) {
       const answer = SUPERSEDING.includes(question) ? this.#askInTurn(question, details) : this.ask(question, details);
       answer.catch(() => this.#answers.delete(key));
@@ -45,8 +45,8 @@ export class Channel {
     return this.#answers.get(key);
   }
 
-  forget() {
-    this.#answers.clear();
+  forget(question = "") {
+    for (const key of this.#answers.keys()) if (key.startsWith(question)) this.#answers.delete(key);
   }
 
   async #askInTurn(question, details) {

@@ -71,9 +71,11 @@ class Stepper {
   }
 
   #adopt(outline) {
-    if (outline.stages.length !== this.outline.stages.length) this.channel.forget(); // Ops have more history.
+    const hasMoreHistory = this.outline.is_unfinished && !outline.is_unfinished;
+    if (hasMoreHistory || outline.stages.length !== this.outline.stages.length) this.channel.forget("inspect");
     this.outline = outline;
     this.rail.draw();
+    if (hasMoreHistory && this.selection !== null && this.#onShow) this.guard(() => this.inspector.refresh());
   }
 
   step(direction) {
@@ -154,7 +156,10 @@ class Stepper {
     const [anchor, view] = [this.#anchor, this.view];
     let selection = anchor?.op ?? null;
     if (anchor && anchor.stage !== stage) {
-      selection = await this.channel.recall("follow", { op: anchor.op, start: anchor.stage, goal: stage });
+      const following = this.channel.recall("follow", { op: anchor.op, start: anchor.stage, goal: stage });
+      // An op mostly stays itself, so asking for its rows now saves a round trip.
+      if (this.views[view] === this.code) this.code.load({ stage, view, selection: this.selection }).catch(() => {});
+      selection = await following;
     }
     if (!isCurrent()) throw new Superseded();
     return { selection, loaded: await this.views[view].load({ stage, view, selection }) };
