@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -37,15 +37,12 @@ class Dump:
         return next((decode(file.read_bytes()) for file in self._files if file.name.endswith(f".{kind}.txt")), "")
 
     def passes(self) -> list[tuple[str, str]]:
-        """A file is named for the passes before and after it; some passes also write files of their own steps."""
-        stages, running = [("input", self.read("before_optimizations"))], "input"
-        for file in self._files:
-            if named := _PASS_FILE.fullmatch(file.name):
-                finished, upcoming = named["finished"], named["upcoming"]
-                if (text := decode(file.read_bytes())) != stages[-1][1]:
-                    name = (finished if finished != "pipeline-start" else named["pipeline"]) if upcoming else None
-                    stages.append((name or running, text))
-                running = upcoming if finished and upcoming else running
+        """The input, and each text that differs from the one before it, with the pass that made it."""
+        files = {file: parts for file in self._files if (parts := _PASS_FILE.fullmatch(file.name))}
+        stages = [("input", self.read("before_optimizations"))]
+        for file, author in zip(files, _authors(list(files.values())), strict=True):
+            if (text := decode(file.read_bytes())) != stages[-1][1]:
+                stages.append((author, text))
         return stages
 
     def memory(self) -> Counter[str]:
@@ -66,6 +63,21 @@ class Dump:
         for size, notes, listing in _ALLOCATION.findall(self.read("after_optimizations-buffer-assignment")):
             if not re.search("color [1-9]|thread-local", notes):
                 yield size, notes, listing
+
+
+def _authors(files: Sequence[re.Match[str]]) -> list[str]:
+    """Which pass wrote each file. An idle pass writes none, so the one that a file announces may not be the next."""
+    authors, finishing = [], None
+    for file in reversed(files):
+        if not (file["finished"] and file["upcoming"]):  # A step inside the pass that finishes next.
+            authors.append(finishing or file["pipeline"])
+        elif file["finished"] == "pipeline-start":  # What changed since the last file was not reported by any pass.
+            finishing = None
+            authors.append(f"before-{file['pipeline']}")
+        else:
+            finishing = file["finished"]
+            authors.append(finishing)
+    return authors[::-1]
 
 
 def op_names(hlo: str) -> tuple[dict[str, str], list[str]]:
