@@ -10,6 +10,7 @@ from playwright.sync_api import expect
 import workbench as wb
 from tests.browser.driving import PATIENCE_MS, run_cell
 from tests.small_programs import STEP, chain, step_trace
+from workbench.passes import FunctionPass
 from workbench.widgets import assets
 from workbench.widgets.saving import saved_answers
 from workbench.widgets.session import Session
@@ -110,6 +111,18 @@ def test_check_opens_on_the_bug_and_switching_the_pass_off_mends_it(lab, page):
     expect(page.locator(".wb-report")).to_contain_text("ok: ")
 
 
+def test_the_selection_outlives_the_stage_in_which_it_was_made(lab, page):
+    lab.open_notebook(page, SETUP + "trace")
+    run_cell(page, 0)
+    go_to(page, "xla-legalize-tf")
+    click_op(page, "stablehlo.subtract")
+    go_to(page, "inline")
+    page.get_by_role("button", name="Switch off").click()
+    expect(page.get_by_role("button", name="Switch on")).to_be_visible()
+    go_to(page, "input")
+    expect(page.locator(".wb-line.wb-selected")).to_contain_text("tf.Sub")
+
+
 def test_a_held_key_asks_only_for_the_last_stage(lab, page):
     spy = "asked = []\nstepper.on_msg(lambda widget, message, buffers: asked.append(message['question']))\nstepper"
     lab.open_notebook(page, SETUP + "stepper = trace.widget('last')\n" + spy, "asked.count('document')")
@@ -183,9 +196,28 @@ def test_search_scrolls_to_a_match_far_to_the_right(page, tmp_path):
     text = chain(2).replace("(%0) :", f'(%0) {{{notes}, z = "needle"}} :')
     wb.trace(wb.parse(text), []).save_html(tmp_path / "trace.html")
     page.goto((tmp_path / "trace.html").as_uri())
+    page.get_by_role("button", name="Brief").click()
     page.get_by_label("Search the IR").fill("needle")
     page.keyboard.press("Enter")
     expect(page.locator(".wb-found")).to_be_in_viewport(ratio=1)
+
+
+def test_an_edit_among_many_attributes_is_in_sight(page, tmp_path):
+    class Annotate(FunctionPass):
+        def run(self, function):
+            next(function.walk("tf.Sub"))["m"] = "needle"
+
+    notes = ", ".join(f"{letter}{number} = [{number}, {{x = 1, y = 2}}]" for letter in "az" for number in range(8))
+    text = chain(2).replace("(%1, %y) :", f"(%1, %y) {{{notes}}} :")
+    wb.trace(wb.parse(text), [Annotate]).save_html(tmp_path / "trace.html")
+    page.goto((tmp_path / "trace.html").as_uri())
+    go_to(page, "annotate")
+    expect(page.locator(".wb-line.wb-changed")).to_contain_text('{…, m = "needle", …}')
+    page.get_by_role("button", name="Brief").click()
+    edit = page.locator(".wb-edited", has_text="needle")
+    expect(edit).not_to_be_in_viewport()
+    page.keyboard.press("n")
+    expect(edit).to_be_in_viewport(ratio=1)
 
 
 @pytest.mark.parametrize("width", [900, 1500])
@@ -228,8 +260,13 @@ def test_a_saved_page_has_the_rows_that_the_kernel_gives(page):
 def test_an_op_chosen_while_a_view_loads_is_selected_in_it(page, tmp_path):
     wb.trace(wb.parse(chain(2)), []).save_html(tmp_path / "trace.html")
     page.goto((tmp_path / "trace.html").as_uri())
-    page.locator(".wb-op", has_text="tf.Sub").evaluate(
-        "op => { document.querySelector('[title=\"Key 3\"]').click(); op.click(); }"
+    expect(page.locator(".wb-op", has_text="tf.Sub")).to_be_visible()
+    # Rows are made anew at each paint, so the op must be found in the same task that clicks it.
+    page.evaluate(
+        """() => {
+            document.querySelector('[title="Key 3"]').click();
+            [...document.querySelectorAll(".wb-op")].find((op) => op.textContent.includes("tf.Sub")).click();
+        }"""
     )
     expect(page.locator(".node.wb-selected")).to_contain_text("Sub")
     expect(page.locator(".wb-report")).to_be_hidden()

@@ -93,16 +93,17 @@ class BaseStage:
 
     def embedded(self, program: DeviceProgram) -> OpRecord:
         """The module in a compile op. The pass that wrote its text left a record whose ops know their origins."""
-        journals = (stage.journal for stage in self.path if isinstance(stage, Stage))
-        kept = next((journal.embedded[program.text] for journal in journals if program.text in journal.embedded), None)
+        kept = next((module for text, module in self._embedded_so_far() if text == program.text), None)
         return kept or program.module.snapshot()
 
     @cached_property
     def embedded_functions(self) -> set[int]:
         """The ids of the functions that have been copied into compile ops. They stay until `symbol-dce`."""
-        journals = (stage.journal for stage in self.path if isinstance(stage, Stage))
-        modules = (module for journal in journals for module in journal.embedded.values())
-        return {origin for module in modules for function in module.children for origin in function.origins}
+        functions = (function for _, module in self._embedded_so_far() for function in module.children)
+        return {origin for function in functions for origin in function.origins}
+
+    def _embedded_so_far(self) -> list[tuple[str, OpRecord]]:
+        return [pair for stage in self.path if isinstance(stage, Stage) for pair in stage.journal.embedded.items()]
 
     @property
     def path(self) -> list[BaseStage]:

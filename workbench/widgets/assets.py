@@ -1,10 +1,10 @@
-"""The stepper's scripts and style sheet, ready to send to a browser."""
+"""The stepper's scripts and style sheets, ready to send to a browser."""
 
 import json
 from pathlib import Path
 
 _FOLDER = Path(__file__).parent
-STYLE = (_FOLDER / "stepper.css").read_text(encoding="utf-8")
+STYLE = "\n".join(path.read_text(encoding="utf-8") for path in sorted(_FOLDER.glob("css/*.css")))
 
 
 def script(*modules_left_out: str) -> str:

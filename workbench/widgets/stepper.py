@@ -92,7 +92,9 @@ class Stepper(anywidget.AnyWidget):
                 raise WorkbenchError(f"the kernel knows no question '{question}'")
             with progress_to(report), collector_paused() if question in QUESTIONS else nullcontext():
                 answer = getattr(self._session, question)(**message["details"])
-            if question in (*ACTIONS, "advance"):
+            if question in ACTIONS:
+                self.outline = answer["outline"]
+            elif question == "advance":
                 self.outline = self._session.outline()
             reply = {"answer": answer}
         except KeyboardInterrupt:

@@ -41,6 +41,7 @@ class Views:
     def forget(self) -> None:
         """Empty the caches. Each entry is as big as a stage, so only those around the one on show are kept."""
         self.listing = lru_cache(6)(self._listing)
+        self.listing_before = lru_cache(1)(self._listing_before)
         self.index = lru_cache(3)(self._index)
         self.pairs = lru_cache(4)(self._pairs)
         self.laid_out = lru_cache(4)(self._laid_out)
@@ -84,13 +85,13 @@ class Views:
         if stage.is_idle or type(before) is not type(stage) or before is None or before.site is not stage.site:
             return None
         return align(
-            self._listing_before(stage), self.listing(stage), stage.diff if isinstance(stage, Stage) else Diff()
+            self.listing_before(stage), self.listing(stage), stage.diff if isinstance(stage, Stage) else Diff()
         )
 
     def _laid_out(self, stage: BaseStage, layout: str) -> Document:
         if layout == "ir" or (pairs := self.pairs(stage)) is None:
             return Document(self.listing(stage))
-        return DiffDocument(self._listing_before(stage), self.listing(stage), pairs, is_split=layout == "split")
+        return DiffDocument(self.listing_before(stage), self.listing(stage), pairs, is_split=layout == "split")
 
     def history(self, op: OpRecord, stage: Stage) -> History | None:
         return History(op, history(op.id, stage, stage.path if stage in self.inner else self.stages))

@@ -23,10 +23,24 @@ export class Actions {
     fill(
       this.element,
       select("Device", choices, this.#device, (name) => (this.#device = name)),
-      button("▶ Run", "Run this stage", act("run", () => ({ stage: this.#stepper.stage, ...onDevice() })), "primary"),
+      button(
+        "▶ Run",
+        "Run this stage",
+        act("run", () => ({ stage: this.#stepper.stage, ...onDevice() })),
+        "primary",
+      ),
       button("Check", "Run every stage, and find the first that differs", act("check", onDevice)),
-      select("TPU target", targets.map((name) => [name, name]), this.#target, (name) => (this.#target = name)),
-      button("Compile", "Compile for this TPU, without one", act("compile", () => ({ target: this.#target }))),
+      select(
+        "TPU target",
+        targets.map((name) => [name, name]),
+        this.#target,
+        (name) => (this.#target = name),
+      ),
+      button(
+        "Compile",
+        "Compile for this TPU, without one",
+        act("compile", () => ({ target: this.#target })),
+      ),
     );
   }
 

@@ -19,7 +19,7 @@ export class CodeView {
   #matches = null;
   #isBrief = true;
   #isSplit = false;
-  #isSeeking = false;
+  #sought = null; // What to scroll sideways to, in the row at the cursor.
   #widest = 0;
   #paintedAt = "";
 
@@ -33,12 +33,13 @@ export class CodeView {
       this.extent,
     );
     this.found = h("span.hint", { "aria-live": "polite" });
+    const find = (query, direction) => stepper.guard(() => this.#find(query, direction));
     this.search = h("input.input", {
       type: "search",
       placeholder: "Search  /",
       "aria-label": "Search the IR",
-      oninput: (event) => event.target.value || this.#find(""),
-      onkeydown: (event) => event.key === "Enter" && this.#find(event.target.value, event.shiftKey ? -1 : 1),
+      oninput: (event) => event.target.value || find(""),
+      onkeydown: (event) => event.key === "Enter" && find(event.target.value, event.shiftKey ? -1 : 1),
     });
     new ResizeObserver(() => this.#paint()).observe(this.element);
   }
@@ -71,6 +72,7 @@ export class CodeView {
     this.#folding = new Folding(loaded);
     this.#widest = 0;
     this.#value = null;
+    this.#sought = null;
     this.#matches = null; // The query stays marked, but its rows are others here.
     fill(this.found);
     this.element.dataset.layout = loaded.layout;
@@ -87,20 +89,22 @@ export class CodeView {
     this.#paint();
   }
 
-  jump(direction, rows = this.#document.changes) {
+  jump(direction, rows = this.#document.changes, sought = ".wb-edited") {
+    this.#sought = rows.length ? sought : null;
     const from = this.#cursor ?? -1;
     const next = direction > 0 ? (rows.find((row) => row > from) ?? rows[0]) : rows.findLast((row) => row < from);
     this.#moveTo(next ?? rows.at(-1) ?? null, true);
   }
 
   async #find(query, direction = 1) {
-    const { stage, layout } = this.#document;
+    const shown = this.#document;
     if (query !== this.#query || !this.#matches) {
-      this.#matches = query ? await this.#stepper.channel.recall("search", { stage, layout, query }) : [];
-      this.#query = query;
+      const details = { stage: shown.stage, layout: shown.layout, query };
+      const matches = query ? await this.#stepper.channel.recall("search", details) : [];
+      if (shown !== this.#document) return;
+      [this.#query, this.#matches] = [query, matches];
     }
-    this.#isSeeking = this.#matches.length > 0;
-    this.jump(direction, this.#matches);
+    this.jump(direction, this.#matches, ".wb-found");
     fill(this.found, query && `${this.#matches.indexOf(this.#cursor) + 1} of ${this.#matches.length}`);
   }
 
@@ -112,7 +116,8 @@ export class CodeView {
       const top = this.#folding.positionOf(row) * ROW_HEIGHT;
       const { scrollTop, clientHeight } = this.element;
       const isOffScreen = top < scrollTop || top + 2 * ROW_HEIGHT > scrollTop + clientHeight;
-      if (shouldCentre || isOffScreen) this.element.scrollTop = top - ROW_HEIGHT * Math.floor(clientHeight / 3 / ROW_HEIGHT);
+      if (shouldCentre || isOffScreen)
+        this.element.scrollTop = top - ROW_HEIGHT * Math.floor(clientHeight / 3 / ROW_HEIGHT);
     }
     this.#paint();
   }
@@ -150,16 +155,17 @@ export class CodeView {
     }
     this.extent.style.height = `${this.#folding.length * ROW_HEIGHT}px`;
     this.extent.style.width = this.#widest > 0 ? `${clientWidth + this.#widest}px` : "";
-    if (this.#isSeeking) this.#scrollToMatch();
+    if (this.#sought) this.#scrollToSought();
   }
 
-  // A match may be far to the right, and its row may not have come from the kernel yet.
-  #scrollToMatch() {
-    const match = this.rows.querySelector(".wb-cursor .wb-found");
-    if (!match) return;
-    this.#isSeeking = false;
-    const room = match.closest(".wb-clip").clientWidth;
-    this.element.scrollLeft = match.offsetLeft + match.offsetWidth < room ? 0 : match.offsetLeft - room / 3;
+  // A line that only gained something has its edit in the row after it.
+  #scrollToSought() {
+    const rows = [...this.rows.querySelectorAll(".wb-cursor, .wb-cursor + .wb-row")];
+    if (rows.some((row) => !row.hasChildNodes())) return; // They have not come from the kernel yet.
+    const span = rows.map((row) => row.querySelector(this.#sought)).find(Boolean);
+    const room = span?.closest(".wb-clip").clientWidth;
+    this.#sought = null;
+    this.element.scrollLeft = span && span.offsetLeft + span.offsetWidth > room ? span.offsetLeft - room / 3 : 0;
   }
 
   #row(row) {

@@ -46,5 +46,7 @@ export function count(number) {
 
 export function duration(seconds) {
   if (seconds >= 1) return `${seconds.toFixed(1)} s`;
-  return seconds >= 0.001 ? `${(seconds * 1000).toFixed(seconds < 0.01 ? 1 : 0)} ms` : `${Math.round(seconds * 1e6)} µs`;
+  return seconds >= 0.001
+    ? `${(seconds * 1000).toFixed(seconds < 0.01 ? 1 : 0)} ms`
+    : `${Math.round(seconds * 1e6)} µs`;
 }

@@ -84,7 +84,8 @@ export class GraphView {
     const node = this.#node(op);
     if (!node) return;
     const [box, frame] = [node.getBoundingClientRect(), this.element.getBoundingClientRect()];
-    const isVisible = box.right > frame.left && box.left < frame.right && box.bottom > frame.top && box.top < frame.bottom;
+    const isVisible =
+      box.right > frame.left && box.left < frame.right && box.bottom > frame.top && box.top < frame.bottom;
     if (isVisible && !(shouldCentre && this.#camera.scale === READABLE_SCALE)) return;
     const above = Math.max(60, (frame.height - box.height) / 2);
     this.#move(frame.left + frame.width / 2 - box.left - box.width / 2, frame.top + above - box.top);

@@ -20,7 +20,8 @@ export class Header {
     const stepper = this.#stepper;
     const entry = stepper.outline.stages.find(({ index }) => index === stepper.stage);
     const { name, summary, is_off: isOff, is_idle: isIdle } = entry;
-    const edit = (label, title, question) => button(label, title, () => stepper.act(question, { stage: entry.index }), "bare");
+    const edit = (label, title, question) =>
+      button(label, title, () => stepper.act(question, { stage: entry.index }), "bare");
     const edits = [
       !isIdle && edit("Step in", "Go through this pass one rewrite at a time", "enter"),
       entry.can_switch && edit(isOff ? "Switch on" : "Switch off", "Compile again from here", "switch"),

@@ -34,6 +34,33 @@ function closing(tokens, start, open, close) {
   return -1;
 }
 
+const elision = (text, tokens) => ({ text, kind: "elided", title: tokens.map((token) => token.text).join("") });
+
+// The entries of a dictionary, each after the comma that leads to it.
+function entriesOf(tokens) {
+  const entries = [[]];
+  let depth = 0;
+  for (const token of tokens) {
+    depth += /^[([{<]$/.test(token.text) - /^[)\]}>]$/.test(token.text);
+    if (depth === 0 && token.text === ",") entries.push([]);
+    entries.at(-1).push(token);
+  }
+  return entries;
+}
+
+// A dictionary in which each run of the entries that were left alone is one ellipsis.
+function onlyEdited(dictionary) {
+  const kept = [];
+  let skipped = [];
+  const flush = () => skipped.length && kept.push(elision(kept.length ? ", …" : "…", skipped.splice(0)));
+  for (const entry of entriesOf(dictionary.slice(1, -1))) {
+    if (entry.some(({ text, isEdited }) => isEdited && !/^[, ]/.test(text))) (flush(), kept.push(...entry));
+    else skipped = skipped.concat(entry);
+  }
+  flush();
+  return [dictionary[0], ...kept, dictionary.at(-1)];
+}
+
 // Folds attribute dictionaries and operand types away, but never what the pass edited, a device or a constant.
 function abridge(tokens) {
   const kept = [];
@@ -43,13 +70,17 @@ function abridge(tokens) {
     const end = text === "{" ? closing(tokens, index, "{", "}") : isSignature ? closing(tokens, index, "(", ")") : -1;
     const inside = tokens.slice(index, end + 1);
     const whole = inside.map((token) => token.text).join("");
-    if (end < 0 || inside.some((token) => token.isEdited) || (text === "{" && /^\{value = |^.{0,12}$/.test(whole))) {
+    const isEdited = inside.some((token) => token.isEdited);
+    if (end < 0 || (text === "{" ? /^\{value = |^.{0,12}$/.test(whole) : isEdited)) {
       kept.push(tokens[index]);
+    } else if (isEdited) {
+      kept.push(...onlyEdited(inside));
+      index = end;
     } else if (isSignature && tokens[end + 2]?.text === "->") {
       index = end + 3;
     } else {
       const device = whole.match(/[{ ]device = "(?:[^"]*device:)?([^"]+)"/)?.[1];
-      kept.push({ text: `${text}…${device ? ` on ${device}` : ""}${tokens[end].text}`, kind: "elided", title: whole });
+      kept.push(elision(`${text}…${device ? ` on ${device}` : ""}${tokens[end].text}`, inside));
       index = end;
     }
   }

@@ -17,7 +17,8 @@ export class Inspector {
     const asked = ++this.#asked;
     const { title, subtitle, sections } = await channel.recall("inspect", { stage, op: selection, value });
     if (asked !== this.#asked) return;
-    const close = selection !== null && button("×", "Clear the selection (Esc)", () => this.#stepper.select(null), "bare");
+    const close =
+      selection !== null && button("×", "Clear the selection (Esc)", () => this.#stepper.select(null), "bare");
     fill(
       this.element,
       h("header", {}, h("div", {}, h("strong", {}, title), h(".hint", {}, subtitle)), close),

@@ -3,7 +3,11 @@
 import { button, count, duration, fill, h, toggle } from "./dom.js";
 
 const COUNTS = { added: "+", removed: "−", changed: "~", moved: "↷" };
-const STATUSES = { agrees: ["✓", "gives the same values"], differs: ["✗", "gives other values"], fails: ["!", "fails"] };
+const STATUSES = {
+  agrees: ["✓", "gives the same values"],
+  differs: ["✗", "gives other values"],
+  fails: ["!", "fails"],
+};
 
 export class Rail {
   #stepper;
@@ -55,13 +59,18 @@ export class Rail {
         phase = entry.phase;
         if (phase) items.push(h(".phase", { title: phase }, phase));
       }
-      if (this.#isListed(entry)) flush(), items.push(this.#item(entry));
+      if (this.#isListed(entry)) (flush(), items.push(this.#item(entry)));
       else hidden.push(entry.index);
     }
     flush();
     const lower = () => this.#stepper.act("lower");
     const more = pending && button("Continue into the device programs", "", lower, "wide");
-    fill(this.list, items, more, obstacles.map((text) => h("p.obstacle", {}, text)));
+    fill(
+      this.list,
+      items,
+      more,
+      obstacles.map((text) => h("p.obstacle", {}, text)),
+    );
   }
 
   showCurrent() {

@@ -27,13 +27,22 @@ function table({ header, rows }, stepper) {
   return h(
     `table.table.${header ? "headed" : ""}`,
     {},
-    header && h("tr", {}, header.map((title) => h("th", {}, title))),
+    header &&
+      h(
+        "tr",
+        {},
+        header.map((title) => h("th", {}, title)),
+      ),
     rows.map((row) => h("tr", {}, draw(row))),
   );
 }
 
 function code({ text }) {
-  return h(".snippet", {}, text.split("\n").map((line) => h("div", {}, highlight({ text: line }))));
+  return h(
+    ".snippet",
+    {},
+    text.split("\n").map((line) => h("div", {}, highlight({ text: line }))),
+  );
 }
 
 // Blue is below zero and orange above; what is not finite is crossed out, so that colour is not the only sign.
@@ -50,7 +59,11 @@ function heatMap({ rows, largest }) {
 
 function tiling({ rows }) {
   const style = { gridTemplateColumns: `repeat(${rows[0].length}, auto)` };
-  return h(".tiling", { style }, rows.flat().map((cores) => h("span", {}, cores)));
+  return h(
+    ".tiling",
+    { style },
+    rows.flat().map((cores) => h("span", {}, cores)),
+  );
 }
 
 function timeline({ lanes, seconds }, stepper) {
@@ -58,14 +71,22 @@ function timeline({ lanes, seconds }, stepper) {
   const bar = ({ label, start, end, op }) => {
     const style = { left: percent(start), width: percent(end - start) };
     const title = `${label}: ${duration(end - start)}`;
-    return h("button.bar", { type: "button", style, title, onclick: () => stepper.select(op) }, h("span", {}, label.replace(/^tf\./, "")));
+    return h(
+      "button.bar",
+      { type: "button", style, title, onclick: () => stepper.select(op) },
+      h("span", {}, label.replace(/^tf\./, "")),
+    );
   };
   return h(
     ".timeline",
     {},
     lanes.map(({ name, side, spans }) => [h("span", {}, name), h(`.lane.${side}`, {}, spans.map(bar))]),
     h("span"),
-    h(".axis", {}, [0, 0.5, 1].map((part) => h("span", {}, part ? duration(part * seconds) : "0"))),
+    h(
+      ".axis",
+      {},
+      [0, 0.5, 1].map((part) => h("span", {}, part ? duration(part * seconds) : "0")),
+    ),
   );
 }
 

@@ -38,7 +38,15 @@ class Stepper {
     this.controls = h(".controls");
     this.pane = h(".pane", { role: "tabpanel" });
     const main = h(".main", {}, h(".bar-row", {}, this.tabs, this.controls), this.pane);
-    const frame = h(".frame", {}, this.rail.element, this.header.element, this.actions.report, main, this.inspector.element);
+    const frame = h(
+      ".frame",
+      {},
+      this.rail.element,
+      this.header.element,
+      this.actions.report,
+      main,
+      this.inspector.element,
+    );
     // The attribute keeps JupyterLab from taking our keys for its own shortcuts.
     const properties = { tabindex: -1, "data-lm-suppress-shortcuts": "true", onkeydown: (event) => this.#key(event) };
     this.element = h(".stepper", properties, frame);
@@ -54,7 +62,11 @@ class Stepper {
 
   #readTraits() {
     [this.stage, this.selection, this.view] = ["stage", "selection", "view"].map((name) => this.#model.get(name));
-    this.#anchor = this.selection === null ? null : { stage: this.stage, op: this.selection };
+    this.#anchorAt(this.stage, this.selection);
+  }
+
+  #anchorAt(stage, op) {
+    this.#anchor = op === null ? null : { stage, op };
   }
 
   #traitsChanged() {
@@ -85,7 +97,7 @@ class Stepper {
   }
 
   go(stage, op = undefined) {
-    if (op !== undefined) this.#anchor = op === null ? null : { stage, op };
+    if (op !== undefined) this.#anchorAt(stage, op);
     this.stage = stage;
     return this.refresh();
   }
@@ -97,7 +109,7 @@ class Stepper {
 
   select(op, { value = null } = {}) {
     this.selection = op;
-    this.#anchor = op === null ? null : { stage: this.stage, op };
+    this.#anchorAt(this.stage, op);
     if (!this.#onShow) return this.refresh();
     this.#writeTraits();
     this.guard(() => Promise.all([this.#onShow.select(op), this.inspector.refresh(value)]));
@@ -147,7 +159,8 @@ class Stepper {
     this.selection = selection;
     this.#writeTraits();
     const inspect = () => isCurrent() && this.guard(() => this.inspector.refresh());
-    if (isHurried) setTimeout(inspect, 2 * PAUSE); // While an arrow key is held, the inspector can wait.
+    if (isHurried)
+      setTimeout(inspect, 2 * PAUSE); // While an arrow key is held, the inspector can wait.
     else inspect();
     if (this.outline.is_live) this.#prepare(isCurrent).catch(() => {}); // A step would report it.
   }
@@ -188,7 +201,11 @@ class Stepper {
       this.#adopt(result.outline);
       if (result.outcome) this.actions.showOutcome(result.outcome);
       else this.actions.hide();
-      await this.go(result.stage ?? this.stage, result.op);
+      const destination = result.stage ?? this.stage;
+      // The stage in which the op was chosen may be gone now, and so may this one.
+      const isKept = result.outline.stages.some(({ index }) => index === this.stage);
+      this.#anchorAt(isKept ? this.stage : destination, this.selection);
+      await this.go(destination, result.op);
     });
   }
 
