@@ -149,7 +149,7 @@ def test_corrupt_metadata_is_an_error_at_the_compile_op():
 def test_a_device_that_is_not_there_is_an_error():
     if any(device.platform == "tpu" for device in jax.devices()):
         pytest.skip("there is a TPU")
-    with pytest.raises(WorkbenchError, match="TPU device, but JAX has only"):
+    with pytest.raises(WorkbenchError, match="there is no TPU: JAX has only"):
         Runner(module(single()), device="tpu")
 
 

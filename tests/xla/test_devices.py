@@ -47,7 +47,7 @@ def test_devices_come_evenly_from_all_processes(monkeypatch):
 @pytest.mark.parametrize(
     ("count", "kind", "message"),
     [
-        (1, "tpu", r"needs 1 TPU device, but JAX has only 1 GPU device \(Model X\) and the CPU here; .*\[tpu\]"),
+        (1, "tpu", r"there is no TPU: JAX has only 1 GPU device \(Model X\) and the CPU here; .*\[tpu\]"),
         (2, "gpu", "needs 2 GPU devices, but JAX has only 1 GPU device.*'cpu' has as many"),
         (1, "npu", "choose tpu, gpu or cpu"),
         (10**6, "cpu", "over the limit"),

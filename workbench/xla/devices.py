@@ -81,8 +81,12 @@ def choose_devices(count: int = 1, kind: str | None = None) -> Devices:
     if kind is None:
         return Devices("cpu", _cpu_devices(count, present["cpu"]), too_few)
     there = " and ".join([*(_describe(name, present[name]) for name in KINDS[:-1] if present[name]), "the CPU"])
-    advice = "device 'cpu' has as many virtual devices as are needed" if too_few else _ADVICE[kind]
-    raise WorkbenchError(f"the program needs {_counted(count, kind.upper())}, but JAX has only {there} here; {advice}")
+    if not too_few:
+        raise WorkbenchError(f"there is no {kind.upper()}: JAX has only {there} here; {_ADVICE[kind]}")
+    raise WorkbenchError(
+        f"the program needs {_counted(count, kind.upper())}, but JAX has only {there} here; "
+        "device 'cpu' has as many virtual devices as are needed"
+    )
 
 
 @cache
