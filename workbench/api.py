@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from workbench.importers.text import parse
@@ -192,14 +192,16 @@ def trace(
     module: Module | Trace,
     pipeline: Pipeline | None = None,
     *,
-    inputs: Sequence[Any] | None = None,
+    inputs: Sequence[Any] | str | os.PathLike[str] | None = None,
     entry: str | None = None,
 ) -> Trace:
     """Compile a copy of `module`, keeping every stage.
 
     `pipeline` is pipeline text, or a list of names and passes; by default, all that remains for this module.
-    `inputs` narrow the argument types, and are what `run` and `check` use when given none.
+    `inputs` narrow the argument types, and are what `run` and `check` use when given none. They are a list, or
+    the path of an `.npz` file with the arrays `arg0`, `arg1`, ...
     """
+    inputs = None if inputs is None else _listed(inputs)
     if isinstance(module, Trace):
         return (
             module.with_inputs(inputs, entry)
@@ -230,6 +232,16 @@ def to_hlo(module: Module) -> HloProto:
     from workbench import xla
 
     return xla.to_hlo(_module(module))
+
+
+def _listed(inputs: Sequence[Any] | str | os.PathLike[str]) -> Sequence[Any]:
+    if isinstance(inputs, str | os.PathLike):
+        from workbench.runtime.npz import read_inputs
+
+        return read_inputs(inputs)
+    if isinstance(inputs, Mapping) or not isinstance(inputs, Iterable):
+        raise WorkbenchError(f"inputs are a list or the path of an .npz file, not a {type(inputs).__name__}")
+    return inputs
 
 
 def _module(given: object) -> Module:

@@ -133,3 +133,16 @@ def test_a_pattern_stands_in_a_pipeline_and_each_rewrite_is_a_step():
 
     trace = wb.trace(wb.parse(chain(7)), [drop_negation])
     assert [step.name for step in trace.step_into("drop-negation")] == ["drop_negation on tf.Neg"] * 4
+
+
+def test_inputs_come_from_an_npz_file(tmp_path):
+    np.savez(path := tmp_path / "in.npz", arg0=A, arg1=W)
+    expected = wb.trace(wb.parse(DYNAMIC), inputs=[A, W]).run().outputs
+    for spelling in (path, str(path)):
+        np.testing.assert_array_equal(wb.trace(wb.parse(DYNAMIC), inputs=spelling).run().outputs, expected)
+
+
+@pytest.mark.parametrize("inputs", [{"arg0": A, "arg1": W}, 2.5])
+def test_inputs_that_are_no_list_are_refused(inputs):
+    with pytest.raises(wb.WorkbenchError, match=f"inputs are a list .* not a {type(inputs).__name__}"):
+        wb.trace(wb.parse(DYNAMIC), inputs=inputs)
