@@ -220,6 +220,25 @@ def test_an_edit_among_many_attributes_is_in_sight(page, tmp_path):
     expect(edit).to_be_in_viewport(ratio=1)
 
 
+@pytest.mark.parametrize(
+    ("text", "edited", "brief"),
+    [
+        ("op {first = 1, second = [1, 2], third = 3}", "2]", "op {…, second = [1, 2], …}"),
+        ("op {first = 1, second = array<i32: 1, 2>}", "first = 1,", "op {first = 1, …}"),
+        ("op {first = 1, second = 2} : i32", "i32", "op {…} : i32"),
+        ("f32[8,8,8]{2,1,0:T(8,128)}", ":T(8,128)", "f32[8,8,8]{2,1,0:T(8,128)}"),
+    ],
+)
+def test_brief_keeps_what_was_edited(page, text, edited, brief):
+    page.add_script_tag(content=assets.script())
+    line = {"text": text, "edits": [[text.index(edited), text.index(edited) + len(edited)]]}
+    draw = """async (line) => {
+        const parts = (await load("highlight.js")).highlight(line, { isBrief: true });
+        return parts.map((part) => part.textContent ?? part).join("");
+    }"""
+    assert page.evaluate(draw, line) == brief
+
+
 @pytest.mark.parametrize("width", [900, 1500])
 def test_the_inspector_is_readable_and_makes_room(page, tmp_path, width):
     step_trace().save_html(tmp_path / "trace.html")

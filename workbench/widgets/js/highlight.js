@@ -51,11 +51,12 @@ function entriesOf(tokens) {
 // A dictionary in which each run of the entries that were left alone is one ellipsis.
 function onlyEdited(dictionary) {
   const kept = [];
-  let skipped = [];
+  const skipped = [];
   const flush = () => skipped.length && kept.push(elision(kept.length ? ", …" : "…", skipped.splice(0)));
   for (const entry of entriesOf(dictionary.slice(1, -1))) {
-    if (entry.some(({ text, isEdited }) => isEdited && !/^[, ]/.test(text))) (flush(), kept.push(...entry));
-    else skipped = skipped.concat(entry);
+    const isEdited = entry.some((token) => token.isEdited && !/^[, ]/.test(token.text));
+    if (isEdited) flush();
+    (isEdited ? kept : skipped).push(...entry);
   }
   flush();
   return [dictionary[0], ...kept, dictionary.at(-1)];
@@ -71,7 +72,8 @@ function abridge(tokens) {
     const inside = tokens.slice(index, end + 1);
     const whole = inside.map((token) => token.text).join("");
     const isEdited = inside.some((token) => token.isEdited);
-    if (end < 0 || (text === "{" ? /^\{value = |^.{0,12}$/.test(whole) : isEdited)) {
+    const isDictionary = text === "{" && inside.some((token) => token.kind === "key");
+    if (end < 0 || (isEdited && !isDictionary) || (text === "{" && /^\{value = |^.{0,12}$/.test(whole))) {
       kept.push(tokens[index]);
     } else if (isEdited) {
       kept.push(...onlyEdited(inside));
