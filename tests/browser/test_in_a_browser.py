@@ -226,6 +226,8 @@ def test_an_edit_among_many_attributes_is_in_sight(page, tmp_path):
         ("op {first = 1, second = [1, 2], third = 3}", "2]", "op {…, second = [1, 2], …}"),
         ("op {first = 1, second = array<i32: 1, 2>}", "first = 1,", "op {first = 1, …}"),
         ("op {first = 1, second = 2} : i32", "i32", "op {…} : i32"),
+        ('op {device = "/job:a/device:CPU:0", n = 2}', "n = 2", "op {… on CPU:0, n = 2}"),
+        ('op {device = "/job:a/device:CPU:0", n = 2}', "op", "op {… on CPU:0}"),
         ("f32[8,8,8]{2,1,0:T(8,128)}", ":T(8,128)", "f32[8,8,8]{2,1,0:T(8,128)}"),
     ],
 )

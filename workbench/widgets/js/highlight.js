@@ -34,7 +34,12 @@ function closing(tokens, start, open, close) {
   return -1;
 }
 
-const elision = (text, tokens) => ({ text, kind: "elided", title: tokens.map((token) => token.text).join("") });
+// What stands for `tokens`. It names the device, if they hold one.
+function elision(tokens, before, after = "") {
+  const title = tokens.map((token) => token.text).join("");
+  const device = title.match(/(?:^|[{ ])device = "(?:[^"]*device:)?([^"]+)"/)?.[1];
+  return { text: `${before}…${device ? ` on ${device}` : ""}${after}`, kind: "elided", title };
+}
 
 // The entries of a dictionary, each after the comma that leads to it.
 function entriesOf(tokens) {
@@ -52,7 +57,7 @@ function entriesOf(tokens) {
 function onlyEdited(dictionary) {
   const kept = [];
   const skipped = [];
-  const flush = () => skipped.length && kept.push(elision(kept.length ? ", …" : "…", skipped.splice(0)));
+  const flush = () => skipped.length && kept.push(elision(skipped.splice(0), kept.length ? ", " : ""));
   for (const entry of entriesOf(dictionary.slice(1, -1))) {
     const isEdited = entry.some((token) => token.isEdited && !/^[, ]/.test(token.text));
     if (isEdited) flush();
@@ -81,8 +86,7 @@ function abridge(tokens) {
     } else if (isSignature && tokens[end + 2]?.text === "->") {
       index = end + 3;
     } else {
-      const device = whole.match(/[{ ]device = "(?:[^"]*device:)?([^"]+)"/)?.[1];
-      kept.push(elision(`${text}…${device ? ` on ${device}` : ""}${tokens[end].text}`, inside));
+      kept.push(elision(inside, text, tokens[end].text));
       index = end;
     }
   }

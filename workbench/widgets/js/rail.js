@@ -59,8 +59,10 @@ export class Rail {
         phase = entry.phase;
         if (phase) items.push(h(".phase", { title: phase }, phase));
       }
-      if (this.#isListed(entry)) (flush(), items.push(this.#item(entry)));
-      else hidden.push(entry.index);
+      if (this.#isListed(entry)) {
+        flush();
+        items.push(this.#item(entry));
+      } else hidden.push(entry.index);
     }
     flush();
     const lower = () => this.#stepper.act("lower");
