@@ -14,7 +14,7 @@ lab: $(INSTALLED)  ## Open JupyterLab on the tour
 	$(BIN)/jupyter lab --allow-root --ServerApp.root_dir=notebooks --LabApp.default_url=/lab/tree/01_tour.ipynb $(LAB_FLAGS)
 
 test: $(INSTALLED)  ## Run every test, notebooks included
-	$(BIN)/pytest --nbval --numprocesses auto --maxprocesses 4 --dist loadscope $(TESTS)
+	$(BIN)/pytest --nbval -rfEs --numprocesses auto --maxprocesses 4 --dist loadscope $(TESTS)
 
 lint: $(INSTALLED)  ## Check style, types and layering
 	$(BIN)/ruff check .
