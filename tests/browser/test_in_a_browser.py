@@ -257,6 +257,36 @@ def test_the_inspector_is_readable_and_makes_room(page, tmp_path, width):
     expect(page.locator(".wb-stepper:fullscreen")).to_be_visible()
 
 
+def test_keys_go_through_the_views_and_reach_each(page, tmp_path):
+    step_trace().save_html(tmp_path / "trace.html")
+    page.goto((tmp_path / "trace.html").as_uri())
+    click_op(page, '"tf.Sub"')
+    for key, view in [("3", ".wb-graph"), ("4", ".wb-devices"), ("1", ".wb-code")]:
+        page.keyboard.press(key)
+        expect(page.locator(view)).to_be_focused()
+
+
+@pytest.mark.parametrize(
+    ("part", "key"),
+    [
+        (".wb-inspector", "i"),
+        (".wb-inspector", "Escape"),
+        (".wb-inspector button[title^=Clear]", "Enter"),
+        (".wb-report button[title=Dismiss]", "Enter"),
+        (".wb-controls button", "2"),
+    ],
+)
+def test_the_keyboard_stays_when_what_had_the_focus_goes(lab, page, part, key):
+    page.set_viewport_size({"width": 1000, "height": 900})
+    lab.open_notebook(page, SETUP + "trace")
+    run_cell(page, 0)
+    page.locator(".wb-primary").click()
+    expect(page.locator(".wb-report")).to_contain_text("Ran ")
+    click_op(page, '"tf.Sub"')
+    page.locator(part).first.press(key)
+    expect(page.locator(".wb-code")).to_be_focused()
+
+
 def test_a_saved_page_has_the_rows_that_the_kernel_gives(page):
     trace = step_trace()
     saved, session = saved_answers(trace), Session(trace)

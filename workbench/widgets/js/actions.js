@@ -1,6 +1,6 @@
 // Run, Check and Compile, and the strip that reports on them.
 
-import { button, fill, h, select } from "./dom.js";
+import { button, fill, h, keepingFocus, select } from "./dom.js";
 import { drawSections } from "./sections.js";
 
 export class Actions {
@@ -56,7 +56,7 @@ export class Actions {
   }
 
   hide() {
-    this.report.hidden = true;
+    keepingFocus(this.report, () => (this.report.hidden = true));
   }
 
   #open(tone, ...content) {

@@ -13,8 +13,19 @@ export function h(spec, properties = {}, ...children) {
 }
 
 export function fill(element, ...children) {
-  element.replaceChildren(...children.flat(Infinity).filter((child) => child || child === 0));
+  const content = children.flat(Infinity).filter((child) => child || child === 0);
+  keepingFocus(element, () => element.replaceChildren(...content));
   return element;
+}
+
+// If a change removes or hides what has the focus, the view takes it. Otherwise the next key would go to the notebook.
+export function keepingFocus(element, change) {
+  const focused = document.activeElement;
+  const stepper = element.contains(focused) && element.closest(".wb-stepper");
+  change();
+  if (!stepper) return;
+  const heir = focused.checkVisibility() ? focused : stepper.querySelector(".wb-pane > [tabindex]");
+  (heir ?? stepper).focus({ preventScroll: true });
 }
 
 export function button(label, title, onclick, classes = "") {

@@ -1,6 +1,6 @@
 // The strip above the views: the stage's name and purpose, what can be done to its pass, and more room.
 
-import { button, fill, h, toggle } from "./dom.js";
+import { button, fill, h, keepingFocus, toggle } from "./dom.js";
 
 export class Header {
   #stepper;
@@ -8,7 +8,8 @@ export class Header {
 
   constructor(stepper) {
     this.#stepper = stepper;
-    const showInspector = (isOn) => stepper.element.classList.toggle("wb-uninspected", !isOn);
+    const showInspector = (isOn) =>
+      keepingFocus(stepper.element, () => stepper.element.classList.toggle("wb-uninspected", !isOn));
     const resize = () => (document.fullscreenElement ? document.exitFullscreen() : stepper.element.requestFullscreen());
     this.inspectorToggle = toggle(h("span.icon.panel"), "Inspector (i)", true, showInspector);
     this.fullScreenButton = button(h("span.icon.corners"), "Full screen (f)", () => stepper.guard(resize));

@@ -1,6 +1,6 @@
 // All that is known of the selected op; with none selected, what the pass is for.
 
-import { button, fill, h } from "./dom.js";
+import { button, fill, h, keepingFocus } from "./dom.js";
 import { drawSections } from "./sections.js";
 
 export class Inspector {
@@ -24,6 +24,7 @@ export class Inspector {
       h("header", {}, h("div", {}, h("strong", {}, title), h(".hint", {}, subtitle)), close),
       drawSections(sections, this.#stepper),
     );
-    this.element.dataset.op = selection ?? "";
+    // A narrow layout hides the inspector while nothing is selected.
+    keepingFocus(this.element, () => (this.element.dataset.op = selection ?? ""));
   }
 }

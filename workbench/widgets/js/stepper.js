@@ -218,14 +218,12 @@ class Stepper {
   }
 
   #drawHeading() {
-    const hadFocus = this.element.contains(document.activeElement);
     this.header.draw();
     const tab = ([view, label], index) => {
       const properties = { role: "tab", "aria-selected": String(view === this.view), title: `Key ${index + 1}` };
       return h("button.tab", { type: "button", ...properties, onclick: () => this.open(view) }, label);
     };
     fill(this.tabs, Object.entries(VIEWS).map(tab));
-    if (hadFocus && !this.element.contains(document.activeElement)) this.element.focus({ preventScroll: true });
   }
 
   #key(event) {
@@ -251,9 +249,5 @@ class Stepper {
 export function render({ model, el }) {
   const stepper = new Stepper(model);
   el.append(stepper.element);
-  // A click on something that is about to be redrawn must leave the focus in the stepper.
-  stepper.element.addEventListener("click", () => {
-    if (!stepper.element.contains(document.activeElement)) stepper.element.focus({ preventScroll: true });
-  });
   stepper.start();
 }
