@@ -8,7 +8,7 @@ import numpy as np
 
 import workbench as wb
 from tests.benchmarks.measuring import Row, timings
-from workbench.kernels import Variable
+from workbench.ops.handles import Variable
 
 _BATCH, _WIDTHS, _RATE = 256, (512, 1024, 1024, 16), 0.01
 

@@ -6,7 +6,7 @@ from tests.debug import planted
 from tests.small_programs import EXPECTED, INPUTS, A, W, chain, step_trace
 from workbench.debug.comparing import Tolerance, mismatch
 from workbench.ir import Sample
-from workbench.kernels import Variable
+from workbench.ops.handles import Variable
 from workbench.passes.legalization.xla_legalize_tf import LegalizeTensorFlow
 
 

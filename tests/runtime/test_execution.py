@@ -6,7 +6,7 @@ import pytest
 
 from tests.runtime.building import compile_op, f32, module, outputs, run
 from workbench.ir import WorkbenchError
-from workbench.kernels import Variable
+from workbench.ops.handles import Variable
 from workbench.runtime import Runner, device_programs
 
 NEGATE = """func.func @main(%x: $D) -> $D {

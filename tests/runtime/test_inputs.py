@@ -4,7 +4,7 @@ import pytest
 
 from tests.runtime.building import f32, run
 from workbench.ir import WorkbenchError
-from workbench.kernels import Variable
+from workbench.ops.handles import Variable
 from workbench.runtime import read_inputs, write_result
 
 

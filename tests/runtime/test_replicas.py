@@ -141,7 +141,7 @@ def test_collectives(text, expected):
 
 
 def test_groups_must_hold_each_replica_once():
-    with pytest.raises(WorkbenchError, match="must name each replica once"):
+    with pytest.raises(WorkbenchError, match="must hold each of 4 replicas once"):
         run(collective('"tf.CrossReplicaSum"' + BY_TABLE.format(""), "[[0, 1], [1, 2]]"), *FOUR)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 
 from workbench.ir import Function, Op, Value
-from workbench.kernels import Constraint
+from workbench.ops.definition import Constraint
 
 RANK, SHAPE, VALUE = Constraint.RANK, Constraint.SHAPE, Constraint.VALUE
 """Each implies those before it, so `max` gives the stricter of two."""

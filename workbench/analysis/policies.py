@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from workbench.analysis.constraints import ConstraintSet, Needs, is_statically_resolved, spell
 from workbench.ir import Block, Op, Region, Value, WorkbenchError
-from workbench.kernels import Constraint
+from workbench.ops.definition import Constraint
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from workbench.analysis.constraints import SHAPE, VALUE, ConstraintSet, Needs
 from workbench.analysis.device_support import (
-    COLLECTIVES,
     HOST_TRANSFERS,
     STABLEHLO_DIALECTS,
     folding_inputs,
@@ -14,10 +13,11 @@ from workbench.analysis.device_support import (
 )
 from workbench.analysis.devices import parse_device
 from workbench.analysis.policies import PolicySet, Refusal, policy
-from workbench.analysis.value_flow import CONTROL_FLOW, IDENTITIES, bodies, forwarded_from, is_invariant, known_type
+from workbench.analysis.value_flow import known_type
 from workbench.dialects import tf
-from workbench.dialects.calls import BRANCHES, LOOPS, passed_operands
 from workbench.ir import Block, Op, Value, is_integer
+from workbench.ops.control_flow import Branch, ControlFlow, Loop, forwarded_from
+from workbench.ops.interfaces import Collective
 
 _LARGEST_SPECIALIZATION = 64
 """A program is compiled anew for each value that it is specialized on, which suits shapes and axes but not data."""
@@ -41,16 +41,16 @@ def _needs(op: Op, results: ConstraintSet, entered: tuple[Block, ...]) -> Needs 
         if bulky := next((value for value in inputs if not _is_small(value, op)), None):
             return Refusal(f"computes it from a {bulky.type}, which is too much to specialize a program on")
         needed.add(inputs, VALUE)
-    if op.name in CONTROL_FLOW:
+    if op.has(ControlFlow):
         return _needs_of_bodies(op, needed, entered)
     needed.add([op.operands[index] for index in value_operands(op)], VALUE)
     return needed
 
 
 def _objection(op: Op) -> str | None:
-    if op.name in COLLECTIVES or op.name in HOST_TRANSFERS:
+    if op.has(Collective) or op.name in HOST_TRANSFERS:
         return "communicates, which only a TPU computation can do on the device"
-    if op.regions and op.name not in CONTROL_FLOW and op.dialect not in STABLEHLO_DIALECTS:
+    if op.regions and not op.has(ControlFlow) and op.dialect not in STABLEHLO_DIALECTS:
         return "holds other ops, and is neither a branch nor a loop"
     if reason := obstacle(op):
         return reason
@@ -59,9 +59,7 @@ def _objection(op: Op) -> str | None:
     if "device" in op and (name := parse_device(op.require("device", str))) and name.type == "CPU":
         return f"is placed on {op['device']} by the program"
     for result in op.results:
-        if tf.is_resource(result.type) and not (
-            op.name in (*IDENTITIES, "tf.Cast") or forwarded_from(result) != result
-        ):
+        if tf.is_resource(result.type) and forwarded_from(result) is result:
             return "gives a variable's handle, which only the host has"
     return None
 
@@ -75,7 +73,8 @@ def _is_small(value: Value, user: Op) -> bool:
 
 
 def _needs_of_bodies(op: Op, needed: ConstraintSet, entered: tuple[Block, ...]) -> Needs | Refusal:
-    blocks = bodies(op)
+    flow = ControlFlow.cast(op)
+    blocks = flow.blocks
     for block in blocks:
         if block in entered:
             return Refusal("is recursive")
@@ -97,13 +96,13 @@ def _needs_of_bodies(op: Op, needed: ConstraintSet, entered: tuple[Block, ...]) 
             if value.block is not block:
                 needed.add(value, need)
             elif value.op is None and need is VALUE:
-                if op.name in LOOPS and not is_invariant(op, value.index):
+                if op.has(Loop) and not Loop.cast(op).is_invariant(value.index):
                     what = askers.get(value, "value of an operand")
                     return Refusal(f"changes its value #{value.index}, but the {what} must be known at compile time")
-                needed.add(passed_operands(op)[value.index], VALUE)
+                needed.add(flow.inputs[value.index], VALUE)
         needed.add([value for value in block.terminator.operands if value.block is not block], SHAPE)
     if (unsteady := next(_unsteady_results(op, blocks), None)) is not None:
-        cause = "from one iteration to the next" if op.name in LOOPS else "between its branches"
+        cause = "from one iteration to the next" if op.has(Loop) else "between its branches"
         return Refusal(f"has a result, #{unsteady}, whose shape may differ {cause}")
     return needed
 
@@ -112,15 +111,15 @@ def _unsteady_results(op: Op, blocks: list[Block]) -> Iterator[int]:
     for index, result in enumerate(op.results):
         if result.type.dtype is None:
             continue
-        yielded = [block.terminator.operands[index] for block in blocks[op.name in LOOPS :]]
-        if op.name in LOOPS and not is_invariant(op, index):
+        yielded = [block.terminator.operands[index] for block in blocks[op.has(Loop) :]]
+        if op.has(Loop) and not Loop.cast(op).is_invariant(index):
             first, last = known_type(op.operands[index]), known_type(yielded[0])
             declared = blocks[1].arguments[index].type
             if not (
                 tf.are_cast_compatible(first, last) and (declared.is_static or (first.is_static and first is last))
             ):
                 yield index
-        elif op.name in BRANCHES:
+        elif op.has(Branch):
             values = {source for source in map(forwarded_from, yielded) if not source.producer("tf.FakeParam")}
             types = {known_type(value) for value in values}
             if len(values) > 1 and not (len(types) == 1 and types.pop().is_static):

@@ -7,17 +7,16 @@ distinct unless `tf._resource_arg_unique_id` says that they are the same.
 from collections.abc import Sequence
 
 from workbench.analysis.op_effects import UNKNOWN_STATE, State, declares_effects, is_effect_free
-from workbench.dialects.calls import BRANCH_REGIONS, CALLERS, called_functions, passed_operands
 from workbench.dialects.tf import OpFacts, facts, is_resource
 from workbench.dialects.tf.variables import ANONYMOUS_NAME
-from workbench.dialects.tf_device import Cluster, Launch, ParallelExecute, Replicate
-from workbench.dialects.tf_executor import Graph, Island
+from workbench.dialects.tf_device import ParallelExecute, Replicate
 from workbench.ir import Function, Op, Value
+from workbench.ops.control_flow import Branch, Caller, Loop, Wrapper
+from workbench.ops.interfaces import Forwards
 
 Resource = Value | State
 """The argument or result that first holds a handle, or the name of a shared resource, or `UNKNOWN_STATE`."""
 
-_WRAPPERS = (Cluster.NAME, Launch.NAME, Graph.NAME, Island.NAME, *BRANCH_REGIONS)
 _DEEPEST_CALL = 50
 
 
@@ -75,20 +74,20 @@ class ResourceAliases:
         op, index = value.op, value.index
         if op is None:
             return self._argument_sources(value)
-        if op.name in ("tf.Identity", "tf.IdentityN"):
+        if op.has(Forwards):
             return op.operands[index : index + 1]
         if op.name == "tf.TPUReplicatedInput":
             return op.operands
-        if op.name in _WRAPPERS:
+        if op.has(Wrapper) or (op.regions and op.has(Branch)):
             return [source for region in op.regions for source in region.block.terminator.operands[index : index + 1]]
         if isinstance(op, Replicate):
             return [op.body.terminator.operands[index // op.n]]
         if isinstance(op, ParallelExecute):
             return [[returned for block in op.blocks for returned in block.terminator.operands][index]]
-        if op.name == "tf.WhileRegion":
-            return _carried(op, index)
-        if op.name in CALLERS:
-            return self._call_sources(op, index)
+        if caller := Caller.of(op):
+            return self._call_sources(caller, index)
+        if loop := Loop.of(op):
+            return _loop_sources(loop, value)
         return [_allocated(op, value)]
 
     def _argument_sources(self, argument: Value) -> Sequence[Resource]:
@@ -103,15 +102,15 @@ class ResourceAliases:
             return [self._same_arguments[holder][argument.index]]
         if isinstance(holder, Replicate):
             return holder.operands_of(argument)
-        if holder is not None and holder.name == "tf.WhileRegion":
-            return [value for value in _carried(holder, argument.index) if value is not argument]
+        if holder is not None and (loop := Loop.of(holder)):
+            return _loop_sources(loop, argument)
         return [UNKNOWN_STATE]
 
-    def _call_sources(self, op: Op, index: int) -> Sequence[Resource]:
-        functions, operands = called_functions(op), passed_operands(op)
-        if functions is None:
+    def _call_sources(self, caller: Caller, index: int) -> Sequence[Resource]:
+        op, functions, operands = caller.op, caller.functions, caller.inputs
+        if not functions:
             return [UNKNOWN_STATE]
-        is_loop = op.name == "tf.While"
+        is_loop = op.has(Loop)
         sources: list[Resource] = list(operands[index : index + 1]) if is_loop else []
         for function in functions[1:] if is_loop else functions:
             for position in self._passed_through(function, index):
@@ -133,9 +132,11 @@ class ResourceAliases:
         return [item.index if isinstance(item, Value) and item.owner is function.body else None for item in resources]
 
 
-def _carried(loop: Op, index: int) -> list[Value]:
-    yielded = loop.regions[1].block.terminator.operands
-    return [*loop.operands[index : index + 1], *yielded[index : index + 1]]
+def _loop_sources(loop: Loop, value: Value) -> list[Value]:
+    """What a result of `loop`, or an argument of one of its regions, is a copy of."""
+    if value.block is loop.condition:
+        return [loop.inputs[value.index], loop.body.terminator.operands[value.index]]
+    return [loop.forwarded[value.index]]
 
 
 def _allocated(op: Op, handle: Value) -> Resource:

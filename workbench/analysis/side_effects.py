@@ -13,23 +13,19 @@ from workbench.analysis.op_effects import (
     own_effects,
 )
 from workbench.analysis.resource_aliases import Resource, ResourceAliases
-from workbench.dialects.calls import BRANCH_REGIONS, CALLERS, CALLS, called_functions, passed_operands
 from workbench.dialects.tf import is_resource
-from workbench.dialects.tf_device import Cluster, Launch, ParallelExecute, Replicate
+from workbench.dialects.tf_device import ParallelExecute, Replicate
 from workbench.dialects.tf_executor import FETCH, Graph, Island
 from workbench.dialects.tf_executor.parallel_ids import parallel_branches
 from workbench.ir import Block, Function, Op, Value
+from workbench.ops.control_flow import Call, Caller, ControlFlow, DeviceCall, Loop, Wrapper
 
 __all__ = ["UNKNOWN_STATE", "Access", "SideEffects", "is_erasable", "is_pure", "must_execute", "own_effects"]
-
-_DEVICE_REGIONS = (Cluster.NAME, Launch.NAME, ParallelExecute.NAME, Replicate.NAME)
-_TRANSPARENT = frozenset({*_DEVICE_REGIONS, Graph.NAME, Island.NAME, *BRANCH_REGIONS, "tf.WhileRegion"})
-"""Ops that do nothing but run their regions."""
 
 
 def is_pure(op: Op) -> bool:
     """Whether `op` only computes its results from its operands, regions and callees included."""
-    if not op.regions and op.name not in CALLERS:
+    if not op.regions and not op.has(Caller):
         return not own_effects(op)
     return next(_effects_within(op), None) is None
 
@@ -39,7 +35,7 @@ def is_erasable(op: Op) -> bool:
 
     As in TensorFlow, control flow, `tf_device` ops and stateful calls stay, whatever is in them.
     """
-    if not op.regions and op.name not in CALLERS:
+    if not op.regions and not op.has(Caller):
         return "is_stateless" not in op and not any(Access.WRITE in effect.access for effect in own_effects(op))
     return is_effect_free(op.name) and not any(Access.WRITE in effect.access for effect in _effects_within(op))
 
@@ -50,12 +46,12 @@ def _effects_within(root: Op) -> Iterator[Effect]:
     for op in pending:
         if op.get("is_stateless") is True or op.name == FETCH:
             continue
-        if op.name in CALLERS and (functions := called_functions(op)) is not None:
+        if (caller := Caller.of(op)) and (functions := caller.functions):
             bodies = [function.regions[0] for function in functions if function not in entered]
             entered.update(functions)
         else:
             bodies = list(op.regions)
-            if op.name not in _TRANSPARENT:
+            if not _only_runs_regions(op):
                 yield from own_effects(op)
         pending += [nested for region in bodies for block in region.blocks for nested in block.ops]
 
@@ -78,7 +74,7 @@ class SideEffects:
 
     def accesses(self, op: Op) -> Mapping[Resource, Access]:
         """What `op`, with its regions and callees, may do to each resource that it is ordered by."""
-        if not op.regions and op.name not in CALLERS and is_effect_free(op.name):
+        if not op.regions and not op.has(Caller) and is_effect_free(op.name):
             return {}
         if op not in self._accesses:
             found: dict[Resource, Access] = {}
@@ -121,14 +117,14 @@ class SideEffects:
     def _find_accesses(self, op: Op) -> Iterator[tuple[Resource, Access]]:
         if op.get("is_stateless") is True:
             return
-        if op.name in CALLERS and called_functions(op) is not None:
+        if (caller := Caller.of(op)) and caller.functions:
             yield from self._call_accesses(op)
             return
         for region in op.regions:
             for block in region.blocks:
                 for nested in block.ops_without_terminator:
                     yield from self.accesses(nested).items()
-        if op.name not in _TRANSPARENT:
+        if not _only_runs_regions(op):
             for target, access in own_effects(op):
                 for resource in self.aliases.resources(target) if isinstance(target, Value) else [target]:
                     yield resource, access
@@ -137,7 +133,7 @@ class SideEffects:
         """A callee may update any handle that it is given, and whatever it reaches by itself."""
         effects = list(_effects_within(op))
         handles = _handles((*op.operands, *op.results))
-        if not effects and not handles and op.name in CALLS:
+        if not effects and not handles and (op.has(Call) or op.has(DeviceCall)):
             return []
         found = [(resource, Access.UPDATE) for handle in handles for resource in self.aliases.resources(handle)]
         if self._exact_calls:
@@ -151,19 +147,24 @@ class SideEffects:
         return found or [(UNKNOWN_STATE, Access.UPDATE)]
 
     def _written_by_call(self, op: Op) -> Iterator[Resource]:
-        for function in called_functions(op) or ():
+        caller = Caller.cast(op)
+        for function in caller.functions:
             if function not in self._written:
                 self._written[function] = {UNKNOWN_STATE}  # What a recursive call sees.
                 accesses = (item for nested in function.body.ops for item in self.accesses(nested).items())
                 self._written[function] = {resource for resource, access in accesses if Access.WRITE in access}
             written = self._written[function]
             # A loop that hands a variable on to another position may write it there.
-            is_sure = op.name != "tf.While" or all(len(self.aliases.resources(v)) == 1 for v in _handles(op.results))
-            for operand, argument in zip(passed_operands(op), function.arguments, strict=False):
+            is_sure = not op.has(Loop) or all(len(self.aliases.resources(v)) == 1 for v in _handles(op.results))
+            for operand, argument in zip(caller.inputs, function.arguments, strict=False):
                 if is_resource(operand.type):
                     own = (UNKNOWN_STATE, *self.aliases.resources(argument))
                     if not (is_sure and written.isdisjoint(own)):
                         yield from self.aliases.resources(operand)
+
+
+def _only_runs_regions(op: Op) -> bool:
+    return bool(op.regions) and (op.has(Wrapper) or op.has(ControlFlow) or isinstance(op, Replicate | ParallelExecute))
 
 
 def _handles(values: Iterable[Value]) -> list[Value]:

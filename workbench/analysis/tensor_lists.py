@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from workbench.analysis.disjoint_sets import DisjointSets
-from workbench.analysis.value_flow import flows, forwarded_from, known_type
+from workbench.analysis.value_flow import flows, known_type
 from workbench.dialects import tf
 from workbench.ir import Op, Shape, Value
+from workbench.ops.control_flow import forwarded_from
 
 EMPTY_LIST, RESERVE, FROM_TENSOR = "tf.EmptyTensorList", "tf.TensorListReserve", "tf.TensorListFromTensor"
 PUSH, POP, SET_ITEM = "tf.TensorListPushBack", "tf.TensorListPopBack", "tf.TensorListSetItem"

@@ -1,61 +1,23 @@
-"""How values pass into and out of calls, branches and loops, whether those hold regions or name functions."""
+"""Following values through identities and control flow."""
 
 from collections.abc import Iterable, Iterator
 
-from workbench.dialects.calls import BRANCHES, LOOPS, PLAIN_CALLS, called_functions, passed_operands
-from workbench.dialects.tf import HandleType
-from workbench.ir import Block, Op, Type, Value
-
-CONTROL_FLOW = frozenset({*PLAIN_CALLS, *BRANCHES, *LOOPS})
-IDENTITIES = frozenset({"tf.Identity", "tf.IdentityN", "tf.Snapshot", "tf.StopGradient", "tf.PreventGradient"})
-
-
-def only_forwards(op: Op) -> bool:
-    """Whether the results of `op` are its operands: it is an identity, or a cast that converts nothing."""
-    if op.name == "tf.Cast":
-        source, target = op.operands[0].type.element, op.result.type.element
-        return source is target or isinstance(target, HandleType)
-    return op.name in IDENTITIES
-
-
-def bodies(op: Op) -> list[Block]:
-    """The blocks that a control-flow op runs. A loop's condition comes first; a declaration has none."""
-    if op.regions:
-        return [region.block for region in op.regions]
-    return [function.body for function in called_functions(op) or ()]
+from workbench.ir import Op, Type, Value
+from workbench.ops.control_flow import ControlFlow
+from workbench.ops.interfaces import Forwards
 
 
 def flows(op: Op) -> Iterator[tuple[Value, Value]]:
-    """Each (source, target) where a control-flow op or an identity may make the target hold the source."""
-    if only_forwards(op):
+    """Each (source, target) where control flow or an identity may make the target hold the source."""
+    if op.has(Forwards):
         yield from zip(op.operands, op.results, strict=False)
-    elif op.name in CONTROL_FLOW and (blocks := bodies(op)):
-        for block in blocks:
-            yield from zip(passed_operands(op), block.arguments, strict=False)
-        if op.name in LOOPS:
-            for targets in (op.results, *(block.arguments for block in blocks)):
-                yield from zip(blocks[1].terminator.operands, targets, strict=True)
-            yield from zip(op.operands, op.results, strict=True)
-        else:
-            for block in blocks:
-                yield from zip(block.terminator.operands, op.results, strict=False)
-
-
-def is_invariant(loop: Op, index: int) -> bool:
-    """Whether the loop's body hands on the value at `index` as it got it."""
-    return any(forwarded_from(body.terminator.operands[index]) is body.arguments[index] for body in bodies(loop)[1:])
-
-
-def forwarded_from(value: Value) -> Value:
-    """The first of the values that identities and loops hand on unchanged as `value`."""
-    while (op := value.op) and (only_forwards(op) or (op.name in LOOPS and is_invariant(op, value.index))):
-        value = op.operands[value.index]
-    return value
+    elif flow := ControlFlow.of(op):
+        yield from flow.flows()
 
 
 def known_type(value: Value) -> Type:
     """The type of `value`, from before any casts that only forget its shape."""
-    while not value.type.is_static and value.op and only_forwards(value.op):
+    while not value.type.is_static and value.op and value.op.has(Forwards):
         value = value.op.operands[value.index]
     return value.type
 
@@ -64,7 +26,9 @@ def ops_run_by(roots: Iterable[Op]) -> list[Op]:
     """`roots`, and each op in the regions that they hold and the functions that their control flow names."""
     ops, entered = list(roots), set()
     for op in ops:
-        blocks = bodies(op) if op.name in CONTROL_FLOW else [block for region in op.regions for block in region.blocks]
+        blocks = (
+            flow.blocks if (flow := ControlFlow.of(op)) else [block for region in op.regions for block in region.blocks]
+        )
         for block in blocks:
             if block not in entered:
                 entered.add(block)

@@ -18,7 +18,7 @@ from workbench.debug.comparing import Tolerance
 from workbench.debug.inputs import inputs_for
 from workbench.files import write_whole
 from workbench.ir import WorkbenchError, is_float, type_of
-from workbench.kernels import Variable
+from workbench.ops.handles import Variable
 from workbench.passes import Pass
 from workbench.passes.options import spell_pass
 from workbench.passes.pipeline import PatternPass

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 from workbench.dialects import tf
 from workbench.ir import Function, Module, Op, Value, referenced_functions, symbol_users
-from workbench.kernels import is_random
+from workbench.ops.definition import Random
 
 _FORWARDING = ("tf_executor.fetch", "tf_executor.yield")
 
 
 def random_results(module: Module, entry: Function) -> set[str]:
     """Names such as `output 0` and `variable 2`. It errs toward too many."""
-    pending = [value for op in module.walk() if is_random(op) for value in _affected_by(op)]
+    pending = [value for op in module.walk() if op.has(Random) for value in _affected_by(op)]
     callers = symbol_users(module) if pending else {}
     tainted = set(pending)
     while pending:

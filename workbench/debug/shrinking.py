@@ -21,6 +21,8 @@ from workbench.ir import (
     omit,
     reachable_functions,
 )
+from workbench.ir.inlining import splice
+from workbench.ops.control_flow import ControlFlow, Loop
 
 
 class Cut(NamedTuple):
@@ -79,17 +81,13 @@ def _constant(op: Op, result: Value) -> Value:
 
 
 def _wrapper_ids(module: Module, entry: Function) -> list[int]:
-    return [op.id for op in module.walk(Cluster, Launch, "tf.IfRegion", "tf.WhileRegion")]
+    return [op.id for op in module.walk(Cluster, Launch, *ControlFlow.names()) if op.regions]
 
 
 def _unwrap(module: Module, entry: Function, ids: Collection[int]) -> None:
     """Put the body of a cluster, a loop or a first branch in its op's place."""
     for op in [op for op in module.walk() if op.id in ids]:
-        body = op.regions[op.name == "tf.WhileRegion"].block
-        for argument, operand in zip(body.arguments, op.operands, strict=False):
-            argument.replace_uses(operand)
-        op.block.extend(body.ops_without_terminator, before=op)
-        op.replace_with(body.terminator.operands)
+        splice(op, loop.body if (loop := Loop.of(op)) else op.body)
 
 
 def _drop_outputs(module: Module, entry: Function, indices: Collection[int]) -> None:

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
-from workbench.ir import Dense, Op, Opaque, Type
+from workbench.ir import Builder, Dense, Module, Op, Opaque, TensorType, Type, Value
 from workbench.ir.registry import DIALECTS, OpSpec
 
+REPLICA_ID = TensorType((), Type("ui32"))
 TOKEN = Type("!stablehlo.token")
 
 _COLLECTIVE = "replica_groups channel_handle"
@@ -132,3 +133,21 @@ def _describe(name: str) -> OpSpec:
 
 
 DIALECTS["stablehlo"] = _describe
+
+
+def constant(builder: Builder, value: Dense) -> Value:
+    return builder.value("stablehlo.constant", [], value.type, {"value": value})
+
+
+def replica_id(builder: Builder) -> Value:
+    return builder.value("stablehlo.replica_id", [], REPLICA_ID)
+
+
+def replica_count(op: Op) -> int:
+    """For how many replicas the device program around `op` is compiled."""
+    return int(Module.around(op).get("mhlo.num_replicas", 1))
+
+
+def core_count(op: Op) -> int:
+    """Among how many cores each replica of the device program around `op` is partitioned."""
+    return int(Module.around(op).get("mhlo.num_partitions", 1))

@@ -12,7 +12,7 @@ from workbench.importers.python_locations import shorten_locations
 from workbench.importers.tensorflow_package import import_tensorflow, reporting
 from workbench.importers.text import parse
 from workbench.ir import Function, Module, Sample, TensorType, WorkbenchError, collector_paused, type_of
-from workbench.kernels import Variable
+from workbench.ops.handles import Variable
 
 
 def load_function(

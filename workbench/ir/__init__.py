@@ -6,7 +6,7 @@ from workbench.ir.builder import Builder
 from workbench.ir.collector import collector_paused
 from workbench.ir.core import Op, erase_all
 from workbench.ir.dense import Dense
-from workbench.ir.errors import Diagnostic, WorkbenchError
+from workbench.ir.errors import Diagnostic, InvalidArgumentError, KernelError, UnsupportedError, WorkbenchError
 from workbench.ir.journal import Journal, current_journal
 from workbench.ir.locations import UNKNOWN, FileLocation, Location, NameLocation, fuse, node_name, source_position
 from workbench.ir.module import Function, Module, Sample
@@ -75,7 +75,9 @@ __all__ = [
     "Function",
     "FunctionType",
     "Integer",
+    "InvalidArgumentError",
     "Journal",
+    "KernelError",
     "Location",
     "Module",
     "NameLocation",
@@ -89,6 +91,7 @@ __all__ = [
     "TensorType",
     "TupleType",
     "Type",
+    "UnsupportedError",
     "Use",
     "Value",
     "ValueRecord",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from operator import attrgetter
-from typing import Any, ClassVar, Self, TypeVar, overload
+from typing import Any, ClassVar, Protocol, Self, TypeVar, overload
 
 from workbench.ir.attributes import EMPTY, Dictionary
 from workbench.ir.blocks import Block, Region
@@ -19,6 +19,10 @@ from workbench.ir.walking import captured_by, names_of, walk_blocks
 AnyOp = TypeVar("AnyOp", bound="Op")
 
 _uses_of = attrgetter("_uses")
+
+
+class Predicate(Protocol):
+    def holds_for(self, op: Op) -> bool: ...
 
 
 class Op:
@@ -99,6 +103,10 @@ class Op:
     @property
     def dialect(self) -> str:
         return self._name.partition(".")[0]
+
+    def has(self, trait: Predicate) -> bool:
+        """Whether the op's definition declares `trait`, such as `ops.control_flow.Loop`."""
+        return trait.holds_for(self)
 
     @property
     def location(self) -> Location:
@@ -390,9 +398,9 @@ class Op:
 
     # Reporting
 
-    def error(self, message: str) -> WorkbenchError:
+    def error(self, message: str, kind: type[WorkbenchError] = WorkbenchError) -> WorkbenchError:
         """An error at this op, to raise: `raise op.error("needs a device")`."""
-        return WorkbenchError(f"'{self._name}' op {message}", self._location, self.id)
+        return kind(f"'{self._name}' op {message}", self._location, self.id)
 
     def report(self, severity: Severity, message: str) -> None:
         """Emit a remark or a warning, which stops nothing."""

@@ -1,4 +1,4 @@
-"""The one error type that bad input raises, and the diagnostics it is made of."""
+"""The errors that bad input raises, and the diagnostics that they are made of."""
 
 from __future__ import annotations
 
@@ -54,6 +54,18 @@ class WorkbenchError(Exception):
     def _render_traceback_(self) -> list[str]:
         # IPython shows this in place of a traceback through our own frames.
         return str(self).splitlines()
+
+
+class UnsupportedError(WorkbenchError):
+    """The program may be sound, but the workbench cannot run or compile it."""
+
+
+class InvalidArgumentError(WorkbenchError):
+    """An op refuses the operands or attributes that it is given, as TensorFlow's kernel would."""
+
+
+class KernelError(WorkbenchError):
+    """A kernel broke in a way that says nothing about its operands: the fault is the kernel's."""
 
 
 class UnknownSyntaxError(WorkbenchError):

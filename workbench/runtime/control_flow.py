@@ -8,57 +8,45 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.dialects.calls import PLAIN_CALLS
 from workbench.dialects.tf.placement import OUTSIDE_COMPILATION
-from workbench.ir import Op, callee, resolve
+from workbench.ir import Op, callee
+from workbench.ops.control_flow import Branch, Call, Caller, Loop, is_true
 from workbench.runtime.blocks import call, evaluate_block
 from workbench.runtime.rules import Values, rule
 from workbench.runtime.scopes import Scope
 
 Body = Callable[[Values], Awaitable[Values]]
 
-_CALLEES = {**PLAIN_CALLS, "tf.XlaLaunch": "function", "tf.XlaLaunchV2": "function"}
 
-
-@rule(*_CALLEES)
+@rule(*Call.names(), "tf.TPUPartitionedCall")
 async def call_function(op: Op, operands: Values, scope: Scope) -> Values:
-    return await call(callee(op, _CALLEES[op.name]), operands, _inside(op, scope))
+    (body,) = _bodies(op, scope)
+    return await body(operands[Caller.cast(op).passed])
 
 
-@rule("tf.TPUPartitionedCall")
-async def call_on_core(op: Op, operands: Values, scope: Scope) -> Values:
-    return await call(callee(op, "f"), operands[:-1], scope)
+@rule("tf.XlaLaunch", "tf.XlaLaunchV2")
+async def launch_function(op: Op, operands: Values, scope: Scope) -> Values:
+    return await call(callee(op, "function"), operands, _inside(op, scope))
 
 
-@rule("tf.If", "tf.IfRegion")
+@rule(*Branch.names())
 async def branch(op: Op, operands: Values, scope: Scope) -> Values:
-    if_true, if_false = _bodies(op, scope, "then_branch", "else_branch")
-    return await (if_true if _is_true(op, operands[0]) else if_false)(operands[1:])
+    return await take_branch(Branch.cast(op), op, operands, scope)
 
 
-@rule("tf.Case", "tf.CaseRegion")
-async def switch(op: Op, operands: Values, scope: Scope) -> Values:
-    branches, index = _bodies(op, scope), _choice(op, operands[0])
-    if index.size != 1:
-        raise op.error(f"needs one branch index, but gets {index.size}")
-    return await branches[index.item() if 0 <= index.item() < len(branches) else -1](operands[1:])
+async def take_branch(kind: Branch, op: Op, operands: Values, scope: Scope) -> Values:
+    return await _bodies(op, scope)[kind.bound_to(op).taken(_choice(op, operands[0]))](operands[1:])
 
 
-@rule("tf.While", "tf.WhileRegion")
+@rule(*Loop.names())
 async def loop(op: Op, operands: Values, scope: Scope) -> Values:
-    condition, body = _bodies(op, scope, "cond", "body")
+    condition, body = _bodies(op, scope)
     while True:
         goes_on, *forwarded = await condition(operands)
         operands = forwarded or operands
-        if not _is_true(op, goes_on):
+        if not is_true(_choice(op, goes_on)):
             return operands
         operands = await body(operands)
-
-
-def _is_true(op: Op, predicate: Any) -> bool:
-    """TensorFlow's rule: a scalar unless it is zero or an empty string, any other tensor unless it is empty."""
-    array = _choice(op, predicate)
-    return bool(array.item() if array.ndim == 0 else array.size)
 
 
 def _choice(op: Op, value: Any) -> NDArray[Any]:
@@ -67,12 +55,11 @@ def _choice(op: Op, value: Any) -> NDArray[Any]:
     return np.asarray(value)
 
 
-def _bodies(op: Op, scope: Scope, *attributes: str) -> list[Body]:
+def _bodies(op: Op, scope: Scope) -> list[Body]:
     scope = _inside(op, scope)
-    if op.regions:
-        return [partial(_evaluate_region, op, index, scope) for index in range(len(op.regions))]
-    functions = [callee(op, name) for name in attributes] or [resolve(op, name) for name in op.require("branches")]
-    return [partial(call, function, scope=scope) for function in functions]
+    if caller := Caller.of(op):
+        return [partial(call, function, scope=scope) for function in caller.callees]
+    return [partial(_evaluate_region, op, index, scope) for index in range(len(op.regions))]
 
 
 async def _evaluate_region(op: Op, index: int, scope: Scope, arguments: Values) -> Values:

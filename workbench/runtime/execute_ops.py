@@ -11,7 +11,7 @@ import numpy as np
 
 from workbench.analysis.devices import DeviceName, parse_device
 from workbench.ir import Module, Op, omit
-from workbench.kernels import Variable
+from workbench.ops.handles import Variable
 from workbench.runtime.channels import Channel, Channels, Endpoint
 from workbench.runtime.compile_ops import Compilations
 from workbench.runtime.execution import Arrival, can_run_alone, execute

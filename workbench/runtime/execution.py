@@ -11,7 +11,7 @@ import numpy as np
 
 from workbench.dialects.tf import is_resource, resource_of
 from workbench.ir import Module, Op, TensorType, Type, element_type, type_of
-from workbench.kernels import Variable
+from workbench.ops.handles import Variable
 from workbench.runtime.blocks import call
 from workbench.runtime.channels import Endpoint
 from workbench.runtime.compile_ops import Compilation

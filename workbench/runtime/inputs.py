@@ -23,8 +23,7 @@ from workbench.ir import (
     shapes_agree,
     to_bytes,
 )
-from workbench.kernels import Variable
-from workbench.kernels.handles import HANDLES, Reference
+from workbench.ops.handles import HANDLES, Reference, Variable
 
 _ACCESSES = ("tf.ReadVariableOp", "tf.ResourceGather", *(f"tf.Assign{kind}VariableOp" for kind in ("", "Add", "Sub")))
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from workbench.ir import Op
-from workbench.kernels import Variable
+from workbench.ops.handles import Variable
 from workbench.runtime.scheduling import Future, Scheduler
 
 

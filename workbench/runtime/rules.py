@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from time import perf_counter
 from typing import Any, TypeVar
 
-from workbench import kernels
 from workbench.ir import Op
+from workbench.ops.evaluate import evaluate
 from workbench.runtime.scopes import Scope
 
 Values = Sequence[Any]
@@ -43,6 +43,6 @@ def call_kernel(op: Op, operands: Values, scope: Scope) -> Values:
         )
         return [PerCore(values) for values in zip(*(call_kernel(op, own, scope) for own in by_core), strict=True)]
     start = perf_counter()
-    results = kernels.evaluate(op, scope.variables_for(op, operands), scope.run.settings.context)
+    results = evaluate(op, scope.variables_for(op, operands), scope.run.settings.context)
     scope.record(op, start)
     return results

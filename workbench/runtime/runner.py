@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from workbench.ir import Module, WorkbenchError
-from workbench.kernels import Variable
+from workbench.ops.handles import Variable
 from workbench.runtime.blocks import call
 from workbench.runtime.compiling import StandIn
 from workbench.runtime.inputs import accept_inputs, parameters_of

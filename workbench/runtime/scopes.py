@@ -11,7 +11,8 @@ import numpy as np
 
 from workbench.dialects.tf.placement import OUTSIDE_COMPILATION
 from workbench.ir import Diagnostic, Op, Value, WorkbenchError, collector_paused
-from workbench.kernels import Context, Variable
+from workbench.ops.context import Context
+from workbench.ops.handles import Variable
 from workbench.runtime.programs import Specialization
 from workbench.runtime.replicas import PerReplica, Replicas, in_replica
 from workbench.runtime.result import HOST

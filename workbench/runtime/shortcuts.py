@@ -4,7 +4,7 @@ A train step has two or three of them for each variable, and the way through a k
 """
 
 from workbench.ir import Op
-from workbench.kernels import Variable
+from workbench.ops.handles import Variable
 from workbench.runtime.rules import Values, call_kernel, rule
 from workbench.runtime.scopes import Scope
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from time import perf_counter
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from workbench.dialects.stablehlo import TOKEN
 from workbench.ir import Block, Builder, Function, Integer, Module, Op, Type, rename_references, restore, type_of
+from workbench.ops.control_flow import Case, If
 from workbench.passes.legalization.workbench_legalize_host_transfers import (
     FRONTEND_ATTRIBUTES,
     NUMBER,
@@ -18,7 +20,7 @@ from workbench.passes.legalization.workbench_legalize_host_transfers import (
 )
 from workbench.protos import decode_sharding
 from workbench.runtime.channels import exchange_with_host
-from workbench.runtime.control_flow import branch, loop, switch
+from workbench.runtime.control_flow import loop, take_branch
 from workbench.runtime.distributed import devices_for
 from workbench.runtime.launches import launch
 from workbench.runtime.loading import COLLECTIVES, HLO_DIALECTS, LoadedProgram
@@ -26,7 +28,11 @@ from workbench.runtime.rules import Values, rule
 from workbench.runtime.scopes import Scope, Settings
 from workbench.runtime.tiles import Tiling
 
-_CONTROL_FLOW = {"stablehlo.if": branch, "stablehlo.case": switch, "stablehlo.while": loop}
+_CONTROL_FLOW: dict[str, Callable[[Op, Values, Scope], Awaitable[Values]]] = {
+    "stablehlo.if": partial(take_branch, If()),
+    "stablehlo.case": partial(take_branch, Case()),
+    "stablehlo.while": loop,
+}
 _REPLICATED = (*COLLECTIVES, "stablehlo.replica_id")
 
 

@@ -1,8 +1,9 @@
 """Finding, before a run, everything that cannot be evaluated."""
 
 from workbench.dialects.tf_executor import Graph
-from workbench.ir import Function, Op, WorkbenchError, reachable_functions
-from workbench.kernels import find_kernel, require_kernels
+from workbench.ir import Function, Op, UnsupportedError, reachable_functions
+from workbench.ops.definition import definition
+from workbench.ops.support import require_kernels
 from workbench.runtime.graph_order import live_nodes
 from workbench.runtime.rules import find_rule
 
@@ -12,7 +13,9 @@ def require_support(entry: Function, trust_edges: bool = False) -> None:
     ops = [op for function in functions for op in function.walk()]
     if jump := next((op for op in ops if op.successors), None):
         raise jump.error("jumps to another block; only functions and regions of one block can run")
-    unknown = dict.fromkeys(op for op in ops if not (find_rule(op) or find_kernel(op.name) or op is op.block.last))
+    unknown = dict.fromkeys(
+        op for op in ops if not (find_rule(op) or definition(op.name).compute or op is op.block.last)
+    )
     if not unknown:
         return
     for graph in ops:
@@ -31,7 +34,7 @@ def require_support(entry: Function, trust_edges: bool = False) -> None:
         )
     if strangers:
         first = next(iter(strangers.values()))[0]
-        error = WorkbenchError(f"cannot run {', '.join(strangers)}", first.location, first.id)
+        error = UnsupportedError(f"cannot run {', '.join(strangers)}", first.location, first.id)
         for name, found in strangers.items():
             error.note(f"the first '{name}' of {len(found)} is here", found[0])
         raise error

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from workbench.dialects.tf import attribute
 from workbench.ir import Op
-from workbench.kernels import Variable
+from workbench.ops.handles import Variable
 from workbench.protos import OpSharding, decode_sharding, sharding_devices
 from workbench.runtime.rules import Values, rule
 from workbench.runtime.scopes import Scope

@@ -7,7 +7,7 @@ import numpy as np
 
 from workbench.dialects import tf
 from workbench.ir import Module, TensorType, Type, type_of
-from workbench.kernels import Variable
+from workbench.ops.handles import Variable
 from workbench.passes import Step
 from workbench.passes.preparation.workbench_specialize_inputs import SpecializeInputs
 from workbench.runtime.inputs import accept_inputs, parameters_of

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from workbench.ir import Diagnostic, Journal, Module, Op, OpRecord, Sample, WorkbenchError, print_op, restore
+from workbench.ops.handles import Variable
 from workbench.passes import Pass
 from workbench.passes.options import spell_pass
 from workbench.stages.diff import Diff, diff_of
@@ -240,6 +241,5 @@ class HloStage(BaseStage):
 
 def untouched(inputs: Sequence[Any]) -> list[Any]:
     """`inputs`, such that a run leaves the caller's variables as they are."""
-    from workbench.kernels import Variable
 
     return [Variable(given.value, given.name) if isinstance(given, Variable) else given for given in inputs]

@@ -14,7 +14,7 @@ from workbench.debug.observing import Execution, statistics
 from workbench.debug.tables import Table
 from workbench.dialects.tf_executor import YIELD, Island
 from workbench.ir import Dense, FunctionType, OpRecord, ValueRecord, node_name, source_position, type_of
-from workbench.kernels import find_kernel
+from workbench.ops.definition import definition
 from workbench.stages import BaseStage, Stage
 from workbench.stages.index import Index, defined_by
 from workbench.stages.lineage import Event
@@ -114,10 +114,8 @@ class Inspection:
             reason for event in (self.history.events if self.history else ()) for reason in event.reasons
         )
         rows += [("because", reason) for reason in list(reasons)[:6]]
-        if kernel := find_kernel(self.op.name):
-            rows += [
-                ("needs", f"the {need.name.lower()} of {name} at compile time") for name, need in kernel.needs.items()
-            ]
+        needed = definition(self.op.name).needs.items()
+        rows += [("needs", f"the {need.name.lower()} of {name} at compile time") for name, need in needed]
         return section("Placement", table(rows))
 
     def _history(self) -> list[Part]:

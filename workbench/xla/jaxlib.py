@@ -20,15 +20,16 @@ from numpy.typing import NDArray
 
 from workbench.ir import (
     FileLocation,
+    Function,
     Module,
+    Op,
     Type,
     WorkbenchError,
     callee,
-    erase_all,
     parse_module,
-    reachable_functions,
     to_bytes,
 )
+from workbench.ir.inlining import erase_unused_functions, inline_all
 from workbench.ir.strings import quote
 from workbench.xla.devices import prepare_jax
 from workbench.xla.marks import TEXT_POSITION, Marked
@@ -66,7 +67,9 @@ def lower(function: Callable[..., Any], types: Sequence[Type], platform: str = "
         lowered = traced.lower(lowering_platforms=platforms, _private_parameters=_CONSTANTS_STAY).compiler_ir()
     _run_passes(lowered, _EXPAND_CHLO)
     module = parse_module(_generic_text(lowered, locations=False), "<jax>")
-    _inline_calls(module)
+    # jaxlib's `inline` pass leaves `func.call` alone.
+    inline_all(module.entry("main"), _called_function)
+    erase_unused_functions(module.entry("main"))
     return module
 
 
@@ -176,17 +179,8 @@ def _generic_text(module: Any, *, locations: bool = True) -> str:
     return str(module.operation.get_asm(print_generic_op_form=True, enable_debug_info=locations))
 
 
-def _inline_calls(module: Module) -> None:
-    """jaxlib's `inline` pass leaves `func.call` alone. JAX's functions never recurse."""
-    main = module.entry("main")
-    while calls := list(main.walk(*_CALLEES)):
-        for call in calls:
-            function = callee(call, _CALLEES[call.name])
-            values = dict(zip(function.arguments, call.operands, strict=True))
-            call.block.extend([op.clone(values) for op in function.body.ops_without_terminator], before=call)
-            call.replace_with([values[value] for value in function.returned])
-    needed = {main, *reachable_functions([main])}
-    erase_all([function for function in module.functions if function not in needed])
+def _called_function(op: Op) -> Function | None:
+    return callee(op, _CALLEES[op.name]) if op.name in _CALLEES else None
 
 
 @contextmanager

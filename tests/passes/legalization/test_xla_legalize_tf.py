@@ -8,7 +8,7 @@ from tests.passes.legalization.device import f32, i32, legalized, results, runne
 from workbench import WorkbenchError, parse
 from workbench.dialects.tf import resource_of
 from workbench.ir import Journal, from_bytes, type_of
-from workbench.kernels import kernel
+from workbench.ops.definition import kernel
 from workbench.passes import expand, run_pass
 from workbench.passes.legalization.pipeline import device_passes, value_arguments
 from workbench.xla import jaxlib

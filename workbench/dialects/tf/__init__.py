@@ -2,7 +2,7 @@
 
 from workbench.dialects.tf import specs as _specs  # noqa: F401  (registers the ops)
 from workbench.dialects.tf.attributes import FunctionAttribute, ShapeAttribute
-from workbench.dialects.tf.constants import cast, constant, constant_value, is_constant
+from workbench.dialects.tf.constants import cast, cast_like, constant, constant_value, is_constant
 from workbench.dialects.tf.facts import OpFacts, attribute, facts, operand_groups
 from workbench.dialects.tf.types import (
     RESOURCE,
@@ -30,6 +30,7 @@ __all__ = [
     "are_cast_compatible",
     "attribute",
     "cast",
+    "cast_like",
     "constant",
     "constant_value",
     "facts",

@@ -25,6 +25,10 @@ def constant(builder: Builder, values: ArrayLike, type_: Type | None = None) -> 
     return builder.value("tf.Const", [], dense.type, {"value": dense})
 
 
+def cast_like(builder: Builder, value: Value, model: Value) -> Value:
+    return cast(builder, value, model.type)
+
+
 def cast(builder: Builder, value: Value, type_: Type) -> Value:
     """`value` as a `type_`, through a new `tf.Cast` if it is not one already."""
     return value if value.type is type_ else builder.value("tf.Cast", [value], type_, {"Truncate": False})

@@ -1,10 +1,10 @@
 from dataclasses import dataclass
 
-from workbench.dialects.calls import PARTITIONED_CALLS
 from workbench.dialects.tf.placement import inherited_attributes
 from workbench.dialects.tf.replication import DEVICE_TYPE
 from workbench.dialects.tf_device import Cluster, wrap
 from workbench.ir import Builder, Function, Module, Op, callee, referenced_functions
+from workbench.ops.control_flow import PartitionedCall
 from workbench.passes import ModulePass, register_pass
 from workbench.passes.clustering.outlining import FUNCTION_NAME
 
@@ -45,10 +45,10 @@ class FormXlaClusters(ModulePass):
         seen = set(entries)
         for function in reached:
             for op in function.walk():
-                if op.name in PARTITIONED_CALLS and DEVICE_TYPE in op:
+                if op.has(PartitionedCall) and DEVICE_TYPE in op:
                     _cluster_call(op)
                     continue
-                if op.name in PARTITIONED_CALLS:
+                if op.has(PartitionedCall):
                     callee(op, "f")["tf._noinline"] = True
                 for other in referenced_functions(op):
                     if other not in seen:

@@ -8,9 +8,11 @@ from workbench.analysis.policies import PolicySet, Refusal, find_policy, policy
 from workbench.analysis.resource_aliases import Resource, ResourceAliases
 from workbench.analysis.side_effects import SideEffects
 from workbench.analysis.tensor_lists import Families
-from workbench.analysis.value_flow import CONTROL_FLOW, IDENTITIES, bodies, forwarded_from, ops_run_by
+from workbench.analysis.value_flow import ops_run_by
 from workbench.dialects import tf, tf_device
 from workbench.ir import I1, Block, Journal, Module, Op, Type, Value, is_integer
+from workbench.ops.control_flow import ControlFlow, Loop, forwarded_from
+from workbench.ops.interfaces import Forwards
 from workbench.passes import ModulePass, register_pass
 
 _PLACED_OPS = (
@@ -22,7 +24,7 @@ _PLACED_OPS = (
 )
 _ANNOTATIONS = ("_tpu_replicate", "_replication_info", "_xla_compile_device_type")
 _MOVES = {
-    *IDENTITIES,
+    *Forwards.names(),
     "tf.Const",
     "tf.NoOp",
     "tf.ReadVariableOp",
@@ -87,8 +89,8 @@ class PlaceByPolicy(ModulePass):
             if block not in planned:
                 planned[block] = _plan(block, policies, side_effects)
                 clustered = {op for cluster in planned[block] for op in cluster.ops}
-                on_host = [op for op in block.ops if op.name in CONTROL_FLOW and op not in clustered]
-                blocks += [body for op in on_host for body in bodies(op)]
+                on_host = [op for op in block.ops if op.has(ControlFlow) and op not in clustered]
+                blocks += [body for op in on_host for body in ControlFlow.cast(op).blocks]
 
         if any(_does_work(cluster) for clusters in planned.values() for cluster in clusters):
             planned = {block: [*filter(_is_worthwhile, clusters)] for block, clusters in planned.items()}
@@ -101,11 +103,11 @@ class PlaceByPolicy(ModulePass):
 
 def _forward_handles(module: Module) -> None:
     """Use each variable by its own handle, so that no handle has to leave a cluster."""
-    for op in module.walk(*IDENTITIES, "tf.While", "tf.WhileRegion"):
+    for op in module.walk(*Forwards.names(), *Loop.names()):
         handles = [result for result in op.results if tf.is_resource(result.type)]
         for handle in handles:
             handle.replace_uses(forwarded_from(handle), where=lambda user: user.dialect == "tf")
-        if handles and op.name in IDENTITIES and not op.is_used:
+        if handles and op.has(Forwards) and not op.is_used:
             op.erase("its users take the variable's handle directly")
 
 
@@ -164,7 +166,7 @@ def _variant_groups(block: Block) -> list[list[Op]]:
     sets, members = DisjointSets[Op](), []
     for op in block.ops:
         used = _inputs(op, tf.is_variant)
-        if used or op.name in CONTROL_FLOW or any(map(tf.is_variant, op.result_types)):
+        if used or op.has(ControlFlow) or any(map(tf.is_variant, op.result_types)):
             members.append(op)
         for value in used:
             if value.op and value.block is block:
@@ -184,7 +186,7 @@ def _list_objection(group: list[Op], block: Block) -> str | None:
 def _does_work(cluster: Cluster) -> bool:
     computing = [op for op in cluster.ops if op.name not in _MOVES]
     types = {type_ for op in computing for type_ in (*op.operand_types, *op.result_types)}
-    return any(op.name in CONTROL_FLOW for op in computing) or not all(map(_is_counter, types))
+    return any(op.has(ControlFlow) for op in computing) or not all(map(_is_counter, types))
 
 
 def _is_counter(type_: Type) -> bool:

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from workbench.analysis.value_flow import forwarded_from
 from workbench.dialects.tf import constant, constant_value, held_type, most_refined
 from workbench.ir import I32, I64, Builder, Op, TensorType, Type, Value
+from workbench.ops.control_flow import forwarded_from
 from workbench.passes.control_flow.list_buffers import SIZE, Buffer, concatenate, reshape, vector, zeros
 
 Results = Sequence[Buffer | Value]

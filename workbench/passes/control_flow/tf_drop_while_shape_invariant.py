@@ -1,7 +1,7 @@
 from dataclasses import dataclass
 
-from workbench.dialects.calls import LOOPS
 from workbench.ir import Function, Op
+from workbench.ops.control_flow import Loop
 from workbench.passes import FunctionPass, register_pass
 
 
@@ -32,5 +32,5 @@ class DropShapeInvariant(FunctionPass):
 
 
 def drop_shape_invariants(scope: Op) -> None:
-    for loop in scope.walk(*LOOPS):
+    for loop in scope.walk(*Loop.names()):
         loop.discard("shape_invariant")

@@ -1,10 +1,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from workbench.dialects.calls import FUNCTIONAL, branch_functions
 from workbench.dialects.tf import cast
 from workbench.dialects.tf.placement import inherited_attributes
 from workbench.ir import I1, Block, Builder, Function, Op, Symbol, TensorType, Value, callee
+from workbench.ops.control_flow import Branch, Caller, If, Loop
 from workbench.passes import FunctionPass, register_pass
 from workbench.passes.control_flow.conversion import GENERATOR_FUNCTIONS, carried_attributes
 
@@ -46,18 +46,20 @@ class FunctionalToRegions(FunctionPass):
 
     def run(self, function: Function) -> None:
         generators = ["tf.GeneratorDataset"] if self.allow_passthrough_args else []
-        for op in function.walk(*FUNCTIONAL, *generators):
+        for op in function.walk(*Branch.names(), *Loop.names(), *generators):
+            if op.regions:
+                continue
             name, operands = f"{op.name}Region", op.operands
             attributes = carried_attributes(op, name)
-            if op.name == "tf.While":
+            if op.has(Loop):
                 blocks = [self._condition(op), _calling_block(op, callee(op, "body"))]
             elif op.name == "tf.GeneratorDataset":
                 blocks = [_calling_block(op, callee(op, role)) for role in GENERATOR_FUNCTIONS]
             else:
-                branches = branch_functions(op)
+                branches = Caller.cast(op).callees
                 blocks = [_calling_block(op, branch, operands[1:]) for branch in branches]
                 operands = operands[:1]
-                if op.name == "tf.If":
+                if op.has(If):
                     operands = (_predicate(op),)
                     attributes |= {"_then_func_name": branches[0].symbol, "_else_func_name": branches[1].symbol}
             op.replace_with(Builder.before(op).op(name, operands, op.result_types, attributes, blocks))

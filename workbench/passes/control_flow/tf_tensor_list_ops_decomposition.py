@@ -1,11 +1,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from workbench.analysis.value_flow import IDENTITIES
-from workbench.dialects.calls import BRANCHES, LOOPS, PLAIN_CALLS, branch_functions, called_function, passed_operands
 from workbench.dialects.tf import cast, is_variant
 from workbench.dialects.tf_device import Cluster, Launch
 from workbench.ir import Block, Builder, Function, Module, Op, Value, callee, referenced_functions, symbol_users
+from workbench.ops.control_flow import Call, Caller, ControlFlow, Loop
+from workbench.ops.interfaces import Forwards
 from workbench.passes import ModulePass, register_pass
 from workbench.passes.control_flow.list_buffers import SIZE, Buffer, Layout
 from workbench.passes.control_flow.list_ops import ACCESSORS, MAKERS, Results
@@ -93,9 +93,9 @@ class _Decomposer:
             if op.operands[0] not in self.buffers:
                 raise op.error("uses a list whose size is not known, since it is not made in the compiled program")
             self.replace(op, ACCESSORS[op.name](Builder.before(op), op, lists[0]))
-        elif op.name in LOOPS:
+        elif op.has(Loop):
             self.loop(op)
-        elif op.name in BRANCHES or op.name in PLAIN_CALLS or isinstance(op, Cluster | Launch):
+        elif op.has(ControlFlow) or isinstance(op, Cluster | Launch):
             self.alternatives(op)
         elif lists:
             self.pass_on(op, lists)
@@ -108,7 +108,7 @@ class _Decomposer:
 
     def pass_on(self, op: Op, lists: Sequence[Buffer]) -> None:
         builder, first = Builder.before(op), lists[0]
-        if op.name in IDENTITIES or op.name == "tf.Cast":
+        if op.has(Forwards) or op.name == "tf.Cast":
             self.replace(op, [self.buffers.get(operand, operand) for operand in op.operands])
         elif op.name not in ("tf.AddN", "tf.AddV2", "tf.ZerosLike"):
             raise op.error("takes a tensor list, and has no form that works on a buffer")
@@ -147,8 +147,8 @@ class _Decomposer:
         if op.regions:
             choices = [self.block(region.block, {}) for region in op.regions]
         else:
-            functions = branch_functions(op) if op.name in BRANCHES else [called_function(op)]
-            choices = [self.function(op, function, self.layouts(passed_operands(op))) for function in functions]
+            functions = Caller.cast(op).callees
+            choices = [self.function(op, function, self.layouts(Caller.cast(op).inputs)) for function in functions]
             op.operands = self.with_sizes(op.operands)
         for choice in choices:
             if _spell(choice) != _spell(choices[0]):
@@ -158,7 +158,7 @@ class _Decomposer:
 
     def function(self, user: Op, function: Function, inputs: Layouts) -> Layouts:
         """Make `user` refer to a form of `function` that takes these buffers."""
-        variant, outputs = self.variant(function, inputs, is_called=user.name in PLAIN_CALLS)
+        variant, outputs = self.variant(function, inputs, is_called=user.has(Call))
         user.attributes = user.attributes.rename_symbols({function.symbol: variant.symbol})
         return outputs
 

@@ -2,9 +2,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from workbench.analysis.side_effects import SideEffects
-from workbench.dialects.calls import FUNCTIONAL
 from workbench.dialects.tf_executor import Island
 from workbench.ir import Module, Op, Value
+from workbench.ops.control_flow import Branch, Caller, Loop
 from workbench.passes import ModulePass, register_pass
 from workbench.passes.executor.islands import dissolve, fill_empty, is_empty, islands_of, isolate, only_graph
 
@@ -83,7 +83,7 @@ def _break_up(island: Island, predecessors: _Predecessors) -> Value:
 
 def _may_finish_late(op: Op | None) -> bool:
     """TensorFlow's runtime may hand on the results of control flow before its effects have happened."""
-    return op is not None and op.name in FUNCTIONAL and not op.get("is_stateless")
+    return op is not None and op.has(Caller) and (op.has(Branch) or op.has(Loop)) and not op.get("is_stateless")
 
 
 def _joined(controls: Sequence[Value], before: Island) -> Sequence[Value]:

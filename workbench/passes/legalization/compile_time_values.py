@@ -2,9 +2,11 @@
 
 from workbench.analysis.device_support import folding_inputs, operand_name
 from workbench.dialects import tf
-from workbench.dialects.calls import BRANCHES, LOOPS
 from workbench.ir import Function, Op, Value, WorkbenchError
-from workbench.kernels import Constant, evaluate, fold
+from workbench.ops.arrays import Constant
+from workbench.ops.control_flow import Branch, Loop
+from workbench.ops.evaluate import evaluate
+from workbench.ops.infer import fold
 
 _LONGEST_CHAIN = 20
 
@@ -62,8 +64,8 @@ class CompileTimeValues:
 def _describe(value: Value, source: Op) -> str:
     if isinstance(source, Function):
         return f"argument {value.index} of @{source.symbol}"
-    if source.name in LOOPS:
+    if source.has(Loop):
         return f"value #{value.index} of '{source.name}', which changes from one iteration to the next"
-    if source.name in BRANCHES:
+    if source.has(Branch):
         return f"result #{value.index} of '{source.name}', whose branch is chosen at run time"
     return f"'{source.name}', which has a value only at run time"

@@ -7,10 +7,10 @@ from numpy.typing import NDArray
 
 from workbench.analysis.device_support import folding_inputs, value_operands
 from workbench.analysis.tensor_lists import BLANKS, OPTIONAL_OPS
-from workbench.analysis.value_flow import bodies, flows, forwarded_from, ops_run_by
+from workbench.analysis.value_flow import flows, ops_run_by
 from workbench.dialects import tf
-from workbench.dialects.calls import BRANCHES, LOOPS, PLAIN_CALLS
 from workbench.ir import Module, Op, Type, Value
+from workbench.ops.control_flow import Branch, ControlFlow, forwarded_from
 from workbench.passes import Pass, Pipeline, expand
 from workbench.passes.legalization.workbench_apply_compile_metadata import ApplyCompileMetadata
 from workbench.passes.legalization.workbench_specialize_values import SpecializeValues
@@ -55,10 +55,10 @@ def value_arguments(module: Module) -> list[int]:
     for op in ops_run_by(main.body.ops):
         for source, target in flows(op):
             sources.setdefault(target, []).append(source)
-        if op.name in BRANCHES or op.name in OPTIONAL_OPS:
+        if op.has(Branch) or op.name in OPTIONAL_OPS:
             for result in op.results if op.name in OPTIONAL_OPS else _chosen_results(op):
                 sources.setdefault(result, []).extend(op.operands[:1])
-        elif op.name not in PLAIN_CALLS and op.name not in LOOPS:
+        elif not op.has(ControlFlow):
             pending += [op.operands[index] for index in value_operands(op)]
     needed = set(pending)
     for value in pending:
@@ -70,7 +70,9 @@ def value_arguments(module: Module) -> list[int]:
 
 def _chosen_results(op: Op) -> Iterator[Value]:
     """The results whose values depend on the branch. Gradients pass on shapes, which are the same in each that has one."""
-    for result, *yields in zip(op.results, *(block.terminator.operands for block in bodies(op)), strict=False):
+    for result, *yields in zip(
+        op.results, *(block.terminator.operands for block in ControlFlow.cast(op).blocks), strict=False
+    ):
         makers = [forwarded_from(value).producer(*BLANKS, "tf.Shape", "tf.ShapeN") for value in yields]
         if not all(makers) and not any(maker and maker.name in BLANKS for maker in makers):
             yield result

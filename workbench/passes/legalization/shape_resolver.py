@@ -6,16 +6,18 @@ import numpy as np
 
 from workbench.analysis.device_support import HOST_TRANSFERS, STABLEHLO_DIALECTS, obstacle, value_operands
 from workbench.analysis.tensor_lists import BLANKS, LIST_OPS, VARIANT_ARITHMETIC
-from workbench.analysis.value_flow import is_invariant, only_forwards
 from workbench.dialects import tf
 from workbench.ir import F32, Block, Builder, Function, Op, TensorType, Type, Value, WorkbenchError, is_integer, omit
-from workbench.kernels import infer_types
+from workbench.ir.inlining import splice
+from workbench.ops.control_flow import Branch, Loop
+from workbench.ops.infer import infer_types
+from workbench.ops.interfaces import Forwards
 from workbench.passes.legalization.compile_time_values import CompileTimeValues
 from workbench.passes.legalization.host_shapes import received_types
 from workbench.passes.legalization.list_shapes import ListShapes
 from workbench.passes.legalization.mixed_slices import split_mixed_slice
 from workbench.passes.legalization.templates import constant_operands, is_written_out, preferred_constants, template
-from workbench.passes.legalization.workbench_flatten_program import erase_unused_ops, splice
+from workbench.passes.legalization.workbench_flatten_program import erase_unused_ops
 
 _LONGEST_SHAPE = 64
 
@@ -52,9 +54,9 @@ class _Resolver:
 
     def resolve(self, op: Op) -> None:
         name = op.name
-        if name in ("tf.IfRegion", "tf.CaseRegion"):
+        if op.has(Branch):
             self.resolve_branches(op)
-        elif name == "tf.WhileRegion":
+        elif op.has(Loop):
             self.resolve_loop(op)
         elif _can_be_skipped(op):
             if name == "tf.OptionalGetValue" and op.operands[0].producer(*BLANKS) and op.result.type.is_static:
@@ -132,10 +134,7 @@ class _Resolver:
         if selector.type.size != 1:
             raise op.error(f"chooses its branch by a {selector.type}, not by a scalar")
         if self.values.is_known(selector):
-            choice = int(self.values.array(selector).item())
-            taken = (
-                blocks[not choice] if op.name == "tf.IfRegion" else blocks[choice if 0 <= choice < len(blocks) else -1]
-            )
+            taken = blocks[Branch.cast(op).taken(self.values.array(selector).reshape(()))]
             self.resolve_block(taken)
             _retype(op.results, taken.terminator.operand_types)
             splice(op, taken, "its branch is known at compile time")
@@ -178,7 +177,7 @@ class _Resolver:
     def resolve_loop(self, op: Op) -> None:
         condition, body = (region.block for region in op.regions)
         condition.terminator.operands = condition.terminator.operands[:1]
-        invariant = [index for index in range(len(op.operands)) if is_invariant(op, index)]
+        invariant = [index for index in range(len(op.operands)) if Loop.cast(op).is_invariant(index)]
         carried = (op.results, condition.arguments, body.arguments)
         for values in carried:
             _retype(values, op.operand_types)
@@ -199,7 +198,7 @@ class _Resolver:
 
 
 def _can_be_skipped(op: Op) -> bool:
-    return (only_forwards(op) and "_XlaSharding" not in op) or op.name in (
+    return (op.has(Forwards) and "_XlaSharding" not in op) or op.name in (
         "tf.OptionalFromValue",
         "tf.OptionalGetValue",
     )

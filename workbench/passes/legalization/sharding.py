@@ -3,7 +3,8 @@
 import numpy as np
 
 from workbench.dialects import tf
-from workbench.ir import Builder, Module, Op, TensorType, Type, Value
+from workbench.dialects.stablehlo import core_count
+from workbench.ir import Builder, Op, TensorType, Type, Value
 from workbench.protos import OpSharding, decode_sharding, sharding_devices, sharding_text
 
 SHARDING = "mhlo.sharding"
@@ -13,10 +14,6 @@ def sharding_in(op: Op, attribute: str) -> OpSharding:
     if (sharding := decode_sharding(attribute)) is None:
         raise op.error(f"has a sharding that is neither XLA's text nor an OpSharding: {attribute!r}")
     return sharding
-
-
-def core_count(op: Op) -> int:
-    return int(Module.around(op).get("mhlo.num_partitions", 1))
 
 
 def annotate(builder: Builder, op: Op, value: Value) -> Value:

@@ -5,28 +5,21 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from workbench.dialects import tf
+from workbench.dialects.stablehlo import REPLICA_ID
 from workbench.ir import Block, Builder, Journal, Op, Value, WorkbenchError
-from workbench.kernels import Array, Constant, Context, find_kernel, is_random, trace
-from workbench.kernels.binding import bind
-from workbench.kernels.families.called_modules import specialized_module
-from workbench.kernels.lazy_jax import kernel_settings
-from workbench.passes.legalization import collectives, sharding
+from workbench.ops.arrays import Array, Constant
+from workbench.ops.binding import bind
+from workbench.ops.context import Context
+from workbench.ops.definition import Random, definition
+from workbench.ops.evaluate import errors_at, trace
+from workbench.ops.lazy_jax import kernel_settings
+from workbench.ops.tf.called_modules import specialized_module
+from workbench.passes.legalization import sharding
 from workbench.passes.legalization.workbench_flatten_program import inline_calls
 
 Writer = Callable[[Builder, Op, tuple[Value, ...]], Sequence[Value]]
 
 _WRITERS: dict[str, Writer] = {
-    "tf.AllToAll": collectives.all_to_all,
-    "tf.CollectiveAllToAllV2": collectives.all_to_all,
-    "tf.CollectiveAssignGroupV2": collectives.assign_group,
-    "tf.CollectiveGatherV2": collectives.all_gather,
-    "tf.CollectivePermute": collectives.permute,
-    "tf.CollectiveReduceScatterV2": collectives.reduce_scatter,
-    "tf.CollectiveReduceV2": collectives.all_reduce,
-    "tf.CrossReplicaSum": collectives.all_reduce,
-    "tf.XlaAllReduce": collectives.all_reduce,
-    "tf.XlaReduceScatter": collectives.reduce_scatter,
-    "tf.XlaReplicaId": collectives.replica_id,
     "tf.XlaSharding": sharding.xla_sharding,
     "tf.XlaSpmdFullToShardShape": sharding.full_to_shard,
     "tf.XlaSpmdShardToFullShape": sharding.shard_to_full,
@@ -35,12 +28,12 @@ _WRITERS: dict[str, Writer] = {
 
 def is_written_out(op: Op) -> bool:
     """Whether the StableHLO of `op` comes from here, not from a kernel."""
-    return op.name in _WRITERS or op.name == "tf.XlaCallModule"
+    return definition(op.name).lower is not None or op.name in _WRITERS or op.name == "tf.XlaCallModule"
 
 
 def preferred_constants(op: Op) -> Sequence[int]:
     """The operands that the kernel of `op` takes as NumPy arrays where they are known."""
-    return bind(op).constants if find_kernel(op.name) and not is_written_out(op) else ()
+    return bind(op).constants if definition(op.name).compute and not is_written_out(op) else ()
 
 
 def constant_operands(op: Op) -> dict[int, Constant]:
@@ -56,7 +49,7 @@ def template(op: Op, platform: str = "cpu") -> Block:
     binding = bind(op)
     constants = tuple((index, array.tobytes()) for index, array in constant_operands(op).items())
     # What takes a function, or the op itself, may differ in ways that the binding does not show.
-    owner = (op.attributes if is_random(op) else op.id) if binding.depends_on_op else None
+    owner = (op.attributes if op.has(Random) else op.id) if binding.depends_on_op else None
     return _lower(_Signature((binding, op.operand_types, constants, owner), platform, [op]))
 
 
@@ -65,7 +58,8 @@ def _write_out(op: Op, platform: str) -> Block:
         return _called_module(op, platform)
     block = Block(op.operand_types)
     builder = Builder.at_end(block, op)
-    builder.op("func.return", _WRITERS[op.name](builder, op, block.arguments))
+    with errors_at(op, op.operand_types):
+        builder.op("func.return", (definition(op.name).lower or _WRITERS[op.name])(builder, op, block.arguments))
     return block
 
 
@@ -113,9 +107,9 @@ def _lower(signature: _Signature) -> Block:
 
     def compute(*arguments: Array) -> list[Array]:
         operands = [constants.get(index, argument) for index, argument in enumerate(arguments[:count])]
-        return trace(op, operands, _ReplicaContext(arguments[count]) if is_random(op) else None)
+        return trace(op, operands, _ReplicaContext(arguments[count]) if op.has(Random) else None)
 
-    types = [*op.operand_types, *[collectives.REPLICA_ID] * is_random(op)]
+    types = [*op.operand_types, *[REPLICA_ID] * op.has(Random)]
     with Journal().recording(), kernel_settings():
         try:
             block = jaxlib.lower(compute, types, signature.platform).entry("main").body

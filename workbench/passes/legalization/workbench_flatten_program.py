@@ -1,13 +1,12 @@
 from dataclasses import dataclass
 
 from workbench.analysis.side_effects import is_erasable
-from workbench.analysis.value_flow import bodies
 from workbench.dialects import tf
-from workbench.dialects.calls import PLAIN_CALLS
 from workbench.dialects.tf_device import Cluster, Launch
-from workbench.ir import UNKNOWN, Block, Builder, Function, Module, Op, erase_all, reachable_functions
-from workbench.ir.locations import CallSiteLocation
-from workbench.kernels import is_random
+from workbench.ir import Builder, Function, Module, Value
+from workbench.ir.inlining import erase_unused_functions, inline_all, splice
+from workbench.ops.control_flow import Call
+from workbench.ops.definition import Random
 from workbench.passes import ModulePass, register_pass
 
 _UNCHECKED = ("tf.Assert", "tf.Print", "tf.PrintV2")
@@ -50,49 +49,19 @@ class FlattenProgram(ModulePass):
 
 
 def inline_calls(function: Function) -> None:
-    kinds = (*PLAIN_CALLS, Launch.NAME, Cluster.NAME)
-    pending: list[tuple[Op, tuple[Block, ...]]] = [(op, (function.body,)) for op in function.walk(*kinds)]
-    while pending:
-        call, callers = pending.pop()
-        if not (blocks := bodies(call)):
-            raise call.error("calls a function that has no body")
-        body = block = blocks[0]
-        if body in callers:
-            raise call.error("is recursive, which a device program cannot be")
-        if call.name in PLAIN_CALLS:
-            assert body.region is not None
-            block = body.region.clone().block
-            pending += [(op, (*callers, body)) for op in block.walk(*kinds)]
-            for op in block.walk() if call.location is not UNKNOWN else ():
-                op.location = CallSiteLocation(op.location, call.location)
-        splice(call, block, "its body takes its place")
+    """Leave `function` without calls, launches and clusters. Types stay as precise as their definitions have them."""
+    inline_all(function, lambda op: call.callee if (call := Call.of(op)) else None, _cast_if_needed)
+    for wrapper in function.walk(Launch, Cluster):
+        splice(wrapper, wrapper.body, "its body takes its place", _cast_if_needed)
 
 
-def splice(op: Op, block: Block, reason: str) -> None:
-    """Replace `op` by the ops of `block`, whose arguments stand for its operands."""
-    builder, terminator = Builder.before(op), block.terminator
-    if len(block.arguments) > len(op.operands) or len(terminator.operands) != len(op.results):
-        raise op.error("does not have the operands and results of what it calls")
-    for argument, operand in zip(block.arguments, op.operands, strict=False):
-        argument.replace_uses(operand)
-    op.block.extend(block.ops_without_terminator, before=op)
-    outputs = [
-        tf.cast(builder, value, result.type) if any(user.dialect != "tf" for user in result.users) else value
-        for value, result in zip(terminator.operands, op.results, strict=True)
-    ]
-    terminator.erase()
-    op.replace_with(outputs, reason)
+def _cast_if_needed(builder: Builder, value: Value, replaced: Value) -> Value:
+    return tf.cast(builder, value, replaced.type) if any(user.dialect != "tf" for user in replaced.users) else value
 
 
 def erase_unused_ops(function: Function) -> None:
     for op in reversed(list(function.walk())):
         if op.is_used or op is op.block.last or op.dialect not in ("tf", "arith"):
             continue
-        if op.name == "tf.NoOp" or is_erasable(op) or is_random(op):
+        if op.name == "tf.NoOp" or is_erasable(op) or op.has(Random):
             op.erase("nothing uses it")
-
-
-def erase_unused_functions(main: Function) -> None:
-    kept = {main, *reachable_functions([main])}
-    functions = [op for op in Module.around(main).body.ops if isinstance(op, Function)]
-    erase_all([function for function in functions if function not in kept], "the program no longer refers to it")

@@ -3,20 +3,20 @@ from dataclasses import dataclass
 from workbench.analysis.device_support import HOST_TRANSFERS, STABLEHLO_DIALECTS
 from workbench.analysis.tensor_lists import LIST_OPS
 from workbench.dialects import tf
-from workbench.dialects.calls import PLAIN_CALLS
 from workbench.dialects.stablehlo import struct
 from workbench.ir import I1, I32, Block, Builder, Function, Module, Op, TensorType, Type, Value
+from workbench.ir.inlining import erase_unused_functions
+from workbench.ops.control_flow import Call, If, Loop
 from workbench.passes import ModulePass, expand, register_pass
 from workbench.passes.legalization.shape_resolver import resolve_shapes
 from workbench.passes.legalization.sharding import SHARDING, annotate
 from workbench.passes.legalization.templates import template
-from workbench.passes.legalization.workbench_flatten_program import erase_unused_functions
 
 _ALIAS = "tf.aliasing_output"
 _CONTROL_FLOW = {"tf.IfRegion": "stablehlo.if", "tf.CaseRegion": "stablehlo.case", "tf.WhileRegion": "stablehlo.while"}
 _UNPREPARED = {
     "tf-functional-control-flow-to-regions": ("tf.If", "tf.Case", "tf.While"),
-    "workbench-flatten-program": (*PLAIN_CALLS, "tf.Assert", "tf.Print", "tf.PrintV2"),
+    "workbench-flatten-program": (*Call.names(), "tf.Assert", "tf.Print", "tf.PrintV2"),
     "workbench-resolve-shapes,tf-tensor-list-ops-decomposition": tuple(LIST_OPS),
 }
 _FIRST_CHANNEL = 1 << 20
@@ -102,15 +102,15 @@ def _legalize_constant(op: Op) -> None:
 
 def _legalize_yield(op: Op) -> None:
     builder, values, loop = Builder.before(op), op.operands, op.parent
-    if loop is not None and loop.name == "tf.WhileRegion" and op.block is loop.body:
+    if loop is not None and loop.has(Loop) and op.block is loop.body:
         values = (_scalar(builder, values[0], I1),)
     op.replace_with(builder.op("stablehlo.return", values))
 
 
 def _legalize_control_flow(op: Op) -> None:
     builder, operands = Builder.before(op), op.operands
-    if op.name != "tf.WhileRegion":
-        operands = (_scalar(builder, operands[0], I1 if op.name == "tf.IfRegion" else I32),)
+    if not op.has(Loop):
+        operands = (_scalar(builder, operands[0], I1 if op.has(If) else I32),)
     op.replace_with(builder.op(_CONTROL_FLOW[op.name], operands, op.result_types, regions=op.regions))
 
 

@@ -1,9 +1,9 @@
 """What keeps an op of a cluster off the device."""
 
 from workbench.analysis import device_support
-from workbench.dialects.calls import CALLERS
 from workbench.dialects.tf import HandleType, is_string, without_ref
 from workbench.ir import Function, Op, Type, referenced_functions
+from workbench.ops.control_flow import Caller
 
 
 def _tf(names: str) -> frozenset[str]:
@@ -35,7 +35,7 @@ class Obstacles:
             return None
         if any(map(_holds_strings, (*op.operand_types, *op.result_types))):
             return "works on strings, which XLA does not have"
-        if op.name in CALLERS:
+        if op.has(Caller):
             return next(filter(None, map(self.of_function, referenced_functions(op))), None)
         if op.dialect == "func" or op.name in _TOLERATED:
             return None

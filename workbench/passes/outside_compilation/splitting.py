@@ -3,9 +3,9 @@
 import itertools
 from dataclasses import dataclass, field
 
-from workbench.dialects.calls import BRANCH_REGIONS
 from workbench.dialects.tf import is_constant
 from workbench.ir import Block, Builder, Op, Value, types_of
+from workbench.ops.control_flow import Branch, If, Loop
 from workbench.passes.outside_compilation.host_channels import HostChannels
 from workbench.passes.outside_compilation.markers import can_transfer, inputs, is_marked
 from workbench.passes.outside_compilation.shape_functions import shape_function
@@ -47,10 +47,10 @@ class Splitter:
         """Give the host control flow that follows the device's, and move the host ops of its regions there."""
         blocks = [Block() for _ in op.regions]
         builders = [Builder.at_end(block, op) for block in blocks]
-        if op.name in BRANCH_REGIONS:
+        if op.has(Branch):
             operands, attributes = op.operands, op.attributes.only(["_then_func_name", "_else_func_name"])
             anchors = [builder.op("tf.Yield") for builder in builders]
-        elif op.name == "tf.WhileRegion":
+        elif op.has(Loop):
             operands, attributes = (), op.attributes.only(["parallel_iterations"])
             key, decision = f"while_condition_channel_{self.next_channel()}", op.body.terminator
             Builder.before(decision, op).op("tf.XlaSendToHost", decision.operands[:1], (), {"key": key})
@@ -119,7 +119,7 @@ class Splitter:
         if sent or outputs:
             channel = self.next_channel()
             send_key, recv_key = (f"host_compute_channel_{channel}_{way}" for way in ("args", "retvals"))
-            if len(ops) == len(sent) == 1 and last.name == "tf.IfRegion":
+            if len(ops) == len(sent) == 1 and last.regions and last.has(If):
                 send_key = f"if_predicate_channel_{channel}"
             shapes = shape_function(ops, sent, outputs) if needs_shapes else ""
             attributes = {"host_mlir_module": shapes, "send_key": send_key, "recv_key": recv_key}

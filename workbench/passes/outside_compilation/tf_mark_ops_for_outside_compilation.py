@@ -4,7 +4,7 @@ from workbench.dialects.tf import is_resource, is_string, is_variant
 from workbench.dialects.tf.placement import OUTSIDE_COMPILATION
 from workbench.dialects.tf_device import Cluster
 from workbench.ir import Module, Op, Value
-from workbench.kernels import find_kernel
+from workbench.ops.definition import definition
 from workbench.passes import ModulePass, register_pass
 from workbench.passes.outside_compilation.markers import inputs, is_marked, marked_ancestor
 from workbench.passes.outside_compilation.obstacles import PADDED, Obstacles
@@ -90,9 +90,8 @@ def _mark_shape_followers(cluster: Op) -> None:
 
 def _has_data_dependent_shape(op: Op) -> bool:
     """Whether shapes that the results of `op` lack will still be unknown when its operands' are known."""
-    found = find_kernel(op.name)
     is_determined = all(type_.is_static for type_ in op.operand_types)
-    return found is not None and bool(found.host_only) and (op.name in PADDED or is_determined)
+    return bool(definition(op.name).host_only) and (op.name in PADDED or is_determined)
 
 
 def _mark_type_followers(cluster: Op) -> None:

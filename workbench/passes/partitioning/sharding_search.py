@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from workbench.analysis.devices import replicated_core
-from workbench.dialects.calls import CALLS, called_functions
 from workbench.dialects.tf import OpFacts, facts
 from workbench.dialects.tf.variables import READ
 from workbench.ir import Op, Value
+from workbench.ops.control_flow import Call, Caller, DeviceCall, Loop
 from workbench.passes.partitioning.shardings import annotation, are_equivalent, on_core, read_sharding
 
 
@@ -74,20 +74,20 @@ class ShardingSearch:
 
 
 def _successors(value: Value, user: Op, index: int) -> Iterator[Value]:
-    if user.name == "tf.WhileRegion":
+    if user.regions and user.has(Loop):
         yield from (region.block.arguments[index] for region in user.regions)
-    elif user.name in CALLS:
-        for function in called_functions(user) or ():
+    elif user.has(Call) or user.has(DeviceCall):
+        for function in Caller.cast(user).functions:
             yield from function.arguments[index : index + 1]
     elif user.name == READ or _keeps_layout(user, value, if_unranked=False):
         yield user.result
 
 
 def _sources(op: Op, index: int) -> list[Value]:
-    if op.name == "tf.WhileRegion":
-        return [op.regions[1].block.terminator.operands[index]]
-    if op.name in CALLS:
-        return [value for function in called_functions(op) or () for value in function.returned[index : index + 1]]
+    if op.regions and (loop := Loop.of(op)):
+        return [loop.body.terminator.operands[index]]
+    if op.has(Call) or op.has(DeviceCall):
+        return [value for function in Caller.cast(op).functions for value in function.returned[index : index + 1]]
     return [operand for operand in op.operands if _keeps_layout(op, operand, if_unranked=True)]
 
 

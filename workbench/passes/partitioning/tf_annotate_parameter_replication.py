@@ -1,9 +1,9 @@
 from dataclasses import dataclass
 
-from workbench.dialects.calls import annotate_parameters
 from workbench.dialects.tf.variables import READ
 from workbench.dialects.tf_device import CLUSTER_FUNC, Replicate
 from workbench.ir import Module, Value
+from workbench.ops.control_flow import DeviceCall
 from workbench.passes import ModulePass, register_pass
 
 _MIRRORED = "_mirrored_variable_indices"
@@ -49,7 +49,7 @@ class AnnotateParameterReplication(ModulePass):
                     if not source.is_defined_inside(replicate)
                     or (source.owner is replicate.body and source.index in mirrored)
                 }
-                annotate_parameters(cluster, "mhlo.is_same_data_across_replicas", same)
+                DeviceCall.cast(cluster).annotate_parameters("mhlo.is_same_data_across_replicas", same)
 
 
 def _source(value: Value) -> Value:

@@ -2,21 +2,17 @@
 
 from collections import Counter
 
-from workbench.dialects.calls import CALLERS, called_functions, passed_operands
-from workbench.ir import Function, Module, Op, Symbol, Value
+from workbench.ir import Function, Module, Op
+from workbench.ops.control_flow import Caller
 
 
 def functions_of(op: Op) -> list[Function]:
     """What `op` runs, in the order of its attributes; nothing if one of them is only declared."""
-    functions = called_functions(op) or []
+    functions = Caller.cast(op).functions
     for function in functions:
         if len(function.regions[0].blocks) > 1:
             raise function.error("must have a single block for its variables to be lifted")
     return functions
-
-
-def set_inputs(op: Op, inputs: list[Value]) -> None:
-    op.operands = [*op.operands[: len(op.operands) - len(passed_operands(op))], *inputs]
 
 
 class Copier:
@@ -45,7 +41,5 @@ class Copier:
                 self.references[function.symbol] = 1
             owned.append(function)
         self.references.subtract({function.symbol for function in shared if function not in owned})
-        symbols = [Symbol(function.symbol) for function in owned]
-        is_case = op.name == "tf.Case"
-        op.update({"branches": symbols} if is_case else dict(zip(CALLERS[op.name], symbols, strict=True)))
+        Caller.cast(op).callees = owned
         return owned

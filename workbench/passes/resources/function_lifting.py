@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from workbench.dialects.calls import passed_operands
 from workbench.dialects.tf import is_resource
 from workbench.dialects.tf.variables import READ, assign
 from workbench.ir import Builder, Function, Op, Symbol, Type, Value, omit
+from workbench.ops.control_flow import Caller, Loop
 from workbench.passes.resources.accesses import Accesses, find_accesses, replace_read
-from workbench.passes.resources.callees import Copier, functions_of, set_inputs
+from workbench.passes.resources.callees import Copier, functions_of
 from workbench.passes.rewiring import erase_results
 
 
@@ -36,8 +36,8 @@ def liftable_arguments(functions: list[Function]) -> dict[int, Accesses]:
 def lift_from_control_flow(op: Op, copier: Copier) -> None:
     if not liftable_arguments(functions_of(op)):
         return
-    functions, inputs = copier.own_functions(op), passed_operands(op)
-    is_loop = op.name == "tf.While"
+    functions, inputs = copier.own_functions(op), Caller.cast(op).inputs
+    is_loop = op.has(Loop)
     lifted = _take_values(functions, is_loop)
     if is_loop:
         for index in (*lifted.unused, *lifted.value_types):
@@ -120,9 +120,9 @@ def _take_values(functions: list[Function], is_loop: bool) -> Lifted:
 
 
 def _pass_values(op: Op, lifted: Lifted, finals: list[Value]) -> None:
-    before, after, inputs = Builder.before(op), Builder.after(op), list(passed_operands(op))
+    before, after, inputs = Builder.before(op), Builder.after(op), list(Caller.cast(op).inputs)
     for index, final in zip(lifted.assigned, finals, strict=True):
         assign(after, inputs[index], final)
     for index, type_ in lifted.value_types.items():
         inputs[index] = before.value(READ, [inputs[index]], type_)
-    set_inputs(op, omit(inputs, lifted.unused))
+    Caller.cast(op).inputs = omit(inputs, lifted.unused)

@@ -3,13 +3,13 @@
 Identities go, and control flow stops passing handles through.
 """
 
-from workbench.dialects.calls import BRANCH_REGIONS, CALLERS, FUNCTIONAL, passed_operands
 from workbench.dialects.tf import is_resource
 from workbench.dialects.tf.variables import ASSIGN
 from workbench.dialects.tf_device import Cluster
 from workbench.ir import Block, Function, Module, Op, Value, omit, referenced_functions
+from workbench.ops.control_flow import Branch, Caller, Loop
 from workbench.passes.resources.accesses import needs_exact_type
-from workbench.passes.resources.callees import Copier, functions_of, set_inputs
+from workbench.passes.resources.callees import Copier, functions_of
 from workbench.passes.resources.local_variables import erase_unread_variables
 from workbench.passes.rewiring import erase_carried, erase_results, erase_unused_yields
 
@@ -30,14 +30,14 @@ class HandleCleanup:
                 self.bypass(op, scope)
         erase_unread_variables(scope)
         for op in (*scope.walk(post_order=True), scope):
-            if op.name in CALLERS:
+            if op.has(Caller):
                 for function in referenced_functions(op):
                     self.clean(function)
-            if op.name in FUNCTIONAL:
+            if not op.regions and (op.has(Branch) or op.has(Loop)):
                 self.clean_functional(op)
-            elif op.name in (*BRANCH_REGIONS, Cluster.NAME):
+            elif op.has(Branch) or isinstance(op, Cluster):
                 _forward_captured_handles(op)
-            elif op.name == "tf.WhileRegion":
+            elif op.has(Loop):
                 _forward_loop_handles(op)
         if isinstance(scope, Function) and scope.regions[0].blocks[-1].terminator.name == "func.return":
             scope.update_signature()
@@ -61,7 +61,7 @@ class HandleCleanup:
         functions = functions_of(op)
         if not functions:
             return
-        is_loop, inputs = op.name == "tf.While", passed_operands(op)
+        is_loop, inputs = op.has(Loop), Caller.cast(op).inputs
         if is_loop:
             _refuse_assignments(op, functions[0].body)
         handles = _handle_results(op)
@@ -100,11 +100,11 @@ def _erase_unused_branch_values(op: Op, branches: list[Function]) -> None:
     for branch in branches:
         branch.erase_returned(unused)
     erase_results(op, unused)
-    inputs = passed_operands(op)
+    inputs = Caller.cast(op).inputs
     unused = [index for index in range(len(inputs)) if not any(b.arguments[index].is_used for b in branches)]
     for branch in branches:
         branch.erase_arguments(unused)
-    set_inputs(op, omit(inputs, unused))
+    Caller.cast(op).inputs = omit(inputs, unused)
 
 
 def _forward_captured_handles(op: Op) -> None:

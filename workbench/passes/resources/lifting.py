@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from workbench.dialects.calls import BRANCH_REGIONS, FUNCTIONAL, PARTITIONED_CALLS, passed_operands
 from workbench.dialects.tf import constant, is_resource
 from workbench.ir import Block, Builder, Function, Module, Op, Value
+from workbench.ops.control_flow import Branch, Caller, ControlFlow, Loop, PartitionedCall
 from workbench.passes.resources.accesses import forward_assignments
 from workbench.passes.resources.callees import Copier, functions_of
 from workbench.passes.resources.function_lifting import CallLifting, lift_from_control_flow
@@ -30,15 +30,15 @@ class Lifting:
             if op.name == "tf.VarIsInitializedOp" and self.assume_initialized:
                 true = true or constant(Builder.before(op), True)
                 op.replace_with(true, "a variable that a cluster uses has been initialized")
-            elif op.name in (*BRANCH_REGIONS, "tf.WhileRegion"):
+            elif op.regions and op.has(ControlFlow):
                 for region in op.regions:
                     self.lift_into(region.block)
                 lift_from_regions(op)
-            elif op.name in (*FUNCTIONAL, *PARTITIONED_CALLS) and functions_of(op):
+            elif (op.has(Branch) or op.has(Loop) or op.has(PartitionedCall)) and functions_of(op):
                 self.merge_repeated_handles(op)
                 for function in functions_of(op):
                     self.lift_into_function(function, op)
-                if op.name in PARTITIONED_CALLS:
+                if op.has(PartitionedCall):
                     self.calls.lift(op)
                 else:
                     lift_from_control_flow(op, self.copier)
@@ -55,7 +55,7 @@ class Lifting:
     def merge_repeated_handles(self, op: Op) -> None:
         """Make functions that get one variable twice use one argument, so that reads see assignments."""
         first: dict[Value, int] = {}
-        handles = [(index, value) for index, value in enumerate(passed_operands(op)) if is_resource(value.type)]
+        handles = [(index, value) for index, value in enumerate(Caller.cast(op).inputs) if is_resource(value.type)]
         repeats = {index: first[value] for index, value in handles if first.setdefault(value, index) != index}
         for function in self.copier.own_functions(op) if repeats else ():
             for index, original in repeats.items():

@@ -3,6 +3,7 @@
 from workbench.dialects.tf.placement import OUTSIDE_COMPILATION
 from workbench.dialects.tf_device import Cluster
 from workbench.ir import Builder, Op, Value, types_of
+from workbench.ops.control_flow import Loop
 from workbench.passes.resources.accesses import Accesses, find_accesses, replace_read
 
 
@@ -20,7 +21,7 @@ def lift_from_regions(op: Op) -> None:
     }
 
     on_entry = dict.fromkeys(blocks, initial)
-    if op.name == "tf.WhileRegion":
+    if op.has(Loop):
         carried = tuple(initial[handle] for handle in assigned)
         for block in blocks:
             arguments = block.add_arguments(types_of(carried), op.location)

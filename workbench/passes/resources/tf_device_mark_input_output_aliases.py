@@ -1,9 +1,9 @@
 from dataclasses import dataclass
 
-from workbench.dialects.calls import annotate_parameters
 from workbench.dialects.tf.variables import ASSIGN, READ
 from workbench.dialects.tf_device import CLUSTER_FUNC, RETURN, ParallelExecute
 from workbench.ir import Module, Op, Value
+from workbench.ops.control_flow import DeviceCall
 from workbench.passes import ModulePass, register_pass
 
 
@@ -37,7 +37,7 @@ class MarkInputOutputAliases(ModulePass):
 
     def run(self, module: Module) -> None:
         for cluster in module.walk(CLUSTER_FUNC):
-            annotate_parameters(cluster, "tf.aliasing_output", _aliases(cluster))
+            DeviceCall.cast(cluster).annotate_parameters("tf.aliasing_output", _aliases(cluster))
 
 
 def _aliases(cluster: Op) -> dict[int, int]:

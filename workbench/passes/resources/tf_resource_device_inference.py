@@ -2,10 +2,10 @@ from collections import deque
 from dataclasses import dataclass
 
 from workbench.analysis.resource_aliases import Resource, ResourceAliases
-from workbench.dialects.calls import CALLERS, called_functions, passed_operands
 from workbench.dialects.tf import is_resource
 from workbench.dialects.tf_device import Replicate
 from workbench.ir import Function, Module, Op, Value
+from workbench.ops.control_flow import Caller
 from workbench.passes import ModulePass, register_pass
 
 
@@ -67,11 +67,11 @@ class _Devices:
         """The callees about whose arguments something new is known."""
         return [
             called
-            for call in function.walk(*CALLERS)
-            if call.dialect != "tf_device"  # Inside a cluster, ops have no devices of their own.
-            for called in called_functions(call) or ()
-            for operand, argument in zip(passed_operands(call), called.arguments, strict=False)
-            if self._learn(argument, self._device_of(operand), call)
+            for call in Caller.within(function)
+            if call.op.dialect != "tf_device"  # Inside a cluster, ops have no devices of their own.
+            for called in call.functions
+            for operand, argument in zip(call.inputs, called.arguments, strict=False)
+            if self._learn(argument, self._device_of(operand), call.op)
         ]
 
     def annotate(self, function: Function) -> None:

@@ -1,10 +1,10 @@
 from dataclasses import dataclass
 
-from workbench.dialects.calls import PLAIN_CALLS, called_function
-from workbench.dialects.tf import are_cast_compatible, cast, facts
+from workbench.dialects.tf import are_cast_compatible, cast_like, facts
 from workbench.dialects.tf.placement import inherit_placement
-from workbench.ir import UNKNOWN, Builder, Function, Module, Op, erase_all
-from workbench.ir.locations import CallSiteLocation
+from workbench.ir import Function, Module, Op, erase_all
+from workbench.ir.inlining import body_for, splice
+from workbench.ops.control_flow import Call
 from workbench.passes import ModulePass, expand, register_pass
 from workbench.passes.simplification.call_graph import CallGraph
 from workbench.passes.simplification.symbol_dce import dead_symbols
@@ -45,7 +45,7 @@ class Inline(ModulePass):
     def run(self, module: Module) -> None:
         steps = expand(self.default_pipeline)
         _erase_dead_functions(module)
-        if any(module.walk(*PLAIN_CALLS)):
+        if any(module.walk(*Call.names())):
             _Inliner(module).run()
             _erase_dead_functions(module)
         for step in steps:
@@ -65,16 +65,16 @@ class _Inliner:
 
     def run(self) -> None:
         for function in self.graph.callees_first:
-            for call in function.walk(*PLAIN_CALLS):
-                called = called_function(call)
+            for call in function.walk(*Call.names()):
+                called = Call.cast(call).callee
                 is_hidden = not called.is_public and "tf.entry_function" not in called
                 is_last_use = is_hidden and self.use_counts.get(called.symbol) == 1
-                if obstacle := self.obstacle(call, called, is_last_use):
-                    call.explain(f"it is not inlined: @{called.symbol} {obstacle}")
+                if reason := self.why_not_inlinable(call, called, is_last_use):
+                    call.explain(f"it is not inlined: @{called.symbol} {reason}")
                 else:
                     self.inline(call, called, is_last_use)
 
-    def obstacle(self, call: Op, function: Function, is_last_use: bool) -> str | None:
+    def why_not_inlinable(self, call: Op, function: Function, is_last_use: bool) -> str | None:
         if len(function.regions[0].blocks) != 1:
             return "has no body" if function.is_declaration else "has several blocks"
         if function in self.graph.recursive:
@@ -96,28 +96,16 @@ class _Inliner:
         return None
 
     def inline(self, call: Op, function: Function, can_move: bool) -> None:
-        builder = Builder.before(call)
-        inputs = [cast(builder, *pair) for pair in zip(call.operands, function.signature.inputs, strict=True)]
-        body = function.body if can_move else function.regions[0].clone().block
-        for argument, value in zip(body.arguments, inputs, strict=True):
-            argument.replace_uses(value)
-        ops = body.ops_without_terminator
-        for op in body.walk():
-            self.copied_ops += not can_move
-            if call.location is not UNKNOWN:
-                op.location = CallSiteLocation(op.location, call.location)
-            for symbol in () if can_move else op.attributes.symbols:
+        body = body_for(call, function, copy=not can_move)
+        for op in () if can_move else body.walk():
+            self.copied_ops += 1
+            for symbol in op.attributes.symbols:
                 self.use_counts[symbol] = self.use_counts.get(symbol, 0) + 1
-        inherit_placement(ops, call)
-        call.block.extend(ops, before=call)
-        returned = body.terminator.operands
-        outputs = [cast(builder, *pair) for pair in zip(returned, call.result_types, strict=True)]
-        call.replace_with(outputs, f"the body of @{function.symbol} takes its place")
+        inherit_placement(body.ops_without_terminator, call)
+        splice(call, body, f"the body of @{function.symbol} takes its place", cast_like)
         self.use_counts[function.symbol] -= 1
         if can_move:
             function.erase("its body has moved to its only caller")
-        else:
-            body.terminator.erase()
 
 
 def _can_duplicate(op: Op) -> bool:

@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from workbench import kernels
 from workbench.dialects.tf import are_cast_compatible, constant_value, held_type
 from workbench.dialects.tf.constants import CONSTANT_OPS
 from workbench.dialects.tf.placement import OUTSIDE_COMPILATION
 from workbench.dialects.tf_device import Launch
 from workbench.dialects.tf_executor import Island
 from workbench.ir import I32, I64, Block, Dense, Function, Op, Type, erase_all
-from workbench.kernels import Constant
+from workbench.ops.arrays import Constant
+from workbench.ops.infer import fold, infer_types
 from workbench.passes import Pattern, pattern
 from workbench.passes.simplification.folding import may_fold
 from workbench.passes.simplification.patterns.replacing import constant_for
@@ -52,10 +52,10 @@ def _evaluate(op: Op, operands: Mapping[int, Constant]) -> list[Dense] | None:
         operands[op.name == "tf.Fill"].strides
     )
     if not is_splat:
-        types = op.result_types if all(t.is_static for t in op.result_types) else kernels.infer_types(op, operands)
+        types = op.result_types if all(t.is_static for t in op.result_types) else infer_types(op, operands)
         if given > _LARGEST_OPERAND_BYTES or sum(map(_bytes, types or ())) > limit:
             return None
-    arrays = kernels.fold(op, operands)
+    arrays = fold(op, operands)
     if arrays is None or (not is_splat and sum(array.nbytes for array in arrays) > limit):
         return None
     folded = [Dense(np.asarray(array), type_.element) for array, type_ in zip(arrays, op.result_types, strict=True)]
@@ -91,7 +91,7 @@ def fold_known_sizes(op: Op) -> None:
         return
     arrays = [sizes.astype(shape.result.type.dtype), *map(constant_value, op.operands[1:])]
     operands = {index: array for index, array in enumerate(arrays) if array is not None}
-    picked = kernels.fold(op, operands) if len(operands) == len(arrays) else None
+    picked = fold(op, operands) if len(operands) == len(arrays) else None
     if picked and not (picked[0] == UNKNOWN_SIZE).any():
         _replace_by_constants(op, [Dense(picked[0], op.result.type.element)], "the sizes that it picks are static")
 

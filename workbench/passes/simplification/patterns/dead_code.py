@@ -1,15 +1,15 @@
 """Ops whose work nobody needs."""
 
 from workbench.analysis.side_effects import is_erasable, is_pure
-from workbench.dialects.calls import BRANCHES, LOOPS
 from workbench.dialects.tf import constant_value
 from workbench.ir import Op
+from workbench.ops.control_flow import Branch, Loop
 from workbench.passes import pattern
 
 
 def is_removable(op: Op) -> bool:
     """Whether `op` may go once its results are unused."""
-    return op.next is not None and (is_pure(op) if op.name in BRANCHES or op.name in LOOPS else is_erasable(op))
+    return op.next is not None and (is_pure(op) if op.has(Branch) or op.has(Loop) else is_erasable(op))
 
 
 @pattern()

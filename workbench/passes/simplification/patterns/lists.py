@@ -6,10 +6,10 @@ and later makes a list of the length that it pops. XLA needs to see that this is
 
 from collections.abc import Collection
 
-from workbench.analysis.value_flow import IDENTITIES, forwarded_from
-from workbench.dialects.calls import BRANCH_REGIONS
 from workbench.dialects.tf import constant_value, held_type
 from workbench.ir import Dense, Op, Value, is_integer
+from workbench.ops.control_flow import Branch, Loop, forwarded_from
+from workbench.ops.interfaces import Forwards
 from workbench.passes import pattern
 from workbench.passes.simplification.patterns.replacing import constant_for
 
@@ -67,13 +67,13 @@ def _history(list_: Value, updates: Collection[str]) -> list[Op]:
         op, holder = value.op, value.op or value.block.parent
         if holder is None or len(values) > _LONGEST_HISTORY:
             return []
-        if holder.name == "tf.WhileRegion" and len(holder.body.terminator.operands) == 1:
+        if holder.regions and holder.has(Loop) and len(holder.body.terminator.operands) == 1:
             earlier = [holder.operands[value.index], holder.regions[1].block.terminator.operands[value.index]]
         elif op is None or (op.name == _POP and value.index):
             return []
-        elif op.name in BRANCH_REGIONS:
+        elif op.regions and op.has(Branch):
             earlier = [region.block.terminator.operands[value.index] for region in op.regions]
-        elif op.name in IDENTITIES:
+        elif op.has(Forwards):
             earlier = [op.operands[value.index]]
         else:
             steps.append(op)

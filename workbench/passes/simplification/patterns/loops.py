@@ -1,13 +1,13 @@
 """Values that a loop need not carry."""
 
-from workbench.analysis.value_flow import is_invariant
 from workbench.ir import Block, Op, Value
+from workbench.ops.control_flow import Loop
 from workbench.passes import pattern
 from workbench.passes.rewiring import erase_carried
 from workbench.passes.simplification.patterns.dead_code import is_removable
 
 
-@pattern("tf.WhileRegion")
+@pattern(*Loop.names())
 def bypass_loop(loop: Op) -> None:
     """A value that no iteration changes is used from outside."""
     if (blocks := _blocks(loop)) is None:
@@ -15,14 +15,16 @@ def bypass_loop(loop: Op) -> None:
     invariant = []
     for index, (initial, following) in enumerate(zip(loop.operands, blocks[1].terminator.operands, strict=True)):
         copies = [loop.results[index], *(block.arguments[index] for block in blocks)]
-        if all(copy.type is initial.type for copy in copies) and (following is initial or is_invariant(loop, index)):
+        if all(copy.type is initial.type for copy in copies) and (
+            following is initial or Loop.cast(loop).is_invariant(index)
+        ):
             invariant.append(index)
             for copy in copies:
                 copy.replace_uses(initial)
     erase_carried(loop, invariant)
 
 
-@pattern("tf.WhileRegion")
+@pattern(*Loop.names())
 def drop_unused_loop_values(loop: Op) -> None:
     """A value may be used in the loop, and yet serve nothing but its own next value."""
     if all(result.is_used for result in loop.results) or (blocks := _blocks(loop)) is None:
@@ -49,7 +51,9 @@ def drop_unused_loop_values(loop: Op) -> None:
 
 
 def _blocks(loop: Op) -> tuple[Block, Block] | None:
-    """The condition and the body, unless the condition changes the loop's values."""
+    """The condition and the body, unless they are functions or the condition changes the loop's values."""
+    if not loop.regions:
+        return None
     condition, body = (region.block for region in loop.regions)
     return (condition, body) if condition.terminator.operands[1:] in ((), condition.arguments) else None
 

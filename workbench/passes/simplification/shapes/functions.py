@@ -1,7 +1,7 @@
 """How far inference may rely on a function's callers."""
 
-from workbench.dialects.calls import CALLERS, called_functions, passed_operands
 from workbench.ir import Function, Module, Op
+from workbench.ops.control_flow import Caller, Loop
 from workbench.passes.simplification.call_graph import CallGraph
 
 _DEEPEST_CALL = 30
@@ -18,7 +18,7 @@ class Functions:
         """Internal functions with one user. They are walked from there, as if inlined."""
         self.roots = functions
         """The others, callees first."""
-        if len(functions) == 1 and not any(module.walk(*CALLERS)):
+        if len(functions) == 1 and not any(module.walk(*Caller.names())):
             return
         graph = CallGraph(module)
         self.with_fixed_signature.update(graph.recursive)
@@ -36,15 +36,15 @@ class Functions:
 
     def can_enter(self, op: Op) -> bool:
         """Whether the functions of a call, a branch or a loop are there, and take and give what `op` does."""
-        functions = called_functions(op)
+        functions = Caller.cast(op).functions
         if not functions or not self.with_fixed_signature.isdisjoint(functions):
             return False
-        counts = len(passed_operands(op)), len(op.results)
-        checked = functions[1:] if op.name == "tf.While" else functions
+        counts = len(Caller.cast(op).inputs), len(op.results)
+        checked = functions[1:] if op.has(Loop) else functions
         return all((len(function.arguments), len(function.returned)) == counts for function in checked)
 
     def _is_called_by(self, function: Function, user: Op) -> bool:
-        return user.name in CALLERS and self.can_enter(user) and function in (called_functions(user) or ())
+        return user.has(Caller) and self.can_enter(user) and function in Caller.cast(user).functions
 
 
 def _is_plain(function: Function) -> bool:

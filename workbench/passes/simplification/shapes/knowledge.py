@@ -9,7 +9,7 @@ import numpy as np
 
 from workbench.dialects.tf import HandleType, most_general, most_refined, without_ref
 from workbench.ir import I1, I32, I64, Op, TensorType, Type, is_float, is_integer
-from workbench.kernels import Constant
+from workbench.ops.arrays import Constant
 
 UNKNOWN_SIZE = -(2**31) + 7
 """Stands for an element that is not known, in an integer tensor whose others are."""

@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 from functools import reduce
 
-from workbench import kernels
-from workbench.analysis.value_flow import IDENTITIES
-from workbench.dialects.tf import HandleType, facts, held_type, is_variant
+from workbench.dialects.tf import facts, held_type, is_variant
 from workbench.dialects.tf.constants import CONSTANT_OPS
 from workbench.ir import Block, Dense, Op, Type
+from workbench.ops.infer import fold, infer_types
+from workbench.ops.interfaces import Forwards
 from workbench.passes.simplification.folding import may_fold
 from workbench.passes.simplification.shapes.knowledge import Known, either, is_worth_evaluating, known, only_type
 from workbench.passes.simplification.shapes.partial_values import fold_partly, partial_shapes, shape_elements
 from workbench.passes.simplification.shapes.tpu_rules import TPU_RULES
 
-_FORWARDING = IDENTITIES | {"tf.XlaSharding", "tf.GuaranteeConst"}
+_FORWARDING = ("tf.XlaSharding", "tf.GuaranteeConst")
 
 
 def infer_results(op: Op, operands: Sequence[Known]) -> Sequence[Known] | None:
@@ -21,7 +21,7 @@ def infer_results(op: Op, operands: Sequence[Known]) -> Sequence[Known] | None:
     results = op.result_types
     if op.name in CONSTANT_OPS and isinstance(value := op.get("value"), Dense):
         return [known(value.type, value.array if is_worth_evaluating(value.type) else None)]
-    if op.name in _FORWARDING or (op.name == "tf.Cast" and isinstance(results[0].element, HandleType)):
+    if op.name in _FORWARDING or op.has(Forwards):
         return operands
     if op.name in ("tf.AddN", "tf.AddV2", "tf.ZerosLike") and operands and is_variant(results[0]):
         return [reduce(either, operands)]
@@ -38,10 +38,10 @@ def infer_results(op: Op, operands: Sequence[Known]) -> Sequence[Known] | None:
 def _ask_kernel(op: Op, operands: Sequence[Known]) -> Sequence[Known] | None:
     probe = _with_operand_types(op, tuple([operand.type for operand in operands]))
     constants = {index: operand.constant for index, operand in enumerate(operands) if operand.constant is not None}
-    types = kernels.infer_types(probe, partial_shapes(op, operands) | constants) or _by_traits(probe) or op.result_types
+    types = infer_types(probe, partial_shapes(op, operands) | constants) or _by_traits(probe) or op.result_types
     arrays = None
     if may_fold(op) and all(is_worth_evaluating(type_) for type_ in types):
-        arrays = kernels.fold(probe, constants) or fold_partly(probe, operands)
+        arrays = fold(probe, constants) or fold_partly(probe, operands)
     return list(map(known, types, arrays)) if arrays else list(map(only_type, types))
 
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from workbench import kernels
-from workbench.dialects.tf import facts
 from workbench.ir import Op, Type
-from workbench.kernels import Constant
+from workbench.ops.arrays import Constant
+from workbench.ops.definition import definition
+from workbench.ops.infer import fold
 from workbench.passes.simplification.shapes.knowledge import UNKNOWN_SIZE, Known, is_worth_evaluating, may_have_gaps
 
 _FIRST = slice(0, 1)
@@ -49,9 +49,9 @@ def fold_partly(op: Op, operands: Sequence[Known]) -> Sequence[Constant | None] 
             return None
         arrays[index] = array
     if not is_elementwise:
-        return kernels.fold(op, arrays)
+        return fold(op, arrays)
     gaps = [array == UNKNOWN_SIZE for array in arrays.values()]
-    results = kernels.fold(op, {index: np.where(gaps[index], 1, array) for index, array in arrays.items()})
+    results = fold(op, {index: np.where(gaps[index], 1, array) for index, array in arrays.items()})
     return results and [np.where(gaps[0] | gaps[1], UNKNOWN_SIZE, results[0])]
 
 
@@ -65,8 +65,8 @@ def _with_gaps(operand: Known) -> Constant | None:
 
 def partial_shapes(op: Op, operands: Sequence[Known]) -> dict[int, Constant]:
     """The partly known operands that spell a shape, with -1 in their gaps. Elsewhere -1 would mean something."""
-    declared, kernel = facts(op.name), kernels.find_kernel(op.name)
-    if declared is None or kernel is None or kernel.shape is None or len(declared.operands) != len(operands):
+    declared = definition(op.name).facts
+    if definition(op.name).shape is None or len(declared.operands) != len(operands):
         return {}
     return {
         index: np.where(operand.elements == UNKNOWN_SIZE, -1, operand.elements)

@@ -46,15 +46,6 @@ def _partitioned_output(op: Op, types: Sequence[Type]) -> list[Type] | None:
     return [_resized(types[0], factors, lambda size, parts: size // parts)] * len(op.results)
 
 
-def _all_to_all(op: Op, types: Sequence[Type]) -> list[Type] | None:
-    if not (rank := types[0].rank):
-        return None
-    count = op.require("split_count", int)
-    split, concat = (op.require(f"{role}_dimension", int) % rank for role in ("split", "concat"))
-    piece = _resized(types[0], {split: count}, lambda size, parts: size // parts)
-    return [_resized(piece, {concat: count}, lambda size, parts: size * parts)]
-
-
 def _like_first(op: Op, types: Sequence[Type]) -> list[Type]:
     return [types[0]] * len(op.results)
 
@@ -83,10 +74,6 @@ def _host_computed(op: Op, types: Sequence[Type]) -> Sequence[Type] | None:
     return types_of(function.returned)
 
 
-_SHAPE_PRESERVING = (
-    "CollectivePermute", "CollectiveReduce", "CollectiveReduceV2", "CrossReplicaSum", "NcclAllReduce",
-    "TPUReplicatedOutput", "XlaAllReduce",
-)  # fmt: skip
 _WITH_STATED_SHAPES = (
     "FakeParam", "InfeedDequeue", "InfeedDequeueTuple", "IteratorGetNext", "IteratorGetNextSync", "OutfeedDequeue",
     "OutfeedDequeueTuple", "TPUDummyInput", "XlaHostCompute", "XlaRecv", "XlaRecvFromHost",
@@ -94,13 +81,11 @@ _WITH_STATED_SHAPES = (
 
 TPU_RULES: dict[str, Rule] = {
     "tf._XlaHostComputeMlir": _host_computed,
-    "tf.AllToAll": _all_to_all,
     "tf.TPUPartitionedInput": _partitioned_input,
     "tf.TPUPartitionedInputV2": _partitioned_input,
     "tf.TPUPartitionedOutput": _partitioned_output,
     "tf.TPUPartitionedOutputV2": _partitioned_output,
     "tf.TPUReplicatedInput": lambda op, types: [_common(types)] if types else None,
-    "tf.XlaReplicaId": lambda op, types: [TensorType((), op.result.type.element)],
-    **{f"tf.{name}": _like_first for name in _SHAPE_PRESERVING},
+    "tf.TPUReplicatedOutput": _like_first,
     **{f"tf.{name}": _stated for name in _WITH_STATED_SHAPES},
 }

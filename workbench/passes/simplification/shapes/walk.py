@@ -3,11 +3,11 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, reduce
 
-from workbench.dialects.calls import BRANCH_REGIONS, CALLERS, called_functions, passed_operands
 from workbench.dialects.tf import HandleType
-from workbench.dialects.tf_device import Cluster, Launch, ParallelExecute, Replicate
-from workbench.dialects.tf_executor import CONTROL, Graph, Island
+from workbench.dialects.tf_device import ParallelExecute, Replicate
+from workbench.dialects.tf_executor import CONTROL
 from workbench.ir import Block, Function, Op, Type, Value
+from workbench.ops.control_flow import Branch, Caller, Loop, Wrapper
 from workbench.passes.simplification.shapes.containers import CONTAINER_OPS, Containers, Guesses
 from workbench.passes.simplification.shapes.functions import Functions
 from workbench.passes.simplification.shapes.knowledge import Known, as_declared, either, is_worth_evaluating, only_type
@@ -40,12 +40,12 @@ class Walk:
         self._loop_states: dict[Op, list[Known]] = {}
         self._rules: dict[str, Callable[[Op], None]] = {
             **dict.fromkeys(_TERMINATORS, lambda op: None),
-            **dict.fromkeys(CALLERS, self._call),
+            **dict.fromkeys(Branch.names(), self._branch_regions),
+            **dict.fromkeys(Loop.names(), self._loop_regions),
+            **dict.fromkeys(Caller.names(), self._call),
             **dict.fromkeys(CONTAINER_OPS, self._container),
             **dict.fromkeys(_V1_FORWARDERS, self._forward),
-            **dict.fromkeys((Graph.NAME, Island.NAME, Cluster.NAME, Launch.NAME, ParallelExecute.NAME), self._wrapper),
-            **dict.fromkeys(BRANCH_REGIONS, self._branch_regions),
-            "tf.WhileRegion": self._loop_regions,
+            **dict.fromkeys((*Wrapper.names(), ParallelExecute.NAME), self._wrapper),
             "arith.constant": self._plain,
             Replicate.NAME: self._replicate,
         }
@@ -158,8 +158,8 @@ class Walk:
         if not self.functions.can_enter(op):
             self._foreign(op)
             return
-        functions, operands = called_functions(op) or [], passed_operands(op)
-        if op.name == "tf.While":
+        functions, operands = Caller.cast(op).functions, Caller.cast(op).inputs
+        if op.has(Loop):
             condition, body = functions
             self._loop(op, lambda state: self._enter(op, condition, state), lambda state: self._enter(op, body, state))
             return

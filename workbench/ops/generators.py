@@ -1,0 +1,174 @@
+"""TensorFlow's counter-based random generators, and how it turns their bits into samples."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from workbench.ops.arrays import Array, DType, Library, along, float_info, unsigned
+from workbench.ops.lazy_jax import jnp, lax, on_host_device
+
+PHILOX, THREEFRY, AUTO_SELECT = 1, 2, 3
+BLOCKS_PER_SAMPLE = 256
+"""How far a stateful generator moves on for each sample, however few blocks that took."""
+
+_LOW = np.uint64(0xFFFFFFFF)
+_MULTIPLIERS = np.uint64(0xD2511F53), np.uint64(0xCD9E8D57)
+_KEY_STEPS = np.array(0x9E3779B9, np.uint32), np.array(0xBB67AE85, np.uint32)  # Scalars would warn as they wrap.
+_TRUNCATION = 2.0
+
+Sizes = tuple[int, ...]
+
+
+def _halves(word: Array) -> tuple[Array, Array]:
+    return (word & _LOW).astype(np.uint32), (word >> 32).astype(np.uint32)
+
+
+def joined(low: Array, high: Array) -> Array:
+    return low.astype(np.uint64) | (high.astype(np.uint64) << 32)
+
+
+def advanced(low: Array, high: Array, steps: Array) -> tuple[Array, Array]:
+    """A 128-bit counter, `steps` further on."""
+    moved = low + steps
+    return moved, high + (moved < low).astype(np.uint64)
+
+
+def _unit_interval(bits: Array, dtype: DType) -> Array:
+    """Numbers in [0, 1) whose mantissas are the low bits of `bits`."""
+    word = unsigned(dtype)
+    mask, one = word.type((1 << float_info(dtype).nmant) - 1), np.ones((), dtype)
+    return ((bits.astype(word) & mask) | one.view(word)).view(dtype) - one
+
+
+@dataclass(frozen=True)
+class Philox:
+    """Philox 4x32-10, with samples laid out as in TensorFlow's CPU kernels. The fields are uint64 scalars."""
+
+    key: Array
+    low: Array
+    high: Array
+    xp: Library
+
+    @staticmethod
+    def from_seed(seed: Array, xp: Library) -> Philox:
+        """The generator of the stateless ops that take a seed of two integers."""
+        low, high = seed.astype(np.int64).astype(np.uint64)
+        words = Philox(np.uint64(0x02461E293EC8F720), low, high, xp).words(4)
+        return Philox(joined(words[0], words[1]), xp.zeros((), np.uint64), joined(words[2], words[3]), xp)
+
+    def blocks(self, offsets: Array) -> Array:
+        """The four words at each of `offsets` from the counter, along a new last axis."""
+        low, high = advanced(self.low, self.high, offsets)
+        (a, b), (c, d), keys = _halves(low), _halves(high), _halves(self.key)
+        for _ in range(10):
+            low_a, high_a = _halves(a.astype(np.uint64) * _MULTIPLIERS[0])
+            low_c, high_c = _halves(c.astype(np.uint64) * _MULTIPLIERS[1])
+            a, b, c, d = high_c ^ b ^ keys[0], low_c, high_a ^ d ^ keys[1], low_a
+            keys = keys[0] + _KEY_STEPS[0], keys[1] + _KEY_STEPS[1]
+        return self.xp.stack([a, b, c, d], -1)
+
+    def words(self, count: int) -> Array:
+        return self.blocks(self.xp.arange(-(-count // 4), dtype=np.uint64)).ravel()[:count]
+
+    def bits(self, shape: Sizes, dtype: DType) -> Array:
+        if dtype.itemsize < 8:
+            return self.words(math.prod(shape)).astype(unsigned(dtype)).reshape(shape)
+        words = self.words(2 * math.prod(shape))
+        return joined(words[::2], words[1::2]).reshape(shape)
+
+    def uniform(self, shape: Sizes, dtype: DType) -> Array:
+        return _uniforms(self.words(math.prod(shape) * _words_per_sample(dtype)), dtype).reshape(shape)
+
+    def normal(self, shape: Sizes, dtype: DType) -> Array:
+        count = math.prod(shape)
+        return self._normals(self.words((count + count % 2) * _words_per_sample(dtype)), dtype)[:count].reshape(shape)
+
+    def truncated_normal(self, shape: Sizes, dtype: DType) -> Array:
+        """Each group of samples has its own stretch of the stream, and takes the first that are small enough."""
+        xp, count, group = self.xp, math.prod(shape), 4 // _words_per_sample(dtype)
+        starts = xp.arange(-(-count // group), dtype=np.uint64) * (group * BLOCKS_PER_SAMPLE // 4)
+        # Six blocks fail to fill a group once in 10^13 times or less.
+        words = self.blocks(starts[:, None] + xp.arange(6, dtype=np.uint64)).ravel()
+        candidates = self._normals(words, dtype).reshape(len(starts), 6 * group)
+        accepted = xp.cumsum(abs(candidates) < _TRUNCATION, 1, dtype=np.int32)
+        places = xp.stack([xp.argmax(accepted > taken, 1) for taken in range(group)], 1)
+        return xp.take_along_axis(candidates, places, 1).ravel()[:count].reshape(shape)
+
+    def _normals(self, words: Array, dtype: DType) -> Array:
+        return _box_muller(_uniforms(words, _at_least_float32(dtype)).reshape(-1, 2), 1, self.xp).ravel()
+
+
+def _box_muller(pairs: Array, axis: int, xp: Library) -> Array:
+    """Two normal samples for the two uniform ones along `axis`."""
+    first, second = xp.moveaxis(pairs, axis, 0)
+    radius, angle = xp.sqrt(-2 * xp.log(xp.maximum(first, 1e-7))), 2 * math.pi * second
+    return xp.stack([xp.sin(angle) * radius, xp.cos(angle) * radius], axis)
+
+
+def _at_least_float32(dtype: DType) -> DType:
+    return dtype if dtype.itemsize == 8 else np.dtype(np.float32)
+
+
+def _words_per_sample(dtype: DType) -> int:
+    return 2 if dtype.itemsize == 8 else 1
+
+
+def _uniforms(words: Array, dtype: DType) -> Array:
+    return _unit_interval(joined(words[1::2], words[::2]) if dtype.itemsize == 8 else words, dtype)
+
+
+@dataclass(frozen=True)
+class ThreeFry:
+    """XLA's ThreeFry, with samples as in TensorFlow's XLA kernels: its CPU kernels do not have this generator."""
+
+    key: Array
+    counter: Array
+    xp: Library
+
+    def bits(self, shape: Sizes, dtype: DType) -> Array:
+        def generate() -> Array:
+            state = jnp.stack([self.key, self.counter])
+            return lax.rng_bit_generator(state, shape, unsigned(dtype), lax.RandomAlgorithm.RNG_THREE_FRY)[1]
+
+        return self._with_jax(generate)
+
+    def uniform(self, shape: Sizes, dtype: DType) -> Array:
+        return _unit_interval(self.bits(shape, dtype) >> (8 * dtype.itemsize - float_info(dtype).nmant), dtype)
+
+    def normal(self, shape: Sizes, dtype: DType) -> Array:
+        axis, half = halved(shape)
+        pairs = self.uniform((*half[: axis + 1], 2, *half[axis + 1 :]), _at_least_float32(dtype))
+        samples = _box_muller(pairs, axis + 1, self.xp).reshape(*half[:axis], 2 * half[axis], *half[axis + 1 :])
+        return samples[along(axis, slice(shape[axis]))] if shape else samples[0]
+
+    def truncated_normal(self, shape: Sizes, dtype: DType) -> Array:
+        uniform, bound = self.uniform(shape, _at_least_float32(dtype)), math.erf(_TRUNCATION / math.sqrt(2))
+        return self._with_jax(lambda: math.sqrt(2) * lax.erf_inv((2 * uniform - 1) * bound))
+
+    def _with_jax(self, compute: Any) -> Array:
+        if self.xp is not np:
+            return compute()
+        with on_host_device():
+            return np.asarray(compute())
+
+
+def halved(shape: Sizes) -> tuple[int, Sizes]:
+    """XLA makes samples in pairs, along the first even dimension or else the longest: it, and the shape of a half."""
+    sizes = shape or (1,)
+    axis = next((axis for axis, size in enumerate(sizes) if size % 2 == 0), sizes.index(max(sizes)))
+    return axis, (*sizes[:axis], (sizes[axis] + 1) // 2, *sizes[axis + 1 :])
+
+
+Generator = Philox | ThreeFry
+
+
+def generator_for(algorithm: int, key: Array, counter: Array, xp: Library) -> Generator:
+    if algorithm == THREEFRY:
+        return ThreeFry(key.ravel()[0], counter[0], xp)
+    if algorithm not in (PHILOX, AUTO_SELECT) or len(counter) < 2:
+        raise ValueError(f"algorithm {algorithm} with a counter of {len(counter)} words is not Philox or ThreeFry")
+    return Philox(key.ravel()[0], counter[0], counter[1], xp)

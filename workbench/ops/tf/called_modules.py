@@ -1,0 +1,78 @@
+"""`tf.XlaCallModule`: a StableHLO module inside an op, which is how JAX functions enter TensorFlow graphs."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from workbench.dialects.stablehlo import TOKEN
+from workbench.dialects.tf import are_cast_compatible
+from workbench.ir import Builder, Dense, Function, Journal, Module, Shape, Type, WorkbenchError, to_bytes, type_of
+from workbench.ops.arrays import Array, Library, require
+from workbench.ops.definition import kernel
+
+_PLATFORM_NAMES = {"cpu": ("CPU",), "gpu": ("CUDA", "ROCM"), "tpu": ("TPU",)}
+
+
+def specialized_module(bytecode: str, platforms: Sequence[str], types: Sequence[Type], platform: str) -> Module:
+    """The op's `module` for `platform`, with a `main` that takes just the op's operands, of the static `types`."""
+    from workbench.xla import jaxlib
+
+    module = jaxlib.read_bytecode(to_bytes(bytecode), "its module")
+    main = module.entry("main")
+    _drop_hidden_arguments(main, [name.upper() for name in platforms], platform)
+    if len(main.arguments) != len(types) or not all(map(are_cast_compatible, main.signature.inputs, types)):
+        raise WorkbenchError(f"its main function has the type {main.signature}")
+    if main.signature.inputs == tuple(types):
+        return module
+    for argument, type_ in zip(main.arguments, types, strict=True):
+        users, general, argument.type = argument.uses, argument.type, type_
+        converted = Builder.at_start(main.body, main).value("stablehlo.convert", [argument], general)
+        for user, index in users:
+            user.set_operand(index, converted)
+    main.update_signature()
+    return jaxlib.with_static_shapes(module)
+
+
+def _drop_hidden_arguments(main: Function, platforms: list[str], platform: str) -> None:
+    """A module for several platforms takes the index of one first, and tokens order its effects."""
+    builder, hidden = Builder.at_start(main.body, main), []
+    if len(platforms) > 1:
+        index = next((index for index, name in enumerate(platforms) if name in _PLATFORM_NAMES[platform]), None)
+        if index is None:
+            raise WorkbenchError(f"it was made for {', '.join(platforms)}, not for {platform}")
+        value = Dense(index, main.arguments[0].type)
+        main.arguments[0].replace_uses(builder.value("stablehlo.constant", [], value.type, {"value": value}))
+        hidden.append(0)
+    for argument in main.arguments:
+        if argument.type is TOKEN:
+            argument.replace_uses(builder.value("stablehlo.after_all", [], TOKEN))
+            hidden.append(argument.index)
+    main.erase_arguments(hidden)
+    main.erase_returned([index for index, value in enumerate(main.returned) if value.type is TOKEN])
+
+
+@lru_cache(maxsize=64)
+def _compiled_for_host(bytecode: str, platforms: tuple[str, ...], types: tuple[Type, ...]) -> Any:
+    from workbench.xla import choose_devices
+    from workbench.xla.executable import Executable
+
+    try:
+        with Journal().recording():  # These edits are no part of whatever pass is running.
+            return Executable(specialized_module(bytecode, platforms, types, "cpu"), choose_devices(1, "cpu"))
+    except WorkbenchError as problem:
+        raise ValueError(problem.message) from None
+
+
+def _declared_shapes(args: object, *, Sout: tuple[Shape | None, ...]) -> list[Shape | None]:
+    return list(Sout)
+
+
+@kernel("tf.XlaCallModule", shape=_declared_shapes)
+def call_module(
+    args: list[Array], *, module: str, platforms: tuple[str, ...], function_list: tuple[object, ...], xp: Library
+) -> list[Array]:
+    require(xp is np, "it cannot be traced; legalization splices its module into the device program")
+    require(not function_list, "its module calls back into TensorFlow functions")
+    return list(_compiled_for_host(module, platforms, tuple(map(type_of, args))).run([args])[0])

@@ -1,0 +1,131 @@
+"""Convolutions in one to three dimensions, depthwise and grouped, and their gradients."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from workbench.ir import Shape
+from workbench.ops.arrays import Array, Constant, require, sizes_of
+from workbench.ops.definition import VALUE, kernel
+from workbench.ops.lazy_jax import jax, jnp, lax
+from workbench.ops.shape_rules import Partial, merge, product
+from workbench.ops.windows import dilated, pair_at, window_count, window_padding
+
+
+@dataclass(frozen=True)
+class _Convolution:
+    """An op's attributes. Strides, dilations and explicit paddings cover every dimension of the input."""
+
+    strides: tuple[int, ...]
+    dilations: tuple[int, ...]
+    padding: str
+    explicit: tuple[int, ...]
+    channels: int
+    is_depthwise: bool
+
+    @staticmethod
+    def of(attributes: Mapping[str, Any], is_depthwise: bool = False) -> "_Convolution":
+        require("strides" in attributes and "padding" in attributes, "it needs the attributes 'strides' and 'padding'")
+        strides, layout = attributes["strides"], attributes.get("data_format", "NHWC")
+        channels = 1 if layout.startswith("NC") or layout == "CHANNELS_FIRST" else len(strides) - 1
+        dilations = attributes.get("dilations") or (1,) * len(strides)
+        require(min(*strides, *dilations) > 0, "strides and dilations must be positive")
+        require(strides[0] == strides[channels] == 1, "the batch and the channels must have a stride of 1")
+        explicit = attributes.get("explicit_paddings", ())
+        return _Convolution(strides, dilations, attributes["padding"], explicit, channels, is_depthwise)
+
+    @property
+    def rank(self) -> int:
+        return len(self.strides)
+
+    @property
+    def spatial(self) -> list[int]:
+        return [axis for axis in range(1, self.rank) if axis != self.channels]
+
+    def output_shape(self, x: Partial, filters: Partial) -> Shape:
+        shape, window = list(x.sizes(self.rank)), filters.sizes(self.rank)
+        for axis, size in zip(self.spatial, window, strict=False):
+            extent = size and dilated(size, self.dilations[axis])
+            shape[axis] = window_count(
+                shape[axis], extent, self.strides[axis], self.padding, pair_at(self.explicit, axis)
+            )
+        shape[self.channels] = product(window[-2:]) if self.is_depthwise else window[-1]
+        return tuple(shape)
+
+    def apply(self, x: Array, filters: Array) -> Array:
+        shape = self.output_shape(Partial(x.shape), Partial(filters.shape))
+        if not x.size or not filters.size or 0 in shape:
+            return jnp.zeros(shape, x.dtype)
+        if self.is_depthwise:
+            require(filters.shape[-2] == x.shape[self.channels], "there must be filters for each channel")
+            filters = filters.reshape(*filters.shape[:-2], 1, -1)
+        groups, spare = divmod(x.shape[self.channels], filters.shape[-2])
+        require(not spare, f"filters of depth {filters.shape[-2]} do not divide {x.shape[self.channels]} channels")
+        strides, dilations = ([values[axis] for axis in self.spatial] for values in (self.strides, self.dilations))
+        paddings = [
+            window_padding(x.shape[axis], dilated(size, dilation), stride, self.padding, pair_at(self.explicit, axis))
+            for axis, size, stride, dilation in zip(self.spatial, filters.shape, strides, dilations, strict=False)
+        ]
+        image = (0, self.channels, *self.spatial)
+        numbers = lax.ConvDimensionNumbers(image, (self.rank - 1, self.rank - 2, *range(self.rank - 2)), image)
+        return lax.conv_general_dilated(x, filters, strides, paddings, None, dilations, numbers, groups)
+
+    def input_gradient(self, shape: tuple[int, ...], filters: Array, dy: Array) -> Array:
+        if len(shape) == self.rank - 2:  # Only the spatial sizes are given.
+            depth = filters.shape[-2]
+            shape = (len(dy), depth, *shape) if self.channels == 1 else (len(dy), *shape, depth)
+        return transposed(lambda x: self.apply(x, filters), shape, dy)
+
+    def filter_gradient(self, x: Array, shape: tuple[int, ...], dy: Array) -> Array:
+        return transposed(lambda filters: self.apply(x, filters), shape, dy)
+
+
+def transposed(linear: Callable[[Array], Array], shape: tuple[int, ...], dy: Array) -> Array:
+    """The gradient of a linear function of a tensor of `shape`."""
+    operand = jax.ShapeDtypeStruct(shape, dy.dtype)
+    expected = jax.eval_shape(linear, operand).shape
+    require(dy.shape == expected, f"the incoming gradient must have the shape {list(expected)}")
+    return jax.linear_transpose(linear, operand)(dy)[0]
+
+
+def _input_shape(sizes: Partial, filters: Partial, dy: Partial, **attributes: Any) -> Shape | None:
+    convolution, shape = _Convolution.of(attributes), sizes.as_shape()
+    batch = (dy.sizes(convolution.rank)[0], *[None] * (convolution.rank - 1))
+    if shape is not None and len(shape) == convolution.rank - 2:
+        depth = filters.sizes(convolution.rank)[-2]
+        shape = (None, depth, *shape) if convolution.channels == 1 else (None, *shape, depth)
+    return merge(batch, shape)
+
+
+def _register(forward: str, input_gradient: str, filter_gradient: str, is_depthwise: bool = False) -> None:
+    def output_shape(x: Partial, filters: Partial, **attributes: Any) -> Shape:
+        return _Convolution.of(attributes, is_depthwise).output_shape(x, filters)
+
+    @kernel(forward, shape=output_shape)
+    def convolve(x: Array, filters: Array, **attributes: Any) -> Array:
+        return _Convolution.of(attributes, is_depthwise).apply(x, filters)
+
+    @kernel(input_gradient, needs={"sizes": VALUE}, shape=_input_shape)
+    def backprop_input(sizes: Constant, filters: Array, dy: Array, **attributes: Any) -> Array:
+        return _Convolution.of(attributes, is_depthwise).input_gradient(sizes_of(sizes), filters, dy)
+
+    @kernel(filter_gradient, needs={"sizes": VALUE}, shape=lambda x, sizes, dy: sizes.as_shape())
+    def backprop_filter(x: Array, sizes: Constant, dy: Array, **attributes: Any) -> Array:
+        return _Convolution.of(attributes, is_depthwise).filter_gradient(x, sizes_of(sizes), dy)
+
+
+_register("tf.Conv2D", "tf.Conv2DBackpropInput", "tf.Conv2DBackpropFilter")
+_register("tf.Conv3D", "tf.Conv3DBackpropInputV2", "tf.Conv3DBackpropFilterV2")
+_register(
+    "tf.DepthwiseConv2dNative",
+    "tf.DepthwiseConv2dNativeBackpropInput",
+    "tf.DepthwiseConv2dNativeBackpropFilter",
+    is_depthwise=True,
+)
+
+
+@kernel("tf.Conv")
+def convolve_batches(x: Array, filters: Array, **attributes: Any) -> Array:
+    batch = x.shape[: x.ndim - filters.ndim + 1]
+    y = _Convolution.of(attributes).apply(x.reshape(product(batch), *x.shape[len(batch) :]), filters)
+    return y.reshape(batch + y.shape[1:])

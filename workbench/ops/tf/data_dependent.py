@@ -1,0 +1,55 @@
+"""Ops whose results' shapes depend on their operands' values, so that only the host runs them."""
+
+import numpy as np
+
+from workbench.ir import Type
+from workbench.ops.arrays import Constant, axis_of, require, require_indices
+from workbench.ops.definition import DATA_DEPENDENT, kernel
+
+Results = tuple[Type, ...]
+
+
+@kernel("tf.Where", shape=lambda x: (None, x.rank), host_only=DATA_DEPENDENT)
+def where(x: Constant) -> Constant:
+    return np.argwhere(x)
+
+
+def _unique(x: Constant, axis: int, count: int) -> list[Constant]:
+    """The distinct slices in order of first occurrence; for each slice its place among them; and their counts."""
+    places: dict[tuple[object, ...], int] = {}
+    slices = np.moveaxis(x, axis, 0)
+    # Each NaN becomes an object of its own, and so stays distinct, as in TensorFlow.
+    rows = slices.reshape(len(slices), slices[:1].size).tolist()
+    ids = np.array([places.setdefault(tuple(row), len(places)) for row in rows], np.int64)
+    _, first, counts = np.unique(ids, return_index=True, return_counts=True)
+    return [np.take(x, first, axis), ids, counts][:count]
+
+
+@kernel(
+    "tf.Unique",
+    "tf.UniqueWithCounts",
+    shape=lambda x, *, results: [(None,), x.sizes(1), (None,)][: len(results)],
+    host_only=DATA_DEPENDENT,
+)
+def unique(x: Constant, *, results: Results) -> list[Constant]:
+    require(x.ndim == 1, "the operand must be a vector")
+    return _unique(x, 0, len(results))
+
+
+@kernel("tf.UniqueV2", "tf.UniqueWithCountsV2", host_only=DATA_DEPENDENT)
+def unique_slices(x: Constant, axis: Constant, *, results: Results) -> list[Constant]:
+    return _unique(x, axis_of(axis, x.ndim), len(results)) if axis.size else unique(x, results=results)
+
+
+@kernel("tf.ListDiff", shape=lambda x, y: [(None,), (None,)], host_only=DATA_DEPENDENT)
+def list_diff(x: Constant, y: Constant) -> list[Constant]:
+    require(x.ndim == y.ndim == 1, "both operands must be vectors")
+    places = np.flatnonzero(~np.isin(x, y))
+    return [x[places], places]
+
+
+@kernel("tf.DynamicPartition", host_only=DATA_DEPENDENT)
+def dynamic_partition(data: Constant, partitions: Constant, *, results: Results) -> list[Constant]:
+    require(data.shape[: partitions.ndim] == partitions.shape, "the shape of the data must start with the partitions'")
+    require_indices(partitions, len(results), "partitions")
+    return [data[partitions == part] for part in range(len(results))]

@@ -1,0 +1,99 @@
+"""Constants, and ops that hand on their operands."""
+
+from typing import Any
+
+import numpy as np
+
+from workbench.ir import Op, Shape, Type, shapes_agree
+from workbench.ops.arrays import Array, Library, require
+from workbench.ops.binding import UPDATE
+from workbench.ops.definition import kernel
+from workbench.ops.interfaces import Forwards
+from workbench.ops.list_constants import decode_list
+from workbench.ops.shape_rules import Partial, like_each, like_first, merge, spell_shape
+
+
+def _constant_shape(*, value: Any) -> Shape | None:
+    return value.shape if isinstance(value, np.ndarray) else None
+
+
+@kernel("tf.Const", "arith.constant", shape=_constant_shape, forwards=True)
+def constant(*, value: Any) -> Any:
+    if isinstance(value, np.ndarray | int | float):
+        return value
+    require(
+        "elided" not in repr(value),
+        "its value was elided when the module was printed; dump the module again with its large constants",
+    )
+    found = decode_list(repr(value))
+    require(found, f"its value is in a form that cannot be read: {repr(value)[:60]}")
+    return found
+
+
+@kernel(
+    "tf.Identity",
+    "tf.Snapshot",
+    "tf.StopGradient",
+    "tf.PreventGradient",
+    shape=like_first,
+    forwards=True,
+    traits=[Forwards()],
+)
+@kernel(
+    "tf.RefIdentity",
+    "tf.GuaranteeConst",
+    "tf.DeepCopy",
+    "tf.DebugGradientIdentity",
+    "tf.DebugIdentity",
+    "tf.PlaceholderWithDefault",
+    "tf.XlaSharding",
+    "tf.XlaClusterOutput",
+    "tf.XlaRemoveDynamicDimensionSize",
+    "tf.XlaSetBound",
+    "tf.CopyToMesh",
+    "tf.CopyToMeshGrad",
+    "tf.Relayout",
+    shape=like_first,
+    forwards=True,
+)
+def identity(x: Any, *hints: Any) -> Any:
+    return x
+
+
+@kernel("tf.IdentityN", shape=like_each, forwards=True, traits=[Forwards()])
+def identity_n(inputs: list[Any]) -> list[Any]:
+    return inputs
+
+
+@kernel("tf.NoOp", "tf.ControlTrigger", forwards=True)
+def no_op() -> None:
+    return None
+
+
+def _ensured_shape(x: Partial, *, shape: Shape | None) -> Shape | None:
+    return merge(x.shape, shape)
+
+
+@kernel("tf.EnsureShape", shape=_ensured_shape, forwards=True)
+def ensure_shape(x: Any, *, shape: Shape | None) -> Any:
+    require(shapes_agree(np.shape(x), shape), f"the shape is not the expected {spell_shape(shape)}")
+    return x
+
+
+@kernel("tf.CheckNumerics", "tf.CheckNumericsV2", shape=like_first)
+def check_numerics(x: Array, *, message: str, xp: Library) -> Array:
+    if xp is np:  # XLA cannot fail, and passes the tensor on.
+        found = [name for name, test in (("Inf", np.isinf), ("NaN", np.isnan)) if test(x).any()]
+        require(not found, f"{message}: the tensor has {' and '.join(found)} values")
+    return x
+
+
+@kernel("tf.Placeholder", "tf.PlaceholderV2", host_only="stands for an input, which the host feeds")
+def placeholder() -> None:
+    raise ValueError("a placeholder has no value; make it an argument of the entry function")
+
+
+@kernel(UPDATE)
+def update(*operands: Any, op: Op, results: tuple[Type, ...]) -> None:
+    """Never called: binding puts the kernel of the wrapped op in its place."""
+    raise ValueError("it cannot wrap itself")

@@ -1,0 +1,121 @@
+"""Ops that move or repeat elements."""
+
+import math
+
+import numpy as np
+
+from workbench.ir import Shape
+from workbench.ops.arrays import Array, Constant, Library, aligned, axes_of, integers, require, sizes_of
+from workbench.ops.definition import VALUE, kernel
+from workbench.ops.shape_rules import Partial, like_first, product, unknown
+from workbench.ops.tf.padding import pad
+
+
+def _transposed(x: Partial, perm: Partial) -> Shape | None:
+    if perm.value is None:
+        return unknown(perm.length if x.rank is None else x.rank)
+    sizes = x.sizes(perm.value.size)
+    return tuple(sizes[axis] for axis in integers(perm.value))
+
+
+@kernel("tf.Transpose", needs={"perm": VALUE}, shape=_transposed)
+def transpose(x: Array, perm: Constant, *, xp: Library) -> Array:
+    return xp.transpose(x, perm.tolist())
+
+
+@kernel("tf.ConjugateTranspose", needs={"perm": VALUE}, shape=_transposed)
+def conjugate_transpose(x: Array, perm: Constant, *, xp: Library) -> Array:
+    return xp.transpose(x.conj() if x.dtype.kind == "c" else x, perm.tolist())
+
+
+@kernel("tf.ReverseV2", needs={"axes": VALUE}, shape=like_first)
+def reverse(x: Array, axes: Constant, *, xp: Library) -> Array:
+    return xp.flip(x, axes_of(axes, x.ndim))
+
+
+@kernel("tf.Reverse", needs={"is_reversed": VALUE}, shape=like_first)
+def reverse_by_mask(x: Array, is_reversed: Constant, *, xp: Library) -> Array:
+    return reverse(x, np.flatnonzero(is_reversed), xp=xp)
+
+
+@kernel("tf.ReverseSequence", shape=like_first)
+def reverse_sequence(x: Array, lengths: Array, *, seq_dim: int, batch_dim: int, xp: Library) -> Array:
+    longest = x.shape[seq_dim]
+    require(lengths.shape == (x.shape[batch_dim],), "there must be one length for each sequence")
+    require(xp is not np or ((lengths >= 0) & (lengths <= longest)).all(), f"a length is not in [0, {longest}]")
+    steps, lengths = aligned(xp.arange(longest), seq_dim, x.ndim), aligned(lengths, batch_dim, x.ndim)
+    return xp.take_along_axis(x, xp.where(steps < lengths, lengths - 1 - steps, steps), seq_dim)
+
+
+@kernel("tf.Roll", needs={"axes": VALUE}, shape=like_first)
+def roll(x: Array, shifts: Array, axes: Constant, *, xp: Library) -> Array:
+    require(shifts.shape == axes.shape, "there must be one shift for each axis")
+    for shift, axis in zip(shifts.ravel(), integers(axes), strict=True):
+        x = xp.roll(x, shift, axis) if x.size else x
+    return x
+
+
+def _tiled(x: Partial, multiples: Partial) -> Shape | None:
+    counts = multiples.as_shape()
+    if counts is None:
+        return unknown(x.rank)
+    return tuple(map(product, zip(x.sizes(len(counts)), counts, strict=True)))
+
+
+@kernel("tf.Tile", needs={"multiples": VALUE}, shape=_tiled)
+def tile(x: Array, multiples: Constant, *, xp: Library) -> Array:
+    require(multiples.size == x.ndim, "there must be one multiple for each dimension")
+    pairs = list(zip(sizes_of(multiples), x.shape, strict=True))
+    spread = x.reshape([size for _, length in pairs for size in (1, length)])
+    return xp.broadcast_to(spread, [size for pair in pairs for size in pair]).reshape([a * b for a, b in pairs])
+
+
+@kernel("tf.SpaceToBatchND", needs={"block_shape": VALUE, "paddings": VALUE})
+def space_to_batch_nd(x: Array, block_shape: Constant, paddings: Constant, *, xp: Library) -> Array:
+    blocks = sizes_of(block_shape)
+    count, rest = len(blocks), x.shape[1 + len(blocks) :]
+    x = pad(x, np.pad(paddings, [(1, len(rest)), (0, 0)]), xp=xp)
+    require(not np.any(np.array(x.shape[1 : count + 1]) % blocks), "the block shape must divide the padded shape")
+    grid = [size // block for size, block in zip(x.shape[1:], blocks, strict=False)]
+    split = x.reshape([len(x), *[size for pair in zip(grid, blocks, strict=True) for size in pair], *rest])
+    order = [*range(2, 2 * count + 1, 2), 0, *range(1, 2 * count, 2), *range(2 * count + 1, split.ndim)]
+    return split.transpose(order).reshape([len(x) * math.prod(blocks), *grid, *rest])
+
+
+@kernel("tf.BatchToSpaceND", needs={"block_shape": VALUE, "crops": VALUE})
+def batch_to_space_nd(x: Array, block_shape: Constant, crops: Constant, *, xp: Library) -> Array:
+    blocks = sizes_of(block_shape)
+    count, (batch, spare) = len(blocks), divmod(len(x), math.prod(blocks))
+    require(not spare, "the size of a block must divide the batch")
+    sizes = [size * block for size, block in zip(x.shape[1:], blocks, strict=False)]
+    require((crops >= 0).all() and (crops.sum(1) <= sizes).all(), "the crops do not fit the result")
+    order = [count, *[axis for i in range(count) for axis in (count + 1 + i, i)], *range(2 * count + 1, count + x.ndim)]
+    joined = x.reshape([*blocks, batch, *x.shape[1:]]).transpose(order).reshape([batch, *sizes, *x.shape[count + 1 :]])
+    return joined[:, *[slice(low, size - high) for size, (low, high) in zip(sizes, crops.tolist(), strict=True)]]
+
+
+@kernel("tf.SpaceToBatch", needs={"paddings": VALUE})
+def space_to_batch(x: Array, paddings: Constant, *, block_size: int, xp: Library) -> Array:
+    return space_to_batch_nd(x, np.full(2, block_size), paddings, xp=xp)
+
+
+@kernel("tf.BatchToSpace", needs={"crops": VALUE})
+def batch_to_space(x: Array, crops: Constant, *, block_size: int, xp: Library) -> Array:
+    return batch_to_space_nd(x, np.full(2, block_size), crops, xp=xp)
+
+
+@kernel("tf.SpaceToDepth")
+def space_to_depth(x: Array, *, block_size: int, data_format: str, xp: Library) -> Array:
+    x = xp.moveaxis(x, data_format.index("C"), 3)
+    batch, height, width, depth = x.shape
+    rows, columns = height // block_size, width // block_size
+    blocks = x.reshape(batch, rows, block_size, columns, block_size, depth).transpose(0, 1, 3, 2, 4, 5)
+    return xp.moveaxis(blocks.reshape(batch, rows, columns, depth * block_size**2), 3, data_format.index("C"))
+
+
+@kernel("tf.DepthToSpace")
+def depth_to_space(x: Array, *, block_size: int, data_format: str, xp: Library) -> Array:
+    x = xp.moveaxis(x, data_format.index("C"), 3)
+    (batch, rows, columns), depth = x.shape[:3], x.shape[3] // block_size**2
+    blocks = x.reshape(batch, rows, columns, block_size, block_size, depth).transpose(0, 1, 3, 2, 4, 5)
+    return xp.moveaxis(blocks.reshape(batch, rows * block_size, columns * block_size, depth), 3, data_format.index("C"))

@@ -1,0 +1,124 @@
+"""Reductions and scans along axes."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from workbench.ir import Shape
+from workbench.ops.arrays import (
+    Array,
+    Constant,
+    Library,
+    along,
+    axes_of,
+    axis_of,
+    extremes,
+    is_integral,
+    require,
+    widened,
+)
+from workbench.ops.definition import VALUE, kernel
+from workbench.ops.lazy_jax import lax
+from workbench.ops.shape_rules import Partial, like_first, scalars, unknown
+from workbench.ops.tf.binary import divide
+
+Axes = tuple[int, ...]
+Reducer = Callable[[Array, Axes, Library], Array]
+
+
+def reduced(x: Partial, axes: Partial, *, keep_dims: bool = False) -> Shape | None:
+    if x.shape is None or axes.value is None:
+        return unknown(x.rank) if keep_dims else None
+    gone = axes_of(axes.value, len(x.shape))
+    return tuple(1 if axis in gone else size for axis, size in enumerate(x.shape) if keep_dims or axis not in gone)
+
+
+def sum_over(x: Array, axes: Axes, xp: Library, keep_dims: bool = False) -> Array:
+    """A sum in at least float32, and in float64 with NumPy, whose sums across rows would otherwise drift."""
+    x = widened(x)
+    accumulator = np.result_type(x.dtype, np.float64) if xp is np and not is_integral(x) else x.dtype
+    return xp.sum(x, axes, dtype=accumulator, keepdims=keep_dims).astype(x.dtype)
+
+
+def _reduction(name: str) -> Callable[[Reducer], Reducer]:
+    def register(reducer: Reducer) -> Reducer:
+        @kernel(name, needs={"axes": VALUE}, shape=reduced)
+        def reduce(x: Array, axes: Constant, *, keep_dims: bool, xp: Library) -> Array:
+            gone = axes_of(axes, x.ndim)
+            result = reducer(x, gone, xp)
+            return xp.expand_dims(result, gone) if keep_dims else result
+
+        return reducer
+
+    return register
+
+
+_reduction("tf.Sum")(sum_over)
+_reduction("tf.Prod")(lambda x, axes, xp: xp.prod(widened(x), axes, dtype=widened(x).dtype))
+_reduction("tf.All")(lambda x, axes, xp: xp.all(x, axes))
+_reduction("tf.Any")(lambda x, axes, xp: xp.any(x, axes))
+_reduction("tf.Max")(lambda x, axes, xp: _extreme(xp.max, x, axes, extremes(x.dtype)[0], xp))
+_reduction("tf.Min")(lambda x, axes, xp: _extreme(xp.min, x, axes, extremes(x.dtype)[1], xp))
+_reduction("tf.EuclideanNorm")(lambda x, axes, xp: xp.sqrt(sum_over(widened(x) * xp.conj(widened(x)), axes, xp)))
+
+
+def _extreme(reduce: Callable[..., Array], x: Array, axes: Axes, identity: Array, xp: Library) -> Array:
+    extreme = reduce(x, axes) if x.size else reduce(x, axes, initial=identity)
+    if xp is np or is_integral(x):
+        return extreme
+    # XLA's CPU backend hands long reductions to a library that passes over NaNs.
+    return xp.where(xp.isnan(x).any(axes), np.nan, extreme)
+
+
+@_reduction("tf.Mean")
+def mean_over(x: Array, axes: Axes, xp: Library) -> Array:
+    count = math.prod(x.shape[axis] for axis in axes)
+    if not is_integral(x):
+        return sum_over(x, axes, xp) / count
+    total = sum_over(x.astype(f"{x.dtype.kind}8"), axes, xp)
+    return divide(total, xp.asarray(max(count, 1), total.dtype), xp=xp)
+
+
+@kernel("tf.L2Loss", shape=scalars, widens=True)
+def l2_loss(x: Array, *, xp: Library) -> Array:
+    return sum_over(x * x, tuple(range(x.ndim)), xp) / 2
+
+
+@kernel("tf.ArgMax", needs={"axis": VALUE}, shape=reduced, widens=True)
+def arg_max(x: Array, axis: Constant, *, xp: Library) -> Array:
+    return xp.argmax(_without_nan(x, 0, xp), axis_of(axis, x.ndim))
+
+
+@kernel("tf.ArgMin", needs={"axis": VALUE}, shape=reduced, widens=True)
+def arg_min(x: Array, axis: Constant, *, xp: Library) -> Array:
+    return xp.argmin(_without_nan(x, 1, xp), axis_of(axis, x.ndim))
+
+
+def _without_nan(x: Array, side: int, xp: Library) -> Array:
+    """TensorFlow's CPU kernels pass over a NaN, where NumPy would choose it."""
+    return xp.where(xp.isnan(x), extremes(x.dtype)[side], x) if x.dtype.kind == "f" else x
+
+
+def _scan(name: str, identity: float, scan: Callable[[Array, int, Library], Array]) -> None:
+    @kernel(name, needs={"axis": VALUE}, shape=like_first, widens=True)
+    def cumulate(x: Array, axis: Constant, *, exclusive: bool, reverse: bool, xp: Library) -> Array:
+        require(axis.ndim == 0, "the axis must be a scalar")
+        position = axis_of(axis, x.ndim)
+        if not x.size:
+            return x
+        x = xp.flip(x, position) if reverse else x
+        if exclusive:
+            first = xp.full_like(x[along(position, slice(1))], identity)
+            x = xp.concatenate([first, x[along(position, slice(-1))]], position)
+        scanned = scan(x, position, xp)
+        return xp.flip(scanned, position) if reverse else scanned
+
+
+_scan("tf.Cumsum", 0, lambda x, axis, xp: xp.cumsum(x, axis, dtype=x.dtype))
+_scan("tf.Cumprod", 1, lambda x, axis, xp: xp.cumprod(x, axis, dtype=x.dtype))
+_scan(
+    "tf.CumulativeLogsumexp",
+    -math.inf,
+    lambda x, axis, xp: np.logaddexp.accumulate(x, axis) if xp is np else lax.cumlogsumexp(x, axis),
+)

@@ -1,0 +1,189 @@
+"""Random samples. Each distribution comes with four sources of bits: the op's own state, a seed, a key and a counter,
+or a variable."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from workbench.ir import Op
+from workbench.ops.arrays import Array, Constant, DType, Library, require, sizes_of, unsigned
+from workbench.ops.context import Context
+from workbench.ops.definition import VALUE, kernel
+from workbench.ops.generators import (
+    BLOCKS_PER_SAMPLE,
+    PHILOX,
+    THREEFRY,
+    Generator,
+    Philox,
+    Sizes,
+    advanced,
+    generator_for,
+    halved,
+    joined,
+)
+from workbench.ops.handles import Variable
+from workbench.ops.lazy_jax import lax
+from workbench.ops.shape_rules import Partial, like_first, scalars, spelled_by_first
+
+
+def _own_generator(op: Op, blocks: int, context: Context, xp: Library) -> Philox:
+    if xp is np:
+        key, counter = context.draw(op, blocks)
+        return Philox(np.uint64(key), np.uint64(counter % 2**64), np.uint64(counter >> 64), xp)
+    words = context.device_seed(op)
+    key, low, high = joined(words[::2], words[1::2])
+    return Philox(key, low, high, xp)
+
+
+def _seeded_generator(seed: Array, xp: Library) -> Philox:
+    require(seed.shape == (2,), "the seed must have the shape [2]")
+    return Philox.from_seed(seed, xp)
+
+
+def _skip(variable: Variable, algorithm: int, samples: Array, xp: Library) -> Array:
+    """Move the state on, and return the old one: the counter's words, then the key."""
+    state, size = variable.read().astype(np.uint64), 1 if algorithm == THREEFRY else 2
+    require(state.ndim == 1 and len(state) > size, f"the generator's state must have {size + 1} words")
+    counter = advanced(state[0], state[1], xp.asarray(samples).astype(np.uint64) * BLOCKS_PER_SAMPLE)[:size]
+    variable.update(xp.concatenate([xp.stack(counter), state[size:]]))
+    return state[: size + 1]
+
+
+def _integers(generator: Generator, shape: Sizes, dtype: DType, low: Array, high: Array) -> Array:
+    require(low.ndim == high.ndim == 0, "the bounds must be scalars")
+    require(generator.xp is not np or low < high or 0 in shape, "minval must be less than maxval")
+    word = unsigned(dtype)
+    return low.astype(word) + generator.bits(shape, dtype) % (high.astype(word) - low.astype(word))
+
+
+def _register(draw: Callable[..., Array], own: str | None, seeded: str, in_variable: str) -> None:
+    """`draw` takes a generator, the shape, the dtype and any further operands."""
+
+    def from_own_state(shape: Constant, *more: Array, dtype: DType, op: Op, context: Context, xp: Library) -> Array:
+        blocks = math.prod(sizes := sizes_of(shape)) * BLOCKS_PER_SAMPLE
+        return draw(_own_generator(op, blocks, context, xp), sizes, dtype, *more)
+
+    if own:
+        kernel(own, needs={"shape": VALUE}, shape=spelled_by_first, random=True)(from_own_state)
+
+    @kernel(seeded, needs={"shape": VALUE}, shape=spelled_by_first)
+    def from_seed(shape: Constant, seed: Array, *more: Array, dtype: DType, xp: Library) -> Array:
+        return draw(_seeded_generator(seed, xp), sizes_of(shape), dtype, *more)
+
+    @kernel(f"{seeded}V2", needs={"shape": VALUE, "algorithm": VALUE}, shape=spelled_by_first)
+    def from_key(
+        shape: Constant, key: Array, counter: Array, algorithm: Constant, *more: Array, dtype: DType, xp: Library
+    ) -> Array:
+        return draw(generator_for(algorithm.item(), key, counter, xp), sizes_of(shape), dtype, *more)
+
+    @kernel(in_variable, needs={"algorithm": VALUE, "shape": VALUE}, shape=lambda *operands: operands[2].as_shape())
+    def from_variable(
+        variable: Variable, algorithm: Constant, shape: Constant, *more: Array, dtype: DType, xp: Library
+    ) -> Array:
+        state = _skip(variable, algorithm.item(), math.prod(sizes_of(shape)), xp)
+        return from_key(shape, state[-1], state[:-1], algorithm, *more, dtype=dtype, xp=xp)
+
+
+def _method(name: str) -> Callable[..., Array]:
+    return lambda generator, shape, dtype: getattr(generator, name)(shape, dtype)
+
+
+_register(_method("uniform"), "tf.RandomUniform", "tf.StatelessRandomUniform", "tf.StatefulUniform")
+_register(_method("normal"), "tf.RandomStandardNormal", "tf.StatelessRandomNormal", "tf.StatefulStandardNormalV2")
+_register(
+    _method("truncated_normal"), "tf.TruncatedNormal", "tf.StatelessTruncatedNormal", "tf.StatefulTruncatedNormal"
+)
+_register(_method("bits"), None, "tf.StatelessRandomUniformFullInt", "tf.StatefulUniformFullInt")
+_register(_integers, "tf.RandomUniformInt", "tf.StatelessRandomUniformInt", "tf.StatefulUniformInt")
+
+
+@kernel("tf.StatelessRandomGetAlg", shape=scalars, forwards=True)
+def get_algorithm() -> int:
+    return PHILOX
+
+
+@kernel("tf.StatelessRandomGetKeyCounter", shape=lambda seed: [(1,), (2,)])
+def get_key_counter(seed: Array, *, xp: Library) -> list[Array]:
+    generator = _seeded_generator(seed, xp)
+    return [generator.key.reshape(1), xp.stack([generator.low, generator.high])]
+
+
+@kernel("tf.StatelessRandomGetKeyCounterAlg", shape=lambda seed: [(1,), (2,), ()])
+def get_key_counter_algorithm(seed: Array, *, xp: Library) -> list[Any]:
+    return [*get_key_counter(seed, xp=xp), PHILOX]
+
+
+@kernel("tf.RngReadAndSkip", needs={"algorithm": VALUE}, shape=lambda *operands: (3,))
+def read_and_skip(variable: Variable, algorithm: Constant, samples: Array, *, xp: Library) -> Array:
+    state = _skip(variable, algorithm.item(), samples, xp)
+    return xp.pad(state, (0, 3 - len(state)))
+
+
+@kernel("tf.RngSkip", needs={"algorithm": VALUE})
+def skip(variable: Variable, algorithm: Constant, samples: Array, *, xp: Library) -> None:
+    _skip(variable, algorithm.item(), samples, xp)
+
+
+@kernel("tf.XlaRngBitGenerator", needs={"algorithm": VALUE, "shape": VALUE})
+def rng_bit_generator(algorithm: Constant, state: Array, shape: Constant, *, results: Any, xp: Library) -> list[Array]:
+    """The state is a key and a counter."""
+    sizes, dtype = sizes_of(shape), results[1].dtype
+    state, is_threefry = state.astype(np.uint64), algorithm == THREEFRY
+    # With a counter of one word, XLA's Philox takes the key for the other.
+    counter = state[1:] if is_threefry or len(state) > 2 else state[::-1]
+    bits = generator_for(algorithm.item(), state[0], counter, xp).bits(sizes, dtype)
+    if dtype.itemsize == 8:
+        blocks = bits.size if is_threefry else -(-bits.size // 2)
+    else:
+        blocks = math.prod(halved(sizes)[1]) if is_threefry else -(-bits.size // 4)
+    moved = advanced(state[1], state[-1], np.uint64(blocks))[: 1 if is_threefry else len(state) - 1]
+    return [xp.concatenate([state[:1], xp.stack(moved), state[1 + len(moved) :]]), bits]
+
+
+def _categorical(generator: Philox, logits: Array, count: Constant, xp: Library) -> Array:
+    require(logits.ndim == 2 and logits.shape[1] and count >= 0, "the logits must be a matrix with at least one class")
+    logits = xp.where(xp.isfinite(logits), logits, -np.inf).astype(np.float64)
+    totals = xp.cumsum(xp.exp(logits - xp.max(logits, 1, keepdims=True)), 1)
+    targets = generator.uniform((len(logits), int(count)), np.dtype(np.float64)) * totals[:, -1:]
+    return (~(targets[..., None] < totals[:, None])).sum(-1)
+
+
+def _samples_per_row(logits: Partial, count: Partial, *seed: Partial) -> tuple[int | None, ...]:
+    return logits.sizes(2)[0], count.integer
+
+
+@kernel("tf.Multinomial", needs={"count": VALUE}, shape=_samples_per_row, widens=True, random=True)
+def multinomial(logits: Array, count: Constant, *, op: Op, context: Context, xp: Library) -> Array:
+    samples = len(logits) * -(-int(count) // 4) * 4 * (2 if logits.dtype == np.float64 else 1)
+    return _categorical(_own_generator(op, samples * BLOCKS_PER_SAMPLE, context, xp), logits, count, xp)
+
+
+@kernel("tf.StatelessMultinomial", needs={"count": VALUE}, shape=_samples_per_row, widens=True)
+def stateless_multinomial(logits: Array, count: Constant, seed: Array, *, xp: Library) -> Array:
+    return _categorical(_seeded_generator(seed, xp), logits, count, xp)
+
+
+def _shuffled(generator: Generator, x: Array, xp: Library) -> Array:
+    if not x.ndim or len(x) < 2:
+        return x
+    steps = xp.arange(len(x) - 1, dtype=np.uint32)
+    partners = steps + generator.bits(steps.shape, steps.dtype) % (len(x) - steps)
+    order = xp.arange(len(x), dtype=np.int32)
+    if xp is not np:
+        pairs = xp.stack([steps, partners], 1)
+        return x[lax.scan(lambda order, pair: (order.at[pair].set(order[pair[::-1]]), None), order, pairs)[0]]
+    for step, partner in enumerate(partners.tolist()):
+        order[step], order[partner] = order[partner], order[step]
+    return x[order]
+
+
+@kernel("tf.RandomShuffle", shape=like_first, random=True)
+def shuffle(x: Array, *, op: Op, context: Context, xp: Library) -> Array:
+    return _shuffled(_own_generator(op, (len(x) + 2) // 4 if x.ndim else 0, context, xp), x, xp)
+
+
+@kernel("tf.StatelessShuffle", needs={"algorithm": VALUE}, shape=like_first)
+def stateless_shuffle(x: Array, key: Array, counter: Array, algorithm: Constant, *, xp: Library) -> Array:
+    return _shuffled(generator_for(algorithm.item(), key, counter, xp), x, xp)
