@@ -135,7 +135,8 @@ class ResourceAliases:
 
 def _carried(loop: Op, index: int) -> list[Value]:
     yielded = loop.regions[1].block.terminator.operands
-    return [*loop.operands[index : index + 1], *yielded[index : index + 1]]
+    tested = loop.body.terminator.operands[index + 1 : index + 2]
+    return [*loop.operands[index : index + 1], *yielded[index : index + 1], *tested]
 
 
 def _allocated(op: Op, handle: Value) -> Resource:

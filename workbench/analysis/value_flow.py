@@ -30,20 +30,30 @@ def flows(op: Op) -> Iterator[tuple[Value, Value]]:
     if only_forwards(op):
         yield from zip(op.operands, op.results, strict=False)
     elif op.name in CONTROL_FLOW and (blocks := bodies(op)):
-        for block in blocks:
-            yield from zip(passed_operands(op), block.arguments, strict=False)
         if op.name in LOOPS:
-            for targets in (op.results, *(block.arguments for block in blocks)):
-                yield from zip(blocks[1].terminator.operands, targets, strict=True)
-            yield from zip(op.operands, op.results, strict=True)
+            condition, body = blocks
+            for sources in (op.operands, body.terminator.operands):
+                yield from zip(sources, condition.arguments, strict=True)
+            for targets in (op.results, body.arguments):
+                yield from zip(condition_outputs(op), targets, strict=True)
         else:
             for block in blocks:
+                yield from zip(passed_operands(op), block.arguments, strict=False)
                 yield from zip(block.terminator.operands, op.results, strict=False)
 
 
+def condition_outputs(loop: Op) -> tuple[Value, ...]:
+    """Return what a loop's condition hands to the body and the results: its arguments, unless it yields others."""
+    condition = bodies(loop)[0]
+    return condition.terminator.operands[1:] or condition.arguments
+
+
 def is_invariant(loop: Op, index: int) -> bool:
-    """Whether the loop's body hands on the value at `index` as it got it."""
-    return any(forwarded_from(body.terminator.operands[index]) is body.arguments[index] for body in bodies(loop)[1:])
+    """Whether both the loop's condition and its body hand on the value at `index` as they got it."""
+    if not (blocks := bodies(loop)):
+        return False
+    outputs = (condition_outputs(loop)[index], blocks[1].terminator.operands[index])
+    return all(forwarded_from(value) is block.arguments[index] for value, block in zip(outputs, blocks, strict=True))
 
 
 def forwarded_from(value: Value) -> Value:

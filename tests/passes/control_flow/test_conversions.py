@@ -4,7 +4,6 @@ import pytest
 
 from tests.helpers import assert_becomes, assert_unchanged, names, only, transformed
 from workbench import parse
-from workbench.ir import WorkbenchError
 
 TO_REGIONS, TO_FUNCTIONAL = "tf-functional-control-flow-to-regions", "tf-region-control-flow-to-functional"
 WITH_PASSTHROUGH = TO_REGIONS + "{allow-passthrough-args}"
@@ -83,11 +82,6 @@ def test_a_loop_passes_captures_through_and_copies_constants():
     }"""
     assert_becomes(loop(), TO_FUNCTIONAL, after)
     assert_becomes(loop(", %a"), TO_FUNCTIONAL, after)
-
-
-def test_a_condition_that_changes_the_loop_values_is_refused():
-    with pytest.raises(WorkbenchError, match="its condition changes the loop's values"):
-        transformed(loop(", %limit"), TO_FUNCTIONAL)
 
 
 def test_a_taken_name_gets_a_suffix():

@@ -78,15 +78,6 @@ def test_a_local_variable_disappears():
     assert names(lifted.entry()) == ["tf_device.cluster", "tf_device.return", "func.return"]
 
 
-def test_a_condition_may_not_assign():
-    loop = f""""tf.WhileRegion"() ({{
-        "tf.AssignVariableOp"(%v, %x) : ({HANDLE}, {T}) -> ()
-        "tf.Yield"(%p) : (tensor<i1>) -> ()
-    }}, {{ "tf.Yield"() : () -> () }}) {{is_stateless = false}} : () -> ()"""
-    with pytest.raises(WorkbenchError, match="assigns a variable in its condition"):
-        transformed(in_cluster(f"%v: {HANDLE}, %x: {T}, %p: tensor<i1>", loop), LIFT)
-
-
 def test_branches_have_to_agree_on_a_variable():
     branch = f"""%chosen = "tf.IfRegion"(%p) ({{ "tf.Yield"(%a) : ({HANDLE}) -> () }}, {{ "tf.Yield"(%b) : ({HANDLE}) -> () }})
         {{is_stateless = false}} : (tensor<i1>) -> {HANDLE}"""

@@ -12,6 +12,7 @@ from workbench.analysis.value_flow import CONTROL_FLOW, IDENTITIES, bodies, forw
 from workbench.dialects import tf, tf_device
 from workbench.ir import I1, Block, Journal, Module, Op, Type, Value, is_integer
 from workbench.passes import ModulePass, register_pass
+from workbench.passes.control_flow.loop_conditions import normalize_loops
 
 _PLACED_OPS = (
     tf_device.Cluster.NAME,
@@ -77,6 +78,7 @@ class PlaceByPolicy(ModulePass):
         policies = find_policy(self.policy)
         if any(op.name in _PLACED_OPS or any(name in op for name in _ANNOTATIONS) for op in module.walk()):
             return
+        normalize_loops(module)
         _forward_handles(module)
         side_effects = SideEffects(module)
         entries = [

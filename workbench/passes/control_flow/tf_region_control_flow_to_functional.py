@@ -8,6 +8,7 @@ from workbench.ir import Block, Builder, Function, Module, Op, Symbol, Value, no
 from workbench.passes import ModulePass, register_pass
 from workbench.passes.control_flow.conversion import GENERATOR_FUNCTIONS, carried_attributes
 from workbench.passes.control_flow.forwarding import forwarded_call
+from workbench.passes.control_flow.loop_conditions import normalize_loops
 from workbench.passes.rewiring import substitute
 from workbench.passes.symbol_names import free_symbol
 
@@ -46,6 +47,7 @@ class RegionsToFunctional(ModulePass):
     """
 
     def run(self, module: Module) -> None:
+        normalize_loops(module)
         outliner = _Outliner(module)
         converters = {
             "tf.IfRegion": outliner.convert_if,
@@ -90,8 +92,6 @@ class _Outliner:
     def convert_while(self, op: Op) -> None:
         condition, body = _blocks(op)
         predicate, *passed_on = condition.terminator.operands
-        if passed_on and tuple(passed_on) != condition.arguments:
-            raise op.error("cannot become a tf.While: its condition changes the loop's values")
         condition.terminator.operands = [predicate]
         test, step = _sole_callee(condition, through_to_bool=not passed_on), _sole_callee(body)
         captures: list[Value] = []

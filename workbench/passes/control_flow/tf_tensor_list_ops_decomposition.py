@@ -9,6 +9,7 @@ from workbench.ir import Block, Builder, Function, Module, Op, Value, callee, re
 from workbench.passes import ModulePass, register_pass
 from workbench.passes.control_flow.list_buffers import SIZE, Buffer, Layout
 from workbench.passes.control_flow.list_ops import ACCESSORS, MAKERS, Results
+from workbench.passes.control_flow.loop_conditions import normalize_loops
 
 Layouts = Mapping[int, Layout]
 """Which of some values are lists, by index. Their sizes follow the values, in the same order."""
@@ -41,6 +42,7 @@ class DecomposeTensorLists(ModulePass):
     def run(self, module: Module) -> None:
         if not any(module.walk(*MAKERS, *ACCESSORS)):
             return
+        normalize_loops(module)
         decomposer, users = _Decomposer(module), symbol_users(module)
         for function in module.functions:
             if "tf.entry_function" in function or (function.is_public and function.symbol not in users):

@@ -10,6 +10,7 @@ from workbench.analysis.value_flow import is_invariant, only_forwards
 from workbench.dialects import tf
 from workbench.ir import F32, Block, Builder, Function, Op, TensorType, Type, Value, WorkbenchError, is_integer, omit
 from workbench.kernels import infer_types
+from workbench.passes.control_flow.loop_conditions import normalize_loops
 from workbench.passes.legalization.compile_time_values import CompileTimeValues
 from workbench.passes.legalization.host_shapes import received_types
 from workbench.passes.legalization.list_shapes import ListShapes
@@ -26,6 +27,7 @@ def resolve_shapes(function: Function) -> None:
         if not argument.type.is_static or argument.type.dtype is None or tf.is_string(argument.type):
             need = "numbers of a static shape; give inputs, or static types"
             raise function.error(f"takes a {argument.type} as argument {argument.index}, but a device takes {need}")
+    normalize_loops(function)
     resolver = _Resolver(function)
     resolver.resolve_block(function.body)
     for blank in function.walk(*BLANKS):

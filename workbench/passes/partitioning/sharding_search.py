@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from workbench.analysis.devices import replicated_core
+from workbench.analysis.value_flow import condition_outputs
 from workbench.dialects.calls import CALLS, called_functions
 from workbench.dialects.tf import OpFacts, facts
 from workbench.dialects.tf.variables import READ
@@ -75,7 +76,10 @@ class ShardingSearch:
 
 def _successors(value: Value, user: Op, index: int) -> Iterator[Value]:
     if user.name == "tf.WhileRegion":
-        yield from (region.block.arguments[index] for region in user.regions)
+        condition, body = (region.block for region in user.regions)
+        yield condition.arguments[index]
+        if condition_outputs(user)[index] is condition.arguments[index]:
+            yield body.arguments[index]
     elif user.name in CALLS:
         for function in called_functions(user) or ():
             yield from function.arguments[index : index + 1]
@@ -85,7 +89,8 @@ def _successors(value: Value, user: Op, index: int) -> Iterator[Value]:
 
 def _sources(op: Op, index: int) -> list[Value]:
     if op.name == "tf.WhileRegion":
-        return [op.regions[1].block.terminator.operands[index]]
+        tested = condition_outputs(op)[index]
+        return [op.regions[1].block.terminator.operands[tested.index] if tested.owner is op.body else tested]
     if op.name in CALLS:
         return [value for function in called_functions(op) or () for value in function.returned[index : index + 1]]
     return [operand for operand in op.operands if _keeps_layout(op, operand, if_unranked=True)]

@@ -8,6 +8,7 @@ from workbench.dialects.tf import is_resource
 from workbench.dialects.tf.variables import ASSIGN
 from workbench.dialects.tf_device import Cluster
 from workbench.ir import Block, Function, Module, Op, Value, omit, referenced_functions
+from workbench.passes.control_flow.loop_conditions import normalize_loops
 from workbench.passes.resources.accesses import needs_exact_type
 from workbench.passes.resources.callees import Copier, functions_of, set_inputs
 from workbench.passes.resources.local_variables import erase_unread_variables
@@ -25,6 +26,7 @@ class HandleCleanup:
         if scope in self.cleaned or not scope.regions[0].blocks:
             return
         self.cleaned.add(scope)
+        normalize_loops(scope)
         for op in scope.walk("tf.Identity", "tf.IdentityN", "tf.Cast"):
             if op.name != "tf.Cast" or is_resource(op.result.type):
                 self.bypass(op, scope)
@@ -92,7 +94,8 @@ def _returned_argument(op: Op, function: Function, index: int) -> int:
 
 def _refuse_assignments(loop: Op, condition: Block) -> None:
     for write in condition.walk(ASSIGN):
-        raise loop.error("assigns a variable in its condition; only the body may").note("assigned here", write)
+        advice = "run tf-functional-control-flow-to-regions and inline first"
+        raise loop.error(f"assigns a variable in its condition; {advice}").note("assigned here", write)
 
 
 def _erase_unused_branch_values(op: Op, branches: list[Function]) -> None:
@@ -122,7 +125,6 @@ def _forward_captured_handles(op: Op) -> None:
 
 def _forward_loop_handles(loop: Op) -> None:
     condition, body = (region.block for region in loop.regions)
-    _refuse_assignments(loop, condition)
     indices = [handle.index for handle in _handle_results(loop)]
     yielded = body.terminator.operands
     for index in indices:

@@ -4,7 +4,9 @@ from collections.abc import Iterable
 
 from workbench.dialects.calls import BRANCH_REGIONS, FUNCTIONAL, PARTITIONED_CALLS, passed_operands
 from workbench.dialects.tf import constant, is_resource
+from workbench.dialects.tf.variables import ASSIGN
 from workbench.ir import Block, Builder, Function, Module, Op, Value
+from workbench.passes.control_flow.loop_conditions import move_condition_into_body
 from workbench.passes.resources.accesses import forward_assignments
 from workbench.passes.resources.callees import Copier, functions_of
 from workbench.passes.resources.function_lifting import CallLifting, lift_from_control_flow
@@ -33,6 +35,9 @@ class Lifting:
             elif op.name in (*BRANCH_REGIONS, "tf.WhileRegion"):
                 for region in op.regions:
                     self.lift_into(region.block)
+                if op.name == "tf.WhileRegion" and any(op.body.walk(ASSIGN)):
+                    move_condition_into_body(op)
+                    self.lift_into(op.regions[1].block)
                 lift_from_regions(op)
             elif op.name in (*FUNCTIONAL, *PARTITIONED_CALLS) and functions_of(op):
                 self.merge_repeated_handles(op)

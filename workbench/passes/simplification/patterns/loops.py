@@ -1,6 +1,6 @@
 """Values that a loop need not carry."""
 
-from workbench.analysis.value_flow import is_invariant
+from workbench.analysis.value_flow import condition_outputs, is_invariant
 from workbench.ir import Block, Op, Value
 from workbench.passes import pattern
 from workbench.passes.rewiring import erase_carried
@@ -51,7 +51,7 @@ def drop_unused_loop_values(loop: Op) -> None:
 def _blocks(loop: Op) -> tuple[Block, Block] | None:
     """The condition and the body, unless the condition changes the loop's values."""
     condition, body = (region.block for region in loop.regions)
-    return (condition, body) if condition.terminator.operands[1:] in ((), condition.arguments) else None
+    return (condition, body) if condition_outputs(loop) == condition.arguments else None
 
 
 PATTERNS = [bypass_loop, drop_unused_loop_values]
