@@ -1,23 +1,17 @@
 """Choosing the importer for whatever a user holds. Each is imported only when it is needed."""
 
-import gzip
-import io
-import lzma
 import os
-import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from workbench.files import decode, read_bytes
+from workbench.files import decode, expanded, read_bytes, without_compression
 from workbench.importers.dump_sections import sections_of_directory, sections_of_log
 from workbench.importers.stablehlo import is_bytecode, read_bytecode
 from workbench.importers.text import parse
 from workbench.ir import Module, Sample, WorkbenchError
-from workbench.ir.limits import MAX_TEXT_BYTES
 from workbench.stages import Compilation, Stage
 
-_DECOMPRESSORS: dict[str, Callable[[io.BytesIO], io.BufferedIOBase]] = {".gz": gzip.open, ".xz": lzma.open}
 _SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
 
 
@@ -29,7 +23,7 @@ def load_program(source: Any, /, *examples: Any, **keywords: Any) -> Module | li
     if isinstance(source, str | os.PathLike):
         if "\n" in str(source) or "\0" in str(source):
             raise WorkbenchError("load takes a path, and this looks like a file's content; give text to parse")
-        return _load_path(Path(source).expanduser(), keywords.pop("entry", None), examples, keywords)
+        return _load_path(expanded(source), keywords.pop("entry", None), examples, keywords)
     if isinstance(source, bytes) and is_bytecode(source):
         return _with_examples(read_bytecode(source), None, examples, keywords)
     if not callable(source):
@@ -49,28 +43,14 @@ def _load_path(path: Path, entry: str | None, examples: Sequence[Any], named: di
         from workbench.importers.dumps import stages_of
 
         return _with_examples(stages_of(sections_of_directory(path)), entry, examples, named)
-    data = _content(path)
+    data = read_bytes(path)
     if is_bytecode(data):
         return _with_examples(read_bytecode(data, str(path)), entry, examples, named)
-    if Path(path.stem if path.suffix in _DECOMPRESSORS else path).suffix in (".pb", ".pbtxt"):
+    if without_compression(path).suffix.lower() in (".pb", ".pbtxt"):
         from workbench.importers.graphs import load_graph
 
         return load_graph(data, path, named.pop("outputs", None), examples, named)
-    return _with_examples(_load_text(decode(data), path), entry, examples, named)
-
-
-def _content(path: Path) -> bytes:
-    data = read_bytes(path)
-    if path.suffix not in _DECOMPRESSORS:
-        return data
-    try:
-        with _DECOMPRESSORS[path.suffix](io.BytesIO(data)) as file:
-            data = file.read(MAX_TEXT_BYTES + 1)
-    except (OSError, EOFError, lzma.LZMAError, zlib.error) as problem:
-        raise WorkbenchError(f"cannot decompress {path}: {problem}") from None
-    if len(data) > MAX_TEXT_BYTES:
-        raise WorkbenchError(f"{path} is over the limit of {MAX_TEXT_BYTES} bytes")
-    return data
+    return _with_examples(_load_text(decode(data, path), path), entry, examples, named)
 
 
 def _load_text(text: str, path: Path) -> Module | list[Stage]:
