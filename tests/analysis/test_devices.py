@@ -6,6 +6,7 @@ from workbench import parse
 from workbench.analysis.devices import DeviceName, is_tpu, module_devices, parse_device, replicated_core
 from workbench.analysis.devices_of_clusters import host_device, host_devices, place
 from workbench.ir import Dictionary, WorkbenchError
+from workbench.protos import TopologyProto, encode
 
 
 def cluster(module_attributes, cores=1, topology="", chosen=(), replicas=1):
@@ -66,6 +67,19 @@ def test_an_assignment_picks_cores_across_hosts():
     assert placement.ordinals == ((3, 0), (1, 2))
     assert placement.devices_of(0) == [device("TPU:1", 1), device("TPU:1", 0)]
     assert placement.hosts_of(1) == [device("CPU:0", 0), device("CPU:0", 1)]
+
+
+def test_xla_numbers_cores_by_their_place_in_the_mesh_whichever_host_has_them():
+    """TensorFlow's own rewrite gives 4 and 3."""
+    points = [(0, 0, 0), (0, 1, 0), (1, 1, 0), (1, 0, 0), (1, 0, 1), (1, 1, 1), (0, 1, 1), (0, 0, 1)]
+    coordinates = [number for x, y, core in points for number in (x, y, 0, core)]
+    topology = TopologyProto(
+        mesh_shape=[2, 2, 1, 2], num_tasks=2, num_tpu_devices_per_task=4, device_coordinates=coordinates
+    )
+    op = cluster(system(4, tasks=2), 2, encode(topology))
+    op["device_assignment"] = [0, 1, 0, 0, 1, 0, 0, 1]
+    assert place(op).ordinals == ((4, 3),)
+    assert place(op).devices_of(1) == [device("TPU:0", 1)]
 
 
 def test_hosts():

@@ -24,7 +24,7 @@ class Placement:
     cores: tuple[tuple[DeviceName, ...], ...]
     """By replica, then by logical core."""
     ordinals: tuple[tuple[int, ...], ...] | None
-    """XLA's numbers for `cores`; None if there is no topology."""
+    """XLA's numbers for `cores`, which count through the mesh by core, x, y and then z; None without a topology."""
 
     def devices_of(self, core: int) -> list[str]:
         """The device of the logical core `core`, in each replica."""
@@ -96,13 +96,20 @@ def _place(
             raise WorkbenchError(f"without a 'topology', {replicas} replicas do not fit the module's {len(tpus)} TPUs")
         return Placement(compiler, tuple((core,) for core in tpus[:replicas]), None)
 
-    mesh = _read_topology(topology, len(tasks), len(tasks[0]))
+    shape, mesh = _read_topology(topology, len(tasks), len(tasks[0]))
     chosen = _coordinates(assignment, replicas * cores, "'device_assignment'")
     for point in chosen:
         if point not in mesh:
             raise WorkbenchError(f"'device_assignment' names the core at {point}, which 'topology' does not have")
-    ordinals = tuple(tuple(mesh[point] for point in chosen[at : at + cores]) for at in range(0, len(chosen), cores))
-    return Placement(compiler, tuple(tuple(tpus[ordinal] for ordinal in replica) for replica in ordinals), ordinals)
+    by_replica = [chosen[at : at + cores] for at in range(0, len(chosen), cores)]
+    names = tuple(tuple(tpus[mesh[point]] for point in replica) for replica in by_replica)
+    ordinals = tuple(tuple(_ordinal(point, shape) for point in replica) for replica in by_replica)
+    return Placement(compiler, names, ordinals)
+
+
+def _ordinal(point: _Coordinates, shape: _Coordinates) -> int:
+    (x, y, z, core), (width, height, _, cores_per_chip) = point, shape
+    return ((z * height + y) * width + x) * cores_per_chip + core
 
 
 def _tpu_systems(devices: Sequence[DeviceName]) -> list[DeviceName]:
@@ -125,8 +132,8 @@ def _cores_by_task(devices: Sequence[DeviceName], systems: Sequence[DeviceName])
     return list(tasks.values())
 
 
-def _read_topology(serialized: str, tasks: int, cores_per_task: int) -> dict[_Coordinates, int]:
-    """For each core's coordinates, its index among the cores of all tasks."""
+def _read_topology(serialized: str, tasks: int, cores_per_task: int) -> tuple[_Coordinates, dict[_Coordinates, int]]:
+    """The mesh's shape; and for each core's coordinates, its index among the cores of all tasks."""
     # Most modules have no topology, and need not wait for protobuf to load.
     from workbench.protos import TopologyProto, decode
 
@@ -144,7 +151,7 @@ def _read_topology(serialized: str, tasks: int, cores_per_task: int) -> dict[_Co
     for point in points:
         if not all(0 <= coordinate < size for coordinate, size in zip(point, shape, strict=True)):
             raise WorkbenchError(f"'topology' has a core at {point}, outside its mesh of {shape}")
-    return {point: ordinal for ordinal, point in enumerate(points)}
+    return shape, {point: index for index, point in enumerate(points)}
 
 
 def _coordinates(numbers: Sequence[int], cores: int, source: str) -> list[_Coordinates]:
