@@ -1,7 +1,7 @@
 """The ops that spell XLA's own, as `jax2tf` and `tf2xla` write them. A function attribute arrives as a callable."""
 
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -104,17 +104,11 @@ def scatter(
     # No public function takes a combiner of two operands, but the primitive does.
     combiner = jax.make_jaxpr(update_computation)(*[jax.ShapeDtypeStruct((), x.dtype)] * 2)
     require(not combiner.consts, "the update computation may hold only scalar constants")
-    return lax.scatter_p.bind(
-        x,
-        starts,
-        updates,
-        update_jaxpr=combiner.jaxpr,
-        update_consts=(),
-        dimension_numbers=lax.ScatterDimensionNumbers(*_fields(numbers, *names), batching),
-        indices_are_sorted=indices_are_sorted,
-        unique_indices=False,
-        mode=lax.GatherScatterMode.FILL_OR_DROP,
-    )
+    dimensions = lax.ScatterDimensionNumbers(*_fields(numbers, *names), batching)
+    plain = partial(lax.scatter, dimension_numbers=dimensions, indices_are_sorted=indices_are_sorted, mode="drop")
+    # Its other parameters change with JAX's version, so they are taken from a plain scatter.
+    parameters = jax.make_jaxpr(plain)(x, starts, updates).eqns[-1].params
+    return lax.scatter_p.bind(x, starts, updates, **parameters | {"update_jaxpr": combiner.jaxpr})
 
 
 @kernel("tf.XlaPad", needs=_values("low", "high", "interior"))
