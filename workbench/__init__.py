@@ -3,8 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-# Importing `dialects` registers their syntax, and importing `xla` keeps libtpu off the network.
-from workbench import dialects, xla  # noqa: F401
+from workbench import dialects  # noqa: F401  (registers their syntax)
 from workbench.importers.text import parse
 from workbench.ir import Module, WorkbenchError
 

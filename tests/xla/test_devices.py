@@ -1,3 +1,4 @@
+import glob
 import json
 import os
 import subprocess
@@ -5,13 +6,15 @@ import sys
 from types import SimpleNamespace
 
 import pytest
+from jax._src import hardware_utils
 
 from workbench.ir import WorkbenchError
-from workbench.xla import choose_devices, devices, tpu_library
+from workbench.xla import choose_devices, devices, jaxlib
 
 
-def in_new_process(code):
-    environment = {name: value for name, value in os.environ.items() if not name.startswith(("JAX_", "XLA_"))}
+def in_new_process(code, **given):
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(("JAX_", "XLA_", "TPU_"))}
+    environment |= given
     done = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True, check=True)
     return json.loads(done.stdout)
 
@@ -67,33 +70,37 @@ def test_there_are_enough_cpu_devices_after_jax_has_started():
     assert jax.devices("cpu") == before
 
 
-@pytest.mark.parametrize(("model", "expected"), [("0x0063", True), ("0x0042", False)])
-def test_a_tpu_machine_is_known_by_its_chips(tmp_path, model, expected):
-    card = tmp_path / "sys/bus/pci/devices/0000:00:04.0"
-    card.mkdir(parents=True)
+@pytest.mark.parametrize("model", [*hardware_utils._TPU_PCI_DEVICE_IDS, "0x0042"])
+def test_a_tpu_machine_has_a_chip_that_jax_knows(tmp_path, monkeypatch, model):
+    card = tmp_path / "0000:00:04.0"
+    card.mkdir()
     (card / "vendor").write_text("0x1ae0\n")
     (card / "device").write_text(f"{model}\n")
-    assert tpu_library.is_tpu_machine(tmp_path) is expected
+    monkeypatch.setattr(glob, "glob", lambda pattern: [str(card / "vendor")])
+    monkeypatch.setattr(jaxlib.Path, "glob", lambda folder, pattern: [])
+    assert jaxlib.is_tpu_machine() is (model != "0x0042")
 
 
-@pytest.mark.parametrize("has_chips", [True, False])
-def test_the_offline_environment_is_for_other_machines_only(monkeypatch, has_chips):
-    monkeypatch.setattr(os, "environ", {})
-    monkeypatch.setattr(tpu_library, "is_installed", lambda: True)
-    monkeypatch.setattr(tpu_library, "is_tpu_machine", lambda: has_chips)
-    monkeypatch.setattr(tpu_library, "_has_other_accelerators", lambda: True)
-    tpu_library.guard()
-    assert os.environ == ({} if has_chips else tpu_library.OFFLINE_ENVIRONMENT)
-
-
-@pytest.mark.skipif(not tpu_library.is_installed() or tpu_library.is_tpu_machine(), reason="needs libtpu, and no TPU")
-def test_starting_jax_does_not_load_libtpu():
+@pytest.mark.skipif(jaxlib.is_tpu_machine(), reason="needs a machine without a TPU")
+@pytest.mark.parametrize(
+    "own",
+    [{}, {"TPU_ACCELERATOR_TYPE": "v4-8", "TPU_LOG_DIR": "logs", "XLA_FLAGS": "--xla_cpu_enable_fast_math=false"}],
+)
+def test_the_environment_stays_the_users_and_libtpu_stays_unloaded(tmp_path, own):
+    (library := tmp_path / "empty.so").touch()
     code = """
-import json, pathlib, jax
+import json, os
+before = dict(os.environ)
+import workbench
 from workbench.xla import choose_devices
-print(json.dumps([choose_devices(2, "cpu").kind, "libtpu.so" in pathlib.Path("/proc/self/maps").read_text()]))
+is_untouched = before == dict(os.environ)
+from jax._src import xla_bridge
+by_jax, loads = dict(os.environ), []
+xla_bridge.make_tpu_client = lambda *arguments: loads.append(1)
+choose_devices(2)
+print(json.dumps([is_untouched, by_jax == dict(os.environ), os.environ["TPU_SKIP_MDS_QUERY"], loads]))
 """
-    assert in_new_process(code) == ["cpu", False]
+    assert in_new_process(code, TPU_LIBRARY_PATH=str(library), **own) == [True, True, "1", []]
 
 
 def test_importing_the_package_does_not_import_jax():

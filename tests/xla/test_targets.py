@@ -83,7 +83,7 @@ def test_sharding_divides_the_memory():
 @pytest.mark.parametrize(
     ("text", "target", "replicas", "message"),
     [
-        (LAYER, "v5e:2x2", 8, "has 4 cores, but the program needs 8"),
+        (LAYER, "v5e:2x2", 8, "has 4 devices, but the program needs 8"),
         (LAYER, "v5e:3x3", 1, "does not know the target v5e:3x3"),
         (
             LAYER.replace("stablehlo.tanh %0 :", "stablehlo.custom_call @mine(%0) : (tensor<256x256xf32>) ->"),

@@ -1,6 +1,5 @@
 """Importing TensorFlow, which is optional, and reporting its failures."""
 
-import importlib
 import importlib.util
 import os
 import re
@@ -9,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from workbench.interrupts import import_uninterrupted
 from workbench.ir import WorkbenchError
 
 MAX_REASON_LINES = 12
@@ -22,7 +22,7 @@ def import_tensorflow(purpose: str) -> Any:
     if importlib.util.find_spec("tensorflow") is None:
         raise WorkbenchError(f"{purpose} needs TensorFlow; install it with: pip install 'tpu-workbench[tensorflow]'")
     with _silenced(), reporting("TensorFlow cannot be imported"):
-        return importlib.import_module("tensorflow")
+        return import_uninterrupted("tensorflow")
 
 
 @contextmanager

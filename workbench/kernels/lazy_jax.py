@@ -1,9 +1,10 @@
 """JAX, imported at first use: that takes a second, and shape rules and most host kernels do without it."""
 
-import importlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+
+from workbench.interrupts import import_uninterrupted
 
 
 class _LazyModule:
@@ -13,7 +14,7 @@ class _LazyModule:
     def __getattr__(self, attribute: str) -> Any:
         if attribute.startswith("__"):  # `inspect` and doctest probe every global.
             raise AttributeError(attribute)
-        found = getattr(importlib.import_module(self._name), attribute)
+        found = getattr(import_uninterrupted(self._name), attribute)
         setattr(self, attribute, found)
         return found
 

@@ -53,7 +53,7 @@ class Compiler:
 
     @cached_property
     def devices(self) -> Devices:
-        return devices_for(self.program.replicas * self.program.cores, self._settings.device)
+        return devices_for(self.program.replicas * self.program.cores, self._settings.device, self.program.assignment)
 
     def types_for(self, shapes: tuple[Shape, ...]) -> tuple[Type, ...]:
         return self._cached(shapes, lambda: self.program.types_for(shapes))

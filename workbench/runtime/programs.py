@@ -70,6 +70,18 @@ class DeviceProgram:
         except WorkbenchError as error:
             raise self.op.error(f"has an 'mlir_module' that cannot be read: {error}") from None
 
+    @property
+    def assignment(self) -> tuple[int, ...]:
+        """The number of the TPU for each core of the first replica, then of the second...; empty if any will do."""
+        cores = [core.replica_device_ids for core in self.metadata.device_assignment.computation_devices]
+        numbers = tuple(number for replica in zip(*cores, strict=False) for number in replica)
+        if cores and (
+            [len(core) for core in cores] != [self.replicas] * self.cores or len(set(numbers)) < len(numbers)
+        ):
+            wanted = f"{self.replicas} replicas of {self.cores} cores"
+            raise self.op.error(f"has a device assignment that does not give each core of {wanted} a device of its own")
+        return numbers
+
     @cached_property
     def digest(self) -> str:
         """Equal for compile ops that are copies of each other."""

@@ -6,8 +6,7 @@ Importing this package imports neither JAX nor protobuf; importing its `jaxlib` 
 import importlib
 from typing import TYPE_CHECKING
 
-from workbench.xla import tpu_library
-from workbench.xla.devices import Devices, choose_devices, prepare_jax
+from workbench.xla.devices import Devices, choose_devices
 
 if TYPE_CHECKING:
     from workbench.xla.export import Export, export_hlo, to_hlo
@@ -35,8 +34,5 @@ __all__ = [
     "export_hlo",
     "from_hlo",
     "hlo_text",
-    "prepare_jax",
     "to_hlo",
 ]
-
-tpu_library.guard()

@@ -6,10 +6,9 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, NoReturn
+from typing import Any
 
 from workbench.ir import WorkbenchError
-from workbench.xla import tpu_library
 
 KINDS = ("tpu", "gpu", "cpu")
 """Best first."""
@@ -17,7 +16,7 @@ KINDS = ("tpu", "gpu", "cpu")
 MAX_CPU_DEVICES = 1024
 """Each virtual device costs threads."""
 
-_CPU_DEVICES_PER_PROCESS = 8
+_SMALLEST_SHARED_CPU_CLIENT = 8
 _ADVICE = {
     "tpu": "on a TPU machine, pip install 'tpu-workbench[tpu]'",
     "gpu": "on a machine with a GPU, pip install 'jax[cuda13]'",
@@ -30,8 +29,8 @@ class Devices:
 
     kind: str
     members: tuple[Any, ...]
-    passed_over: str = ""
-    """Better devices that are there, but too few."""
+    remark: str = ""
+    """How these differ from what would have been best, such as better devices that are there but too few."""
 
     @property
     def local(self) -> tuple[int, ...]:
@@ -43,29 +42,14 @@ class Devices:
         return len(self.members)
 
     def __str__(self) -> str:
-        return _describe(self.kind, self.members) + (f" (too few: {self.passed_over})" if self.passed_over else "")
+        return _describe(self.kind, self.members) + (f" ({self.remark})" if self.remark else "")
 
 
-def prepare_jax() -> None:
-    """Call this before JAX may start its backends. Off a TPU machine, they then start without libtpu."""
-    tpu_library.guard()
-    import jax
-    import jax.extend
+def choose_devices(count: int = 1, kind: str | None = None, assignment: Sequence[int] = ()) -> Devices:
+    """`count` devices of `kind`; by default, of the best kind that has so many.
 
-    from workbench.xla import jaxlib
-
-    if jaxlib.has_started():
-        return
-    jaxlib.make_collectives_patient()
-    if not tpu_library.is_tpu_machine():
-        jax.extend.backend.register_backend_factory("tpu", _no_tpu, fail_quietly=True)
-    # The processes of a job agree on their devices when they start, so no more can be made later.
-    if jax.distributed.is_initialized() and jax.config.values["jax_num_cpu_devices"] < 0:
-        jax.config.update("jax_num_cpu_devices", _CPU_DEVICES_PER_PROCESS)  # type: ignore[no-untyped-call]
-
-
-def choose_devices(count: int = 1, kind: str | None = None) -> Devices:
-    """`count` devices of `kind`; by default, of the best kind that has so many."""
+    `assignment` has, for each of them, its number in a TPU slice. It means nothing on other devices.
+    """
     if kind not in (None, *KINDS):
         raise WorkbenchError(f"there is no kind of device called '{kind}'; choose tpu, gpu or cpu")
     if count < 1:
@@ -76,10 +60,12 @@ def choose_devices(count: int = 1, kind: str | None = None) -> Devices:
     accelerators = [name for name in ([kind] if kind else KINDS[:-1]) if present[name]]
     for name in accelerators:
         if len(present[name]) >= count:
+            if name == "tpu" and assignment:
+                return _assigned_tpus(present[name], assignment)
             return Devices(name, _spread(present[name], count))
     too_few = ", ".join(_describe(name, present[name]) for name in accelerators)
     if kind is None:
-        return Devices("cpu", _cpu_devices(count, present["cpu"]), too_few)
+        return Devices("cpu", _cpu_devices(count, present["cpu"]), too_few and f"too few: {too_few}")
     there = " and ".join([*(_describe(name, present[name]) for name in KINDS[:-1] if present[name]), "the CPU"])
     if not too_few:
         raise WorkbenchError(f"there is no {kind.upper()}: JAX has only {there} here; {_ADVICE[kind]}")
@@ -99,16 +85,19 @@ def host_device() -> Any:
 
 def present_devices() -> dict[str, list[Any]]:
     """JAX's devices, by kind. This starts JAX."""
-    prepare_jax()
-    import jax.extend
+    from workbench.xla import jaxlib
 
-    try:
-        backends = list(jax.extend.backend.backends().values())
-    except RuntimeError as problem:
-        raise WorkbenchError(f"JAX cannot start: {problem}") from None
     kinds = {"cuda": "gpu", "rocm": "gpu"}
-    found = {kinds.get(backend.platform, backend.platform): backend.devices() for backend in backends}
+    found = {kinds.get(backend.platform, backend.platform): backend.devices() for backend in jaxlib.start_backends()}
     return {kind: found.get(kind, []) for kind in KINDS}
+
+
+def _assigned_tpus(present: Sequence[Any], assignment: Sequence[int]) -> Devices:
+    by_number = sorted(present, key=lambda device: device.id)
+    if all(0 <= number < len(by_number) for number in assignment):
+        return Devices("tpu", tuple(by_number[number] for number in assignment))
+    remark = f"not as in the device assignment, which is for a slice of more than {len(present)}"
+    return Devices("tpu", _spread(present, len(assignment)), remark)
 
 
 def _cpu_devices(count: int, present: Sequence[Any]) -> tuple[Any, ...]:
@@ -128,7 +117,7 @@ def _cpu_devices(count: int, present: Sequence[Any]) -> tuple[Any, ...]:
     # Never JAX's own client: host ops need its threads while programs wait for them.
     # Few sizes, so that programs share a client and its arrays. But a client has a thread for each device, and a
     # program for one device is slower when it is spread over more threads than there are cores.
-    size = 1 if count == 1 else max(_CPU_DEVICES_PER_PROCESS, 1 << (count - 1).bit_length())
+    size = 1 if count == 1 else max(_SMALLEST_SHARED_CPU_CLIENT, 1 << (count - 1).bit_length())
     return tuple(jaxlib.private_cpu_devices(size)[:count])
 
 
@@ -153,7 +142,3 @@ def _describe(kind: str, members: Sequence[Any]) -> str:
 
 def _counted(count: int, kind: str) -> str:
     return f"{count} {kind} device{'' if count == 1 else 's'}"
-
-
-def _no_tpu() -> NoReturn:
-    raise RuntimeError("no TPU chip is attached to this machine")

@@ -5,9 +5,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-import jax
 import numpy as np
 
+from workbench.interrupts import deferred_interrupts
 from workbench.ir import Module, Type, WorkbenchError, restore, type_of
 from workbench.protos import HloProto
 from workbench.xla import jaxlib
@@ -15,6 +15,9 @@ from workbench.xla.devices import Devices
 from workbench.xla.hlo import from_hlo
 from workbench.xla.marks import Marked
 from workbench.xla.modernize import modernized
+
+with deferred_interrupts():
+    import jax
 
 _DONATIONS = ("tf.aliasing_output", "jax.buffer_donor")
 
@@ -49,10 +52,14 @@ class Executable:
         self.devices = devices
         self._marked = Marked(module)
         verified = jaxlib.require_program(self._marked)
+        if devices.kind == "tpu":
+            jaxlib.require_tpu_types(self._marked)
         self.signature = module.entry("main").signature
         self._expected = [(type_.shape, type_.dtype) for type_ in self.signature.inputs]
         self._is_partitioned = cores > 1
         self._local = [devices.members[index] for index in devices.local]
+        if not self._local:  # All of them belong to other processes of the job.
+            return
         # XLA takes one buffer from each device whatever the array's sharding says, so they may all differ.
         mesh = jax.sharding.Mesh(np.array(devices.members), ("devices",))
         self._sharding = jax.NamedSharding(mesh, jax.sharding.PartitionSpec())  # type: ignore[no-untyped-call]
@@ -68,6 +75,8 @@ class Executable:
         """
         if len(arguments) != len(self._local):
             raise WorkbenchError(f"there are arguments for {len(arguments)} devices, not {len(self._local)}")
+        if not arguments:
+            return []
         for given in arguments:
             self._check(given)
         with jax.enable_x64(True), self._located("failed while running"):

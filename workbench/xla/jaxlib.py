@@ -5,19 +5,13 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import cache
-from typing import Any
+from pathlib import Path
+from typing import Any, NoReturn
 
-import jax
-import jax.extend
 import numpy as np
-from jax._src import xla_bridge
-from jax.experimental import topologies
-from jax.interpreters import mlir
-from jaxlib import _hlo, _jax, utils, xla_client
-from jaxlib.mlir import ir, passmanager
-from jaxlib.mlir.dialects import mhlo, stablehlo
 from numpy.typing import NDArray
 
+from workbench.interrupts import deferred_interrupts
 from workbench.ir import (
     FileLocation,
     Module,
@@ -30,8 +24,17 @@ from workbench.ir import (
     to_bytes,
 )
 from workbench.ir.strings import quote
-from workbench.xla.devices import prepare_jax
 from workbench.xla.marks import TEXT_POSITION, Marked
+
+with deferred_interrupts():
+    import jax
+    import jax.extend
+    from jax._src import distributed, hardware_utils, pickle_util, xla_bridge
+    from jax.experimental import topologies
+    from jax.interpreters import mlir
+    from jaxlib import _hlo, _jax, utils, xla_client
+    from jaxlib.mlir import ir, passmanager
+    from jaxlib.mlir.dialects import mhlo, stablehlo
 
 XlaError = _jax.JaxRuntimeError
 
@@ -43,6 +46,7 @@ _PATIENT_COLLECTIVES = " ".join(
 )
 _CONSTANTS_STAY = mlir.LoweringParameters(hoist_constants_as_args=False)
 _MOST_UNTUPLED_TPU_ARGUMENTS = 2000
+_CPU_DEVICES_PER_PROCESS = 8
 _LOG_INFO, _LOG_ERROR = 0, 2
 # JAX 0.12 deprecates the class.
 _single_device_sharding = (
@@ -91,6 +95,14 @@ def require_program(marked: Marked) -> Any:
             message = f"'{op.name}' op cannot be compiled by XLA; legalize the module to StableHLO first"
             raise WorkbenchError(message, op.location, op.id)
     return to_mlir(marked)
+
+
+def require_tpu_types(marked: Marked) -> None:
+    """Raise an error at the first op that takes or gives complex128, which no TPU computes with."""
+    for op in marked.ops:
+        if any("complex<f64>" in value.type.text for value in (*op.operands, *op.results)):
+            message = f"'{op.name}' op uses complex128, which a TPU does not have; use complex64, or the device 'cpu'"
+            raise WorkbenchError(message, op.location, op.id)
 
 
 def custom_syntax(module: Module) -> str:
@@ -225,22 +237,66 @@ def summary(problem: Exception) -> str:
 # Clients
 
 
-def has_started() -> bool:
-    return bool(xla_bridge.backends_are_initialized())
+def is_tpu_machine() -> bool:
+    """Whether a TPU is attached: a chip that JAX knows on the PCI bus, or the device file of an older driver."""
+    chips, _ = hardware_utils.num_available_tpu_chips_and_device_id()  # type: ignore[no-untyped-call]
+    return bool(chips) or any(Path("/dev").glob("accel[0-9]*"))
+
+
+def prepare_jax() -> None:
+    """Call this before JAX may start its backends. They start without libtpu, unless a TPU is there or asked for."""
+    if xla_bridge.backends_are_initialized():
+        return
+    _make_collectives_patient()
+    is_tpu_requested = "tpu" in (jax.config.values["jax_platforms"] or "") or "JAX_FORCE_TPU_INIT" in os.environ
+    if not (is_tpu_requested or is_tpu_machine()):
+        jax.extend.backend.register_backend_factory("tpu", _no_tpu, fail_quietly=True)
+    # The processes of a job agree on their devices when they start, so no more can be made later.
+    if jax.distributed.is_initialized() and jax.config.values["jax_num_cpu_devices"] < 0:
+        jax.config.update("jax_num_cpu_devices", _CPU_DEVICES_PER_PROCESS)  # type: ignore[no-untyped-call]
+
+
+def _no_tpu() -> NoReturn:
+    raise RuntimeError("no TPU chip is attached to this machine")
+
+
+def start_backends() -> list[Any]:
+    """Return JAX's clients, one for each platform, and start them if need be."""
+    prepare_jax()
+    try:
+        # JAX would take an interrupted start, with only some of its backends, for a complete one.
+        with nullcontext() if jax.distributed.is_initialized() else deferred_interrupts():
+            return list(jax.extend.backend.backends().values())
+    except RuntimeError as problem:
+        raise WorkbenchError(f"JAX cannot start: {problem}") from None
+
+
+def bind_cpu_collectives(host: str) -> None:
+    """Make the CPU backend of a job listen at `host` for the other processes. Call this before it starts."""
+
+    def make_client() -> Any:
+        return xla_bridge.make_cpu_client(_jax.make_gloo_tcp_collectives(distributed.global_state.client, host))
+
+    if jax.config.values["jax_cpu_collectives_implementation"] == "gloo":
+        jax.extend.backend.register_backend_factory("cpu", make_client, fail_quietly=False)
 
 
 @cache
-def make_collectives_patient() -> None:
+def _make_collectives_patient() -> None:
     """Keep XLA from aborting the process when a CPU replica waits a minute for one that the host holds up.
 
     The limit is a flag, which XLA reads once. The environment is put back: other builds of XLA may not know it.
     """
-    given = os.environ.get("XLA_FLAGS", "")
-    if given.strip() and not given.lstrip().startswith("--"):  # The name of a file of flags.
+    given = os.environ.get("XLA_FLAGS")
+    if given and given.strip() and not given.lstrip().startswith("--"):  # The name of a file of flags.
         return
-    os.environ["XLA_FLAGS"] = f"{_PATIENT_COLLECTIVES} {given}"
-    xla_client.CompileOptions().executable_build_options.debug_options  # noqa: B018  (reads the flags)
-    os.environ["XLA_FLAGS"] = given
+    with deferred_interrupts():
+        os.environ["XLA_FLAGS"] = f"{_PATIENT_COLLECTIVES} {given or ''}"
+        xla_client.CompileOptions().executable_build_options.debug_options  # noqa: B018  (reads the flags)
+        if given is None:
+            del os.environ["XLA_FLAGS"]
+        else:
+            os.environ["XLA_FLAGS"] = given
 
 
 def new_cpu_devices(count: int) -> list[Any]:
@@ -281,10 +337,14 @@ def copy_to_device(array: NDArray[Any], device: Any) -> jax.Array:
 
 
 def topology_devices(target: str) -> list[Any]:
-    """The cores of a TPU topology. This loads libtpu."""
-    chips = [*map(int, target.partition(":")[2].split("x")), 1]
-    # A host has up to 2x2 chips, and older libtpu assumes that each is full.
-    options = {"chips_per_host_bounds": [min(chips[0], 2), min(chips[1], 2), 1]} if 1 in chips[:2] else {}
+    """The devices of a TPU topology, as JAX has them on such a machine. This loads libtpu."""
+    generation, _, grid = target.partition(":")
+    chips = [*map(int, grid.split("x")), 1]
+    options: dict[str, Any] = {}
+    if 1 in chips[:2]:  # A host has up to 2x2 chips, and older libtpu assumes that each is full.
+        options["chips_per_host_bounds"] = [min(chips[0], 2), min(chips[1], 2), 1]
+    if generation == "v4":  # A machine runs a chip's two cores as one device; a topology does so only if asked.
+        options["chip_config_name"] = "megacore"
     return list(topologies.get_topology_desc(target, "tpu", **options).devices)
 
 
@@ -322,7 +382,7 @@ def transfer_callback(
         return [xla_client.Shape.array_shape(type_.dtype, type_.shape) for type_ in channels.values()]
 
     make = device.client.make_python_callback_from_host_send_and_recv
-    return make(function, shapes(sends), shapes(receives), list(sends), list(receives), None)
+    return make(function, shapes(sends), shapes(receives), list(sends), list(receives), pickle_util.dumps)
 
 
 def _compile_options(

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from workbench.interrupts import import_uninterrupted
 from workbench.ir import Shape
 from workbench.kernels.arrays import Array, Constant, DType, Library, is_complex, require, widened
 from workbench.kernels.families.matmul import adjoint_of
@@ -121,8 +122,6 @@ def tridiagonal_solve(diagonals: Array, rhs: Array) -> Array:
 
 @kernel("tf.MatrixSquareRoot", shape=like_first, host_only=True)
 def square_root(x: Constant, *, dtype: DType) -> Constant:
-    import scipy.linalg  # type: ignore[import-untyped]
-
     _require_square(x)
-    roots = np.vectorize(scipy.linalg.sqrtm, [complex], signature="(n,n)->(n,n)")(widened(x))
+    roots = np.vectorize(import_uninterrupted("scipy.linalg").sqrtm, [complex], signature="(n,n)->(n,n)")(widened(x))
     return np.asarray(roots if dtype.kind == "c" else np.where(np.isclose(roots.imag, 0), roots.real, np.nan))

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from workbench.interrupts import import_uninterrupted
 from workbench.kernels.arrays import Array, Constant
 from workbench.kernels.lazy_jax import jnp, lax, special
 from workbench.kernels.registry import kernel
@@ -52,9 +53,7 @@ _IN_SCIPY = {
 def _register_on_host(name: str, function: str) -> None:
     @kernel(f"tf.{name}", shape=like_first, host_only=True, widens=True)
     def compute(x: Constant) -> Constant:
-        import scipy.special  # type: ignore[import-untyped]
-
-        return np.asarray(getattr(scipy.special, function)(x))
+        return np.asarray(getattr(import_uninterrupted("scipy.special"), function)(x))
 
 
 for _op, _function in _IN_SCIPY.items():

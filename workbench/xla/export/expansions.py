@@ -4,6 +4,7 @@ from functools import lru_cache
 from typing import Any
 
 from workbench.dialects.stablehlo import implied_broadcast
+from workbench.interrupts import import_uninterrupted
 from workbench.ir import Block, Builder, Dictionary, Function, Module, Op, TensorType, Type, WorkbenchError
 from workbench.xla.export.emitter import Emitter, Instruction, rule
 from workbench.xla.export.indexing import broadcast
@@ -57,9 +58,9 @@ def _expansion(name: str, inputs: tuple[Type, ...], results: tuple[Type, ...], a
 
 @rule("einsum", "unary_einsum")
 def _einsum(emit: Emitter, op: Op) -> list[Instruction]:
-    import jax.numpy as jnp
-
     from workbench.xla import jaxlib
+
+    jnp = import_uninterrupted("jax.numpy")
 
     def compute(*operands: Any) -> Any:
         return jnp.einsum(op["einsum_config"], *operands).astype(op.result.type.dtype)

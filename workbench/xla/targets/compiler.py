@@ -48,6 +48,7 @@ def compile_for(
         raise WorkbenchError(f"a program cannot have {replicas} replicas of {cores} cores")
     marked = Marked(modernized(module))
     jaxlib.require_program(marked)
+    jaxlib.require_tpu_types(marked)
     with TemporaryDirectory(prefix="workbench-") as name:
         request = {"target": target, "replicas": replicas, "cores": cores, "passes": passes}
         answer = _ask_worker(Path(name), marked.text, request)

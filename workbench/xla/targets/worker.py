@@ -15,7 +15,7 @@ def _compile(target: str, replicas: int, cores: int, passes: bool) -> dict[str, 
         return {"refusal": f"libtpu does not know the target {target}: {jaxlib.summary(problem)}"}
     if len(devices) < replicas * cores:
         needed = f"{replicas * cores} ({replicas} replicas of {cores}); choose a larger one"
-        return {"refusal": f"the target {target} has {len(devices)} cores, but the program needs {needed}"}
+        return {"refusal": f"the target {target} has {len(devices)} devices, but the program needs {needed}"}
 
     answer = {"chip": devices[0].device_kind, "capacity": devices[0].device_memory_bytes_limit}
     flags = {"xla_dump_to": str(Path(DUMP).resolve())} | ({"xla_dump_hlo_pass_re": ".*"} if passes else {})
