@@ -90,3 +90,21 @@ def test_a_truncated_archive_is_refused(tmp_path):
     (tmp_path / "in.npz").write_bytes((tmp_path / "in.npz").read_bytes()[:100])
     with pytest.raises(WorkbenchError, match=r"is not an \.npz file"):
         read_inputs(tmp_path / "in.npz")
+
+
+@pytest.mark.parametrize("strings", [b"a\0", b"\0\0", [[b"a\0\0", b""], [b"\0", b"b\0c"]]])
+def test_strings_that_end_in_nul_survive_a_file(tmp_path, strings):
+    text = """func.func @main(%x: tensor<*x!tf_type.string>) -> tensor<*x!tf_type.string> {
+      return %x : tensor<*x!tf_type.string>
+    }"""
+    write_result(tmp_path / "out.npz", run(text, np.array(strings, object)))
+    with np.load(tmp_path / "out.npz") as written:
+        np.savez(tmp_path / "in.npz", arg0=written["out0"])
+    assert run(text, *read_inputs(tmp_path / "in.npz")).outputs[0].tolist() == strings
+
+
+@pytest.mark.parametrize("length", [-1, 1, 2**40])
+def test_a_string_must_have_a_possible_length(tmp_path, length):
+    np.savez(tmp_path / "in.npz", arg0=np.array([(b"ab", length)], [("text", "S3"), ("length", "i8")]))
+    with pytest.raises(WorkbenchError, match=r"arg0 of .* has lengths that do not fit"):
+        read_inputs(tmp_path / "in.npz")

@@ -1,17 +1,15 @@
 """`workbench reduce`."""
 
-import io
 import shlex
 import subprocess
 import sys
 from functools import partial
 
-import numpy as np
-
 from workbench import api
 from workbench.cli.common import add_tolerances, emit, program_parser, traced
 from workbench.files import write_whole
 from workbench.ir import Module, WorkbenchError, to_bytes
+from workbench.runtime.npz import write_arrays
 
 
 def main(arguments: list[str]) -> int:
@@ -31,9 +29,7 @@ def main(arguments: list[str]) -> int:
     command = shlex.join(["workbench", "opt", f"-pass-pipeline={reduction.pipeline_text}"])
     text = (f"// {command}\n" if reduction.pipeline else "") + str(reduction.module)
     if options.output_inputs and (sample := reduction.module.sample):
-        data = io.BytesIO()
-        np.savez(data, allow_pickle=False, **{f"arg{index}": array for index, array in enumerate(sample.inputs)})
-        write_whole(options.output_inputs, data.getvalue())
+        write_arrays(options.output_inputs, {f"arg{index}": array for index, array in enumerate(sample.inputs)})
     if options.output:
         write_whole(options.output, text)
     else:
