@@ -10,6 +10,7 @@ from workbench.importers.dump_sections import sections_of_directory, sections_of
 from workbench.importers.stablehlo import is_bytecode, read_bytecode
 from workbench.importers.text import parse
 from workbench.ir import Module, Sample, WorkbenchError
+from workbench.kernels.handles import unshared
 from workbench.stages import Compilation, Stage
 
 _SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
@@ -78,5 +79,5 @@ def _with_examples(
     accept_inputs(function, parameters_of(function), examples)
     if not isinstance(loaded, Module):
         return Compilation(loaded, []).with_inputs(examples, entry).stages
-    loaded.sample = Sample(tuple(examples))
+    loaded.sample = Sample(unshared(tuple(examples)))
     return loaded

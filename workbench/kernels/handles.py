@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -11,11 +12,26 @@ from workbench.kernels.arrays import Array, DType, require
 
 
 class Variable:
-    """What a resource handle points to. Kernels replace `value`, and never write into the array."""
+    """What a resource handle points to. `value` can be replaced, but never written into.
+
+    A NumPy array is copied as it is assigned, so its owner may go on using it.
+    """
 
     def __init__(self, value: Array | None = None, name: str = "") -> None:
         self.value = value
         self.name = name
+
+    @property
+    def value(self) -> Any:
+        return self._value
+
+    @value.setter
+    def value(self, value: Any) -> None:
+        # A read-only view is not safe: the array behind it can still change.
+        if isinstance(value, np.ndarray) and (value.flags.writeable or not value.flags.owndata):
+            value = np.array(value)
+            value.flags.writeable = False
+        self._value = value
 
     def read(self) -> Array:
         require(self.value is not None, f"the variable {self.name or 'that it reads'} is not initialized")
@@ -51,3 +67,14 @@ class OptionalValue:
 
 
 HANDLES = (Variable, TensorList, OptionalValue)
+
+
+def unshared(value: Any) -> Any:
+    """Return `value` with each NumPy array in it copied. A variable stays itself, and JAX's arrays cannot change."""
+    if isinstance(value, np.ndarray):
+        return np.array(value)
+    if isinstance(value, TensorList):
+        return replace(value, items=unshared(value.items))
+    if isinstance(value, OptionalValue):
+        return OptionalValue(unshared(value.components))
+    return type(value)(map(unshared, value)) if type(value) in (list, tuple) else value

@@ -24,7 +24,7 @@ from workbench.ir import (
     to_bytes,
 )
 from workbench.kernels import Variable
-from workbench.kernels.handles import HANDLES, Reference
+from workbench.kernels.handles import HANDLES, Reference, unshared
 
 _ACCESSES = ("tf.ReadVariableOp", "tf.ResourceGather", *(f"tf.Assign{kind}VariableOp" for kind in ("", "Add", "Sub")))
 
@@ -43,8 +43,9 @@ class Parameter:
         self._shape = self.type.shape if self.type else None
 
     def accept(self, given: Any) -> Any:
+        """Return the argument's value. It shares no memory with `given`, which the caller may reuse."""
         if not self.is_variable:
-            return self._tensor(given.value if isinstance(given, Variable) else given)
+            return unshared(self._tensor(given.value if isinstance(given, Variable) else given))
         if not isinstance(given, Variable):
             return (Reference if self.is_reference else Variable)(self._tensor(given), f"arg{self.argument.index}")
         if given.value is not None:

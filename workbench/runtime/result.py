@@ -30,7 +30,7 @@ class Event(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Result:
-    """Values stay on their devices until `outputs` or `variables` is read."""
+    """Values stay on their devices until `outputs` or `variables` is read. Those are copies, free to be edited."""
 
     _outputs: Sequence[Any]
     _variables: Mapping[int, Any]
@@ -45,12 +45,12 @@ class Result:
 
     @cached_property
     def outputs(self) -> list[NDArray[Any]]:
-        return [np.asarray(output) for output in self._outputs]
+        return [np.array(output) for output in self._outputs]
 
     @cached_property
     def variables(self) -> dict[int, NDArray[Any]]:
         """The final value of each resource argument, by its index."""
-        return {index: np.asarray(value) for index, value in self._variables.items()}
+        return {index: np.array(value) for index, value in self._variables.items()}
 
     @cached_property
     def timeline(self) -> list[Event]:

@@ -19,7 +19,7 @@ from workbench.runtime.scheduling import Scheduler
 from workbench.xla import Devices
 
 Observer = Callable[[Op, int, Sequence[Any]], object]
-"""Called with an op that was evaluated, the replica (0 outside any), and the op's results."""
+"""Called with an op that was evaluated, the replica (0 outside any), and the op's results, read-only."""
 
 Kept = TypeVar("Kept")
 Key = TypeVar("Key")
@@ -70,7 +70,13 @@ class Run:
         count = next((len(value) for value in values if isinstance(value, PerReplica)), None)
         for index in [replica] if count is None else range(count):
             own = [in_replica(value, index) for value in values]
-            self.observer(op, index, [np.asarray(value) if hasattr(value, "shape") else value for value in own])
+            self.observer(op, index, [_read_only(value) if hasattr(value, "shape") else value for value in own])
+
+
+def _read_only(value: Any) -> Any:
+    view = np.asarray(value).view()
+    view.flags.writeable = False
+    return view
 
 
 @dataclass(slots=True)

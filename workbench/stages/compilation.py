@@ -45,7 +45,7 @@ class Compilation:
         if inputs is not None:
             from workbench.stages.specialization import specialization
 
-            sample = (sample or Sample(())).given(inputs)
+            sample = _recorded(sample, inputs)
             steps = [*specialization(module, sample.inputs, entry), *steps]
         first = Stage(name="input", record=module.snapshot(), source=Source(entry, sample))
         return cls([first], []).with_pipeline(steps)
@@ -63,7 +63,7 @@ class Compilation:
     def with_inputs(self, inputs: Sequence[Any] | None, entry: str | None = None) -> Self:
         """The same stages, with other default inputs and another entry function."""
         old = self.first.source
-        source = Source(entry or old.entry, old.sample if inputs is None else (old.sample or Sample(())).given(inputs))
+        source = Source(entry or old.entry, old.sample if inputs is None else _recorded(old.sample, inputs))
         copies: dict[BaseStage | None, Stage] = {}
         for stage in self.stages:
             own = source if stage.source is old else stage.source
@@ -140,3 +140,10 @@ class Compilation:
     def index(self, key: StageKey) -> int:
         stage = self[key]
         return (self.stages if stage in self.stages else self.all_stages).index(stage)
+
+
+def _recorded(sample: Sample | None, inputs: Sequence[Any]) -> Sample:
+    """Return `sample` with a copy of `inputs`, whose arrays the caller may reuse."""
+    from workbench.kernels.handles import unshared
+
+    return (sample or Sample(())).given(unshared(list(inputs)))
