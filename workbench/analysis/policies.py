@@ -80,6 +80,11 @@ def register_policy(name: str, *policies: Policy | PolicySet) -> PolicySet:
     return _registered[name]
 
 
+def registered_policies() -> Mapping[str, PolicySet]:
+    """Return the policies that the user has named."""
+    return dict(_registered)
+
+
 def find_policy(name: str) -> PolicySet:
     built_in: PolicySet = importlib.import_module(f"{__package__}.policies_xla").XLA
     known = {"xla": built_in, **_registered}
