@@ -115,7 +115,8 @@ def _scope_of(function: FunctionType) -> dict[str, Any]:
 
 def _is_source_of(node: ast.AST, code: CodeType) -> bool:
     if isinstance(node, ast.FunctionDef):
-        return (node.name, [*node.decorator_list, node][0].lineno) == (code.co_name, code.co_firstlineno)
+        first_line = node.decorator_list[0].lineno if node.decorator_list else node.lineno
+        return (node.name, first_line) == (code.co_name, code.co_firstlineno)
     if not isinstance(node, ast.Lambda) or (code.co_name, code.co_firstlineno) != ("<lambda>", node.lineno):
         return False
     # Several lambdas may share a line, but each instruction knows its columns.
