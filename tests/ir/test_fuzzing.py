@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.helpers import transformed
 from tests.ir.mutations import ANY_DAMAGE, CONTROL_FLOW, MODULES, ROUNDS, STEP, SUBTLE_DAMAGE, mutant, without_hanging
 from workbench import WorkbenchError, parse
 from workbench.cli import main
@@ -79,6 +80,35 @@ def test_a_pass_refuses_a_variant_of_its_example_or_transforms_it(name, compiles
     before = all_passes()[name].example().before
     variants = (mutant(seed, before, SUBTLE_DAMAGE) for seed in range(ROUNDS // 100))
     assert survivors(lambda text: compiles(text, name), [before, *variants])
+
+
+@pytest.mark.parametrize(
+    ("pipeline", "type_", "ops"),
+    [
+        (
+            "workbench-place-by-policy,workbench-flatten-program",
+            "tensor<f32>",
+            '%0:2 = "tf.PartitionedCall"(%x) {f = @same} : (!t) -> (!t, !t)',
+        ),
+        ("cse", "() -> ()", '%0 = "tf.Neg"(%x) : (!t) -> !t'),
+        (
+            "tf-tensor-list-ops-decomposition",
+            "tensor<1000000000000x2xf32>",
+            '%0 = "tf.TensorListFromTensor"(%x, %n) : (!t, tensor<1xi32>) -> tensor<!tf_type.variant>',
+        ),
+    ],
+    ids=["a call with too many results", "a function as a tensor", "a list longer than 32 bits count"],
+)
+def test_damage_that_only_a_long_run_finds_is_refused(pipeline, type_, ops):
+    text = f"""!t = {type_}
+    func.func private @same(%x: !t) -> !t {{ return %x : !t }}
+    func.func @main(%x: !t, %n: tensor<1xi32>) {{
+      {ops}
+      "other.use"(%0#0) : ({"tensor<!tf_type.variant>" if "List" in ops else "!t"}) -> ()
+      return
+    }}"""
+    with pytest.raises(WorkbenchError, match=r"results of what it calls|not on a function|have 32 bits"):
+        transformed(text, pipeline)
 
 
 def test_a_crash_is_one_line_that_names_the_pass(tmp_path, capfd, monkeypatch):

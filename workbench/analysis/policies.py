@@ -18,6 +18,13 @@ class Refusal:
     reason: str
 
 
+@dataclass(frozen=True)
+class UnprovenShapes(Refusal):
+    """A refusal only because the types say too little. Whoever proves the shapes may take the op, with `needs`."""
+
+    needs: Needs
+
+
 Rule = Callable[[Op, ConstraintSet], Needs | Refusal | None]
 """From an op and the constraints on its results, the constraints on its inputs. None passes the op on."""
 

@@ -13,8 +13,16 @@ from workbench.analysis.device_support import (
     value_operands,
 )
 from workbench.analysis.devices import parse_device
-from workbench.analysis.policies import PolicySet, Refusal, policy
-from workbench.analysis.value_flow import CONTROL_FLOW, IDENTITIES, bodies, forwarded_from, is_invariant, known_type
+from workbench.analysis.policies import PolicySet, Refusal, UnprovenShapes, policy
+from workbench.analysis.value_flow import (
+    CONTROL_FLOW,
+    IDENTITIES,
+    bodies,
+    forwarded_from,
+    is_invariant,
+    known_type,
+    ops_run_by,
+)
 from workbench.dialects import tf
 from workbench.dialects.calls import BRANCHES, LOOPS, passed_operands
 from workbench.ir import Block, Op, Value, is_integer
@@ -25,7 +33,13 @@ _LARGEST_SPECIALIZATION = 64
 
 @policy()
 def compilable(op: Op, results: ConstraintSet) -> Needs | Refusal:
-    return _needs(op, results, ())
+    verdict = _needs(op, results, ())
+    if isinstance(verdict, Refusal) or op.name not in CONTROL_FLOW:
+        return verdict
+    for inner in ops_run_by([op]):
+        if reason := _shape_doubt(inner):
+            return UnprovenShapes(reason if inner is op else f"holds {inner.name}, which {reason}", verdict)
+    return verdict
 
 
 XLA = PolicySet(compilable)
@@ -86,8 +100,6 @@ def _needs_of_bodies(op: Op, needed: ConstraintSet, entered: tuple[Block, ...]) 
                 asked = [askers[result] for result in nested.results if result in askers]
                 context = f"gives the {asked[0]} but " if asked and not _objection(nested) else ""
                 return Refusal(f"holds {nested.name}, which {context}{verdict.reason}")
-            if nested.name == "tf.AssignVariableOp" and not known_type(nested.operands[1]).is_static:
-                return Refusal("holds tf.AssignVariableOp, which may change the shape of its variable")
             inner.merge(verdict)
             for index, operand in enumerate(nested.operands):
                 if verdict.get(operand) is VALUE:
@@ -102,10 +114,17 @@ def _needs_of_bodies(op: Op, needed: ConstraintSet, entered: tuple[Block, ...]) 
                     return Refusal(f"changes its value #{value.index}, but the {what} must be known at compile time")
                 needed.add(passed_operands(op)[value.index], VALUE)
         needed.add([value for value in block.terminator.operands if value.block is not block], SHAPE)
-    if (unsteady := next(_unsteady_results(op, blocks), None)) is not None:
-        cause = "from one iteration to the next" if op.name in LOOPS else "between its branches"
-        return Refusal(f"has a result, #{unsteady}, whose shape may differ {cause}")
     return needed
+
+
+def _shape_doubt(op: Op) -> str | None:
+    """Return why the types do not prove that control flow, or an op in it, keeps one shape for each value."""
+    if op.name == "tf.AssignVariableOp" and not known_type(op.operands[1]).is_static:
+        return "may change the shape of its variable"
+    if op.name in (*LOOPS, *BRANCHES) and (unsteady := next(_unsteady_results(op, bodies(op)), None)) is not None:
+        cause = "from one iteration to the next" if op.name in LOOPS else "between its branches"
+        return f"has a result, #{unsteady}, whose shape may differ {cause}"
+    return None
 
 
 def _unsteady_results(op: Op, blocks: list[Block]) -> Iterator[int]:

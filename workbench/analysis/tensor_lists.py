@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from workbench.analysis.disjoint_sets import DisjointSets
-from workbench.analysis.value_flow import flows, forwarded_from, known_type
+from workbench.analysis.value_flow import flows, forwarded_from
 from workbench.dialects import tf
-from workbench.ir import Op, Shape, Value
+from workbench.ir import Op, Value
 
 EMPTY_LIST, RESERVE, FROM_TENSOR = "tf.EmptyTensorList", "tf.TensorListReserve", "tf.TensorListFromTensor"
 PUSH, POP, SET_ITEM = "tf.TensorListPushBack", "tf.TensorListPopBack", "tf.TensorListSetItem"
@@ -74,23 +74,11 @@ class Families:
             names = {op.name for op in ops}
             yield from ((op, reason) for op in ops if (reason := self._misuse(op, names)))
 
-    def doubts(self) -> Iterator[tuple[Op, str]]:
-        """As `misuses`, the ops that the types so far do not prove to be fit for a tensor of a fixed shape."""
+    def run_time_lengths(self) -> Iterator[tuple[Op, str]]:
+        """As `misuses`, the ops that ask for the length of a list that is pushed onto or popped."""
         for ops in self.members.values():
-            shapes, sizes = set[Shape | None](), set[int]()
-            for op in (op for op in ops if op.name in LIST_OPS):
-                if (items := items_of(op)) and items[0].op is not op:
-                    shape = known_type(items[0]).static_shape
-                    shapes.add(shape and shape[items[1] :])
-                    if None in shapes or len(shapes) > 1:
-                        yield op, "writes items that may differ in shape"
-                elif op.name in SIZE_OPERANDS:
-                    size = tf.constant_value(forwarded_from(op.operands[1]))
-                    sizes.update([] if size is None else size.flat)
-                    if (size is None and op.name == EMPTY_LIST) or min(sizes, default=1) <= 0 or len(sizes) > 1:
-                        yield op, "makes a list that has no fixed room for its items"
-                elif op.name == LENGTH and any(other.name in (EMPTY_LIST, POP) for other in ops):
-                    yield op, "asks for a length that is known only at run time"
+            if any(op.name in (EMPTY_LIST, POP) for op in ops):
+                yield from ((op, "asks for a length that is known only at run time") for op in ops if op.name == LENGTH)
 
     def _misuse(self, op: Op, family: set[str]) -> str | None:
         if op.name in OPTIONAL_OPS and max(len(op.operands), len(op.results)) > 1:

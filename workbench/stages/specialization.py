@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from workbench.dialects import tf
+from workbench.dialects.tf.variables import ASSIGN
 from workbench.ir import Module, TensorType, Type, type_of
 from workbench.kernels import Variable
 from workbench.passes import Step
@@ -18,13 +19,15 @@ def specialization(module: Module, inputs: Sequence[Any], entry: str | None) -> 
     function = module.entry(entry)
     declared = function.signature.inputs
     accepted = accept_inputs(function, parameters_of(function), inputs)
-    types = tuple(map(_narrowed, declared, accepted))
+    assigns = any(module.walk(ASSIGN))
+    types = tuple(_narrowed(type_, value, assigns) for type_, value in zip(declared, accepted, strict=True))
     return [] if types == declared else [Step(SpecializeInputs(tuple(map(str, types)), entry or ""), "")]
 
 
-def _narrowed(declared: Type, value: Any) -> Type:
+def _narrowed(declared: Type, value: Any, assigns: bool) -> Type:
     if isinstance(value, Variable):
-        if value.value is None:
+        # A variable that is declared with unknown sizes may be given other sizes while the program runs.
+        if value.value is None or (assigns and tf.held_type(declared)):
             return declared
         return TensorType(declared.shape, tf.HandleType("resource", [type_of(value.value)]))
     return TensorType(np.shape(value), declared.element) if isinstance(declared, TensorType) else declared

@@ -5,7 +5,20 @@ from dataclasses import replace
 
 from workbench.dialects.tf.facts import OpFacts, facts, result_groups
 from workbench.dialects.tf.types import are_cast_compatible
-from workbench.ir import Dense, Dictionary, Function, Op, Opaque, Region, Symbol, Type, callee, resolve, types_of
+from workbench.ir import (
+    Dense,
+    Dictionary,
+    Function,
+    FunctionType,
+    Op,
+    Opaque,
+    Region,
+    Symbol,
+    Type,
+    callee,
+    resolve,
+    types_of,
+)
 from workbench.ir.registry import DIALECTS, OpSpec
 
 
@@ -21,6 +34,9 @@ def _spec(name: str) -> OpSpec | None:
     def verify(op: Op) -> None:
         if (len(op._operands), len(op._results)) != counts:
             _verify_counts(op, known)
+        for value in (*op._operands, *op._results):
+            if type(value.type) is FunctionType:
+                raise op.error(f"works on tensors, not on a function of type {value.type}")
         for attribute, kind in kinds:
             if attribute in op:
                 op.require(attribute, kind)

@@ -4,14 +4,16 @@ from dataclasses import dataclass
 from workbench.analysis.clusters import Cluster, create_clusters, find_clusters
 from workbench.analysis.constraints import ConstraintSet, Needs
 from workbench.analysis.disjoint_sets import DisjointSets
-from workbench.analysis.policies import PolicySet, Refusal, find_policy, policy
+from workbench.analysis.policies import PolicySet, Refusal, UnprovenShapes, find_policy, policy
 from workbench.analysis.resource_aliases import Resource, ResourceAliases
 from workbench.analysis.side_effects import SideEffects
 from workbench.analysis.tensor_lists import Families
 from workbench.analysis.value_flow import CONTROL_FLOW, IDENTITIES, bodies, forwarded_from, ops_run_by
 from workbench.dialects import tf, tf_device
+from workbench.dialects.calls import BRANCHES, LOOPS, PLAIN_CALLS
 from workbench.ir import I1, Block, Journal, Module, Op, Type, Value, is_integer
 from workbench.passes import ModulePass, register_pass
+from workbench.passes.clustering.trial_legalization import legalization_failure
 from workbench.passes.control_flow.loop_conditions import normalize_loops
 
 _PLACED_OPS = (
@@ -51,8 +53,9 @@ _ONE_TPU_CORE = {
 class PlaceByPolicy(ModulePass):
     """Put what `policy` accepts of a program without TPU annotations on the device, in as few clusters as can be.
 
-    A list or an optional never crosses a cluster's edge. A cluster that would only move values or count stays on the
-    host, unless the program has no other. Control flow that stays on the host gets clusters inside it.
+    A list or an optional never crosses a cluster's edge. Those and control flow are placed only if a trial shows that
+    they compile. A cluster that would only move values or count stays on the host, unless the program has no other.
+    Control flow that stays on the host gets clusters inside it.
 
     Before:
         func.func @main(%x: tensor<4xf32>, %y: tensor<4xf32>) -> (tensor<4xf32>, tensor<4xf32>) {
@@ -121,24 +124,38 @@ def _plan(block: Block, policies: PolicySet, side_effects: SideEffects) -> list[
     @policy()
     def placeable(op: Op, results: ConstraintSet) -> Needs | Refusal:
         verdict = policies.match(op, results)
+        if isinstance(verdict, UnprovenShapes):  # The trial decides.
+            verdict = verdict.needs
         return Refusal(barred[op]) if op in barred and not isinstance(verdict, Refusal) else verdict
 
+    untried = [group for group in groups if any(map(_needs_trial, ops_run_by(group)))]
     while True:
         with Journal().recording() as attempt:
             clusters = find_clusters(block, PolicySet(placeable), connected=False, side_effects=side_effects)
         homes = {op: number for number, cluster in enumerate(clusters) for op in cluster.ops}
         torn = [group for group in groups if len({homes.get(op) for op in group}) > 1]
-        if not torn:
+        placed = [group for group in untried if all(op in homes for op in group)]
+        failed = {op: reason for group in placed if (reason := legalization_failure(group)) for op in group}
+        if not torn and not failed:
             break
+        untried = [group for group in untried if not all(op in homes for op in group)]
         for group in torn:
             apart = next((op for op in group if op not in homes), group[-1])
             barred |= dict.fromkeys(
                 group, f"shares a list or an optional with {apart.name}, which cannot be in its cluster"
             )
+        barred |= failed
     for op in block.ops:
         for reason in attempt.reasons.get(op.id, ()):
             op.explain(reason)
     return clusters
+
+
+def _needs_trial(op: Op) -> bool:
+    """Whether `op` may run on the host and yet not compile, though each op that it holds has a kernel."""
+    if op.name in PLAIN_CALLS:
+        return any(map(tf.is_resource, op.operand_types))
+    return op.name in BRANCHES or op.name in LOOPS or any(map(tf.is_variant, op.result_types))
 
 
 def _variable_objections(block: Block, aliases: ResourceAliases) -> Iterator[tuple[Op, str]]:
@@ -178,7 +195,7 @@ def _list_objection(group: list[Op], block: Block) -> str | None:
     if any(value.op is None or value.block is not block for op in group for value in _inputs(op, tf.is_variant)):
         return "works on a list or an optional from the host"
     families = Families(ops_run_by(group))
-    for op, reason in (*families.misuses(), *families.doubts()):
+    for op, reason in (*families.misuses(), *families.run_time_lengths()):
         return f"shares a list or an optional with {op.name}, which {reason}"
     return None
 

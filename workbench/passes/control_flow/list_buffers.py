@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from workbench.dialects.tf import constant
-from workbench.ir import I32, Builder, TensorType, Type, Value
+from workbench.ir import I32, Builder, Op, TensorType, Type, Value
 
 SIZE = TensorType([1], I32)
 
@@ -72,6 +72,9 @@ _SCATTER = {"bad_indices_policy": ""}
 
 
 def vector(builder: Builder, sizes: Sequence[int]) -> Value:
+    if (largest := max(sizes, default=0)) > np.iinfo(np.int32).max:
+        op = builder.origin if isinstance(builder.origin, Op) else builder.origin[0]
+        raise op.error(f"needs a buffer with a size of {largest}, but a list's sizes have 32 bits")
     return constant(builder, np.array(sizes, np.int32))
 
 

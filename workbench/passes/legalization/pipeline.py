@@ -32,6 +32,16 @@ def device_passes(
     platform: str = "cpu",
 ) -> list[Pass]:
     """The passes that make StableHLO of an embedded module, for these arguments. `main` keeps all its arguments."""
+    lowering = [f"xla-legalize-tf{{platform={platform}}}", f"workbench-legalize-host-transfers{{platform={platform}}}"]
+    return [*shape_passes(metadata, argument_types, constants), *(step.pass_ for step in expand(lowering))]
+
+
+def shape_passes(
+    metadata: TPUCompileMetadataProto | None,
+    argument_types: Sequence[Type],
+    constants: Mapping[int, NDArray[Any]] | None = None,
+) -> list[Pass]:
+    """The first of `device_passes`. They leave one function of tf ops, on plain tensors of static shapes."""
     pipeline: list[Pipeline] = [
         SpecializeInputs(tuple(type_.text for type_ in argument_types)),
         [SpecializeValues.of(constants)] if constants else [],
@@ -41,8 +51,6 @@ def device_passes(
         ApplyCompileMetadata.of(metadata) if metadata is not None else ApplyCompileMetadata(),
         "workbench-resolve-shapes",
         "tf-tensor-list-ops-decomposition",
-        f"xla-legalize-tf{{platform={platform}}}",
-        f"workbench-legalize-host-transfers{{platform={platform}}}",
     ]
     return [step.pass_ for step in expand(pipeline)]
 

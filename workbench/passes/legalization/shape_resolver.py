@@ -6,7 +6,7 @@ import numpy as np
 
 from workbench.analysis.device_support import HOST_TRANSFERS, STABLEHLO_DIALECTS, obstacle, value_operands
 from workbench.analysis.tensor_lists import BLANKS, LIST_OPS, VARIANT_ARITHMETIC
-from workbench.analysis.value_flow import is_invariant, only_forwards
+from workbench.analysis.value_flow import forwarded_from, is_invariant, only_forwards
 from workbench.dialects import tf
 from workbench.ir import F32, Block, Builder, Function, Op, TensorType, Type, Value, WorkbenchError, is_integer, omit
 from workbench.kernels import infer_types
@@ -144,6 +144,8 @@ class _Resolver:
             return
         for block in blocks:
             self.resolve_block(block)
+        for result in op.results:
+            _split_by_branch(op, result, blocks)
         settled = [result.index for result in op.results if self.merge_yields(op, result, blocks)]
         for block in blocks:
             block.terminator.operands = omit(block.terminator.operands, settled)
@@ -205,6 +207,40 @@ def _can_be_skipped(op: Op) -> bool:
         "tf.OptionalFromValue",
         "tf.OptionalGetValue",
     )
+
+
+def _split_by_branch(op: Op, result: Value, blocks: Sequence[Block]) -> None:
+    """Replace a result of several shapes by one for each branch, if only branches that are chosen alike read it.
+
+    That is how the gradient of a `tf.cond` gets the intermediate values of each branch.
+    """
+    yields = [block.terminator.operands[result.index] for block in blocks]
+    if len({value.type for value in yields if not value.producer(*BLANKS)}) < 2:
+        return
+    while forwarder := next(filter(only_forwards, result.users), None):
+        forwarder.replace_with(forwarder.operands, "it only hands on its operand")
+    uses = [(user, index, _branch_taken(op, user)) for user, index in result.uses]
+    if any(branch is None for *_, branch in uses):
+        return
+    blanks = [Builder.before(block.terminator).value("tf.OptionalNone", [], result.type) for block in blocks]
+    for block, blank in zip(blocks, blanks, strict=True):
+        block.terminator.set_operand(result.index, blank)
+    for taken, value in enumerate(yields):
+        own = op.add_result(value.type)
+        for number, (block, blank) in enumerate(zip(blocks, blanks, strict=True)):
+            block.terminator.operands += (value if number == taken else blank,)
+        for user, index, branch in uses:
+            if branch == taken:
+                user.set_operand(index, own)
+
+
+def _branch_taken(op: Op, user: Op) -> int | None:
+    """Return the branch that `op` has taken whenever `user` runs, or None if it may be any."""
+    for holder in user.ancestors():
+        is_alike = holder.name == op.name and len(holder.regions) == len(op.regions)
+        if is_alike and forwarded_from(holder.operands[0]) is forwarded_from(op.operands[0]):
+            return next(number for number, region in enumerate(holder.regions) if region.contains(user))
+    return None
 
 
 def _retype(values: Sequence[Value], types: Sequence[Type]) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from workbench.dialects.tf import cast, held_type, is_resource, most_refined
 from workbench.dialects.tf.variables import ASSIGN, READ, used_handles
-from workbench.dialects.tf_device import RETURN, ParallelExecute
+from workbench.dialects.tf_device import RETURN, Cluster, ParallelExecute
 from workbench.ir import EMPTY, Block, Builder, Op, Type, Value
 
 
@@ -31,9 +31,13 @@ class Accesses:
             self.assignments[block] = op
 
     def value_type(self, handle: Value) -> Type:
-        """All that the handle, the reads and the assignments say about the variable's type."""
+        """Return all that the handle, the reads and the assignments say about the type of the variable's first value.
+
+        TensorFlow assumes that a TPU computation keeps a variable's shape. What a policy has placed need not.
+        """
         known = held_type(handle.type)
-        for op in self.ops:
+        cluster = self.reads[0].enclosing(Cluster) if self.reads else None
+        for op in self.reads if cluster and "policy" in cluster else self.ops:
             type_ = op.result.type if op.name == READ else op.operands[1].type
             known = type_ if known is None else most_refined(known, type_) or known
         assert known is not None
