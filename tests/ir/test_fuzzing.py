@@ -3,7 +3,17 @@
 import pytest
 
 from tests.helpers import transformed
-from tests.ir.mutations import ANY_DAMAGE, CONTROL_FLOW, MODULES, ROUNDS, STEP, SUBTLE_DAMAGE, mutant, without_hanging
+from tests.ir.mutations import (
+    ANY_DAMAGE,
+    CONTROL_FLOW,
+    MODULES,
+    ROUNDS,
+    STEP,
+    SUBTLE_DAMAGE,
+    V1_LOOP,
+    mutant,
+    without_hanging,
+)
 from workbench import WorkbenchError, parse
 from workbench.cli import main
 from workbench.ir import parse_module, source_position
@@ -109,6 +119,12 @@ def test_damage_that_only_a_long_run_finds_is_refused(pipeline, type_, ops):
     }}"""
     with pytest.raises(WorkbenchError, match=r"results of what it calls|not on a function|have 32 bits"):
         transformed(text, pipeline)
+
+
+def test_an_attribute_type_that_the_custom_syntax_would_lose_is_refused():
+    text = parse(V1_LOOP).text(generic=True).replace("num_outs = 3 : i64", "num_outs = 3 : i32")
+    with pytest.raises(WorkbenchError, match="needs an i64 for attribute 'num_outs'"):
+        parse(text)
 
 
 def test_a_crash_is_one_line_that_names_the_pass(tmp_path, capfd, monkeypatch):

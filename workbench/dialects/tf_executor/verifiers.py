@@ -89,6 +89,8 @@ def verify_switch(op: Op) -> None:
 def verify_switch_n(op: Op) -> None:
     if (count := op.require("num_outs", int)) < 1:
         raise op.error("needs at least one output")
+    if type(count) is not int:  # The custom syntax has no place for another type.
+        raise op.error("needs an i64 for attribute 'num_outs'")
     _verify_switching(op, count, I32)
 
 
