@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
+from workbench.files import require_not_an_input
 from workbench.importers.text import parse
 from workbench.ir import Module, Op, OpRecord, WorkbenchError, collector_paused, verify
 from workbench.passes import Pipeline, Step, expand
@@ -112,7 +113,9 @@ class Trace(Compilation):
             edit, module = module, self[stage].module
             edit(module)
         verify(module)
-        return self.insert(Edit(module.snapshot()), after=stage)
+        # A module from a file is no more trusted for being put in the user's own trace.
+        after = self.index(stage) if isinstance(stage, Stage) else stage
+        return self.including(module.provenance).insert(Edit(module.snapshot()), after=after)
 
     def _position(self, key: StageKey) -> int:
         """Of a stage's pass in the pipeline. That may be one that failed, or that a failure kept from running."""
@@ -151,6 +154,7 @@ class Trace(Compilation):
         """Write a self-contained notebook that fails under nbval if this behaviour changes."""
         from workbench.debug.pin import pin
 
+        require_not_an_input(path, self.first.source.provenance.files)
         pin(self, path, inputs)
 
     def save_html(self, path: str | os.PathLike[str]) -> None:
@@ -180,7 +184,13 @@ class Trace(Compilation):
 def load(source: Any, /, *examples: Any, **keyword_examples: Any) -> Any:
     """A `Module` from a file, a SavedModel, or a TensorFlow function with example arguments.
 
-    A directory or a log of TensorFlow's dumps gives a `Trace` of TensorFlow's own stages.
+    A directory or a log of TensorFlow's dumps gives a `Trace` of TensorFlow's own stages. With a path, these
+    keywords are options, not examples:
+
+    trusted: let the program write files, read them outside its own directory, use the network and call Python.
+    entry: a SavedModel's signature.
+    tags: the MetaGraph of a SavedModel that has several.
+    outputs: the nodes that a GraphDef returns.
     """
     from workbench.importers.loading import load_program
 

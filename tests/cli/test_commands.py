@@ -144,3 +144,29 @@ def test_lab_keeps_notebooks_that_the_user_has_changed(tmp_path):
     (tmp_path / TOUR).write_text("mine")
     copy_notebooks(tmp_path)
     assert (tmp_path / TOUR).read_text() == "mine" and len(list(tmp_path.glob("*.ipynb"))) > 5
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "trace step.mlir --html step.mlir",
+        "hlo step.mlir -o link",
+        "run step.mlir --inputs in.npz --output in.npz",
+        "reduce step.mlir --test true -o ./step.mlir",
+        "reduce step.mlir --test true --inputs in.npz --output-inputs in.npz",
+        "opt link -o step.mlir",
+    ],
+)
+def test_an_output_does_not_replace_an_input(run, tmp_path, line):
+    (tmp_path / "link").symlink_to("step.mlir")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    status, _, errors = run(line)
+    assert status == 1 and "would replace the input" in errors
+    assert before == {path: path.read_bytes() for path in tmp_path.iterdir()}
+
+
+def test_opt_takes_a_section_of_a_log_but_not_nothing(run):
+    log = "".join(f"12:00:01 {line}\n" for line in ["// -----// IR Dump After A (a) //----- //", *TWICE.splitlines()])
+    assert run("opt -cse", log)[1].count("tf.Exp") == 1
+    assert "several stages" in run("opt", log + log.replace("(a)", "(b)"))[2]
+    assert "is empty" in run("opt", "")[2]

@@ -32,8 +32,11 @@ def test_a_file_with_examples_runs_on_them(tmp_path, name, data):
         ("a.mlir.xz", lzma.compress(TEXT)[:-20], "cannot decompress"),
         ("a.mlir.gz", TEXT, "cannot decompress"),
         ("a.log", b"// -----// IR Dump After A (a) //----- //\nkilled\n" * 2, "there is no module or function here"),
+        ("a.mlir", b"", "is empty"),
+        ("a.mlir", b"// nothing\n\n", "only comments"),
+        ("a.mlir", TEXT.decode().encode("utf-16"), "UTF-16"),
     ],
-    ids=["binary", "truncated", "not compressed", "empty sections"],
+    ids=["binary", "truncated", "not compressed", "empty sections", "empty", "comments", "utf-16"],
 )
 def test_a_bad_file_is_named(tmp_path, name, data, message):
     (tmp_path / name).write_bytes(data)
@@ -71,3 +74,37 @@ def test_without_tensorflow_the_error_says_how_to_install_it(tmp_path, monkeypat
     for source in (lambda x: x, tmp_path, tmp_path / "graph.pb"):
         with pytest.raises(wb.WorkbenchError, match=r"pip install 'tpu-workbench\[tensorflow\]'"):
             wb.load(source)
+
+
+def test_names_and_line_ends_of_any_kind(tmp_path):
+    (tmp_path / "A.MLIR.GZ").write_bytes(gzip.compress(TEXT))
+    (tmp_path / "cr.mlir").write_bytes(b"// a comment\r" + TEXT.replace(b"\n", b"\r"))
+    for name in ("A.MLIR.GZ", "cr.mlir"):
+        assert str(wb.load(tmp_path / name)) == str(wb.parse(TEXT.decode()))
+    assert any(wb.parse((tmp_path / "cr.mlir").read_bytes().decode()).walk("tf.Neg"))
+
+
+@pytest.mark.parametrize(
+    "prefix",
+    [
+        lambda n: f"2025-01-31T09:59:{n:02}.{n * 7}Z ",
+        lambda n: f"[{n * 9.5:8.3f}] ",
+        lambda n: f"{'Jan 31' if n < 9 else 'Feb  1'} 23:59:{n:02} worker-0 train[71]: ",
+        lambda n: "\x1b[36mworker_1  |\x1b[0m ",
+        lambda n: "\x1b[1;32m",
+    ],
+    ids=["iso", "seconds", "syslog", "compose", "colour"],
+)
+def test_a_log_with_something_before_each_line(tmp_path, prefix):
+    module = str(wb.parse(TEXT.decode()))
+    header = "// -----// IR Dump After P ({}) //----- //\n"
+    log = f"loading module one\n{header.format('a')}{module}\nnoise\n{header.format('b')}{module.replace('Neg', 'Abs')}"
+    (tmp_path / "a.log").write_text("".join(f"{prefix(n)}{line}\n" for n, line in enumerate(log.splitlines())))
+    stages = [(stage.name, str(stage), stage.diagnostics) for stage in wb.load(tmp_path / "a.log")]
+    assert stages == [("a", module, []), ("b", module.replace("Neg", "Abs"), [])]
+
+
+def test_no_input_is_made_up_for_a_huge_argument():
+    module = wb.parse(TEXT.decode().replace("2xf32", "1000000x1000000xf32"))
+    with pytest.raises(wb.WorkbenchError, match=r"argument 0, .* is too large"):
+        wb.trace(module, []).check()

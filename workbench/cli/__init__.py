@@ -45,6 +45,9 @@ def _dispatch(arguments: Sequence[str]) -> int:
     except WorkbenchError as error:
         print(error, file=sys.stderr)
         return 1
+    except MemoryError as problem:
+        print(WorkbenchError(f"there is not enough memory: {problem}"), file=sys.stderr)
+        return 1
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except BrokenPipeError:

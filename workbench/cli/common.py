@@ -5,6 +5,8 @@ import sys
 
 from workbench import api
 from workbench.cli import COMMANDS
+from workbench.files import PathLike, expanded, require_not_an_input
+from workbench.importers.loading import files_of
 from workbench.ir import WorkbenchError, to_bytes
 from workbench.passes import expand
 from workbench.xla.devices import KINDS
@@ -16,6 +18,8 @@ def program_parser(command: str, *, runs: bool = False) -> argparse.ArgumentPars
     parser.add_argument("--inputs", metavar="IN.npz", help="arrays named arg0, arg1, ...")
     parser.add_argument("--entry", metavar="NAME", help="the function to run, if the module does not say")
     parser.add_argument("--pipeline", metavar="TEXT", type=_pipeline, help="passes to run in place of the default ones")
+    parser.add_argument("--tags", metavar="TAG,...", help="the MetaGraph of a SavedModel that has several")
+    parser.add_argument("--trusted", action="store_true", help="let it touch files and the network, and call Python")
     if runs:
         parser.add_argument("--device", choices=KINDS, help="by default, the best that has enough devices")
     return parser
@@ -34,9 +38,16 @@ def _pipeline(text: str) -> str:
     return text
 
 
+def protect_inputs(options: argparse.Namespace, *outputs: PathLike | None) -> None:
+    """Raise if one of the `outputs` that were given would replace the program or its inputs."""
+    for output in filter(None, outputs):
+        require_not_an_input(output, [*files_of(expanded(options.file)), *filter(None, [options.inputs])])
+
+
 def traced(options: argparse.Namespace, stage: str | None = None) -> api.Trace:
     """The trace of the program on the command line. If only its first `stage` is wanted, no pass is run."""
-    program, inputs = api.load(options.file, entry=options.entry), None
+    tags = {} if options.tags is None else {"tags": options.tags}
+    program, inputs = api.load(options.file, entry=options.entry, trusted=options.trusted, **tags), None
     if options.inputs:
         from workbench.runtime.npz import read_inputs
 
@@ -52,9 +63,9 @@ def traced(options: argparse.Namespace, stage: str | None = None) -> api.Trace:
 
 
 def printing_command(options: argparse.Namespace, index: int) -> list[str]:
-    given = [
-        word for flag in ("inputs", "entry", "pipeline") if (v := getattr(options, flag)) for word in (f"--{flag}", v)
-    ]
+    flags = ("inputs", "entry", "pipeline", "tags")
+    given = [word for flag in flags if (value := getattr(options, flag)) for word in (f"--{flag}", value)]
+    given += ["--trusted"] * options.trusted
     return ["workbench", "trace", options.file, *given, "--print", str(index)]
 
 

@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from workbench.cli.common import emit, program_parser, traced
+from workbench.cli.common import emit, program_parser, protect_inputs, traced
 from workbench.files import write_whole
 from workbench.ir import WorkbenchError
 
@@ -15,6 +15,7 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--target", help="optimize for a TPU topology, such as v5e:2x2; needs the tpu extra")
     parser.add_argument("-o", "--output", metavar="OUT", type=Path, help="an HloProto if it ends in .pb, else text")
     options = parser.parse_args(arguments)
+    protect_inputs(options, options.output)
     is_proto = options.output is not None and options.output.suffix in PROTO_SUFFIXES
     if is_proto and options.target:
         parser.error("optimized HLO is written as text; name a file that does not end in .pb")
@@ -27,10 +28,13 @@ def main(arguments: list[str]) -> int:
         texts, fits = [compiled.hlo for compiled in report], report.fits
     else:
         texts = [program.hlo.text() for program in trace.programs]
-    for number, (program, text) in enumerate(zip(trace.programs, texts, strict=True)):
-        if options.output is None:
+    if options.output is None:
+        for text in texts:
             emit(text)
-        else:
-            path = options.output.with_stem(f"{options.output.stem}.{number}") if len(texts) > 1 else options.output
+    else:
+        numbered = (options.output.with_stem(f"{options.output.stem}.{number}") for number in range(len(texts)))
+        paths = list(numbered) if len(texts) > 1 else [options.output]
+        protect_inputs(options, *paths)
+        for path, program, text in zip(paths, trace.programs, texts, strict=True):
             write_whole(path, program.hlo.program.SerializeToString() if is_proto else text)
     return 0 if fits else 1

@@ -9,7 +9,8 @@ from collections import Counter
 from collections.abc import Iterator
 
 from workbench.cli.expectations import unmet_expectations
-from workbench.files import decode, read_bytes, write_whole
+from workbench.cli.opt_input import read_input
+from workbench.files import write_whole
 from workbench.importers.text import parse
 from workbench.ir import Diagnostic, Journal, Module, WorkbenchError, collector_paused, to_bytes
 from workbench.passes import Pass, Step, all_passes, expand, find_pass, run_pass
@@ -35,14 +36,15 @@ _SPLIT = re.compile(r"^// -----[ \t\r]*$", re.MULTILINE)
 def main(arguments: list[str]) -> int:
     options, steps = _read_arguments(arguments)
     name = "<stdin>" if options.file == "-" else options.file
-    text = decode(sys.stdin.buffer.read() if options.file == "-" else read_bytes(options.file))
+    source = read_input(options.file, name, None if options.o == "-" else options.o)
+    text = source if isinstance(source, str) else ""
     outputs, has_failed = [], False
     nanoseconds: Counter[str] = Counter()
     for first_line, part in _parts(text) if options.split_input_file else [(1, text)]:
         diagnostics: list[Diagnostic] = []
         try:
             with collector_paused():
-                module = parse(part, name, first_line=first_line)
+                module = source if isinstance(source, Module) else parse(part, name, first_line=first_line)
                 _run(module, steps, options, diagnostics, nanoseconds)
                 outputs.append(_printed(module, options))
         except WorkbenchError as error:

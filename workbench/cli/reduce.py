@@ -4,9 +4,10 @@ import shlex
 import subprocess
 import sys
 from functools import partial
+from os.path import realpath
 
 from workbench import api
-from workbench.cli.common import add_tolerances, emit, program_parser, traced
+from workbench.cli.common import add_tolerances, emit, program_parser, protect_inputs, traced
 from workbench.files import write_whole
 from workbench.ir import Module, WorkbenchError, to_bytes
 from workbench.runtime.npz import write_arrays
@@ -20,6 +21,9 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("-o", "--output", metavar="OUT", help="by default, standard output")
     parser.add_argument("--output-inputs", metavar="OUT.npz", help="gets the inputs that the reduced module takes")
     options = parser.parse_args(arguments)
+    protect_inputs(options, options.output, options.output_inputs)
+    if options.output and options.output_inputs and realpath(options.output) == realpath(options.output_inputs):
+        parser.error("--output and --output-inputs name the same file")
     if options.test:
         module = traced(options, "first").first.module
         reduction = api.reduce(module, partial(_succeeds, options.test), entry=options.entry)

@@ -2,7 +2,7 @@
 
 import sys
 
-from workbench.cli.common import emit, program_parser, traced
+from workbench.cli.common import emit, program_parser, protect_inputs, traced
 from workbench.debug.observing import statistics
 from workbench.debug.tables import Table
 from workbench.ir import type_of
@@ -21,6 +21,7 @@ def main(arguments: list[str]) -> int:
     pod.add_argument("--processes", type=int, metavar="N")
     pod.add_argument("--process-id", type=int, metavar="I")
     options = parser.parse_args(arguments)
+    protect_inputs(options, options.output)
     job = options.coordinator, options.processes, options.process_id
     if options.distributed or job != (None, None, None):
         join_job(*job)

@@ -1,6 +1,6 @@
 """`workbench trace`."""
 
-from workbench.cli.common import emit, program_parser, traced
+from workbench.cli.common import emit, program_parser, protect_inputs, traced
 from workbench.debug.overview import Overview
 
 
@@ -9,6 +9,7 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--print", metavar="STAGE", help="a pass's name, an index, first or last")
     parser.add_argument("--html", metavar="OUT", help="save the stepper as one page")
     options = parser.parse_args(arguments)
+    protect_inputs(options, options.html)
     trace = traced(options, None if options.html else options.print)
     if options.html:
         trace.save_html(options.html)

@@ -15,6 +15,7 @@ from workbench.debug.tables import Finding, Table
 from workbench.ir import OpRecord, WorkbenchError
 from workbench.progress import progress
 from workbench.runtime.result import by_name
+from workbench.runtime.trust import Guard
 from workbench.stages import BaseStage, Compilation, Stage
 from workbench.stages.stage import untouched
 
@@ -94,7 +95,10 @@ def check(
     locates: bool = True,
 ) -> Report:
     """Stops at the first divergence. `locates` says whether to look for its first op."""
+    # A refusal is no divergence, and comes before any stage runs.
+    guard = Guard(compilation.first.module.entry(compilation.first.source.entry))
     inputs, were_drawn = inputs_for(compilation, given)
+    guard.require_harmless_on(inputs)
     checker = _Checker(compilation, inputs, tolerance or Tolerance(), device)
     report = checker.report
     if were_drawn:

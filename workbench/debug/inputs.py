@@ -1,5 +1,6 @@
 """Inputs for a program that came with none."""
 
+import math
 from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Any
@@ -9,9 +10,11 @@ from numpy.typing import NDArray
 
 from workbench.dialects import tf
 from workbench.ir import I1, STRING, Function, Value, is_integer
+from workbench.ir.limits import MAX_RANK
 from workbench.stages import Compilation
 
 UNKNOWN_SIZE = 4
+MOST_DRAWN_ELEMENTS = 2**28
 
 
 def inputs_for(compilation: Compilation, given: Sequence[Any] = ()) -> tuple[Sequence[Any], bool]:
@@ -31,6 +34,8 @@ def _drawn(function: Function, argument: Value, generator: np.random.Generator) 
     if type_ is None or type_.shape is None or type_.dtype is None:
         raise function.error(f"needs inputs: none can be made up for argument {argument.index}, a {argument.type}")
     shape = [UNKNOWN_SIZE if size is None else size for size in type_.shape]
+    if len(shape) > MAX_RANK or math.prod(size or 1 for size in shape) > MOST_DRAWN_ELEMENTS:
+        raise function.error(f"needs inputs: argument {argument.index}, a {argument.type}, is too large to make up")
     if type_.element is STRING:
         return np.asarray(generator.integers(100, size=shape)).astype(bytes)
     if type_.element is I1 or is_integer(type_):

@@ -58,7 +58,9 @@ def pin(compilation: Compilation, path: str | os.PathLike[str], given: Sequence[
     # Locations are part of the text that a compile op holds, and a pass may read them.
     text, entry = start.module.text(locations=True), start.source.entry
     # The notebook has the text alone, without earlier stages or TensorFlow's answers, so that is what is asserted.
-    replay = Compilation.of(parse_module(text), passes, entry=entry)
+    module, provenance = parse_module(text), start.source.provenance
+    module.provenance = provenance._replace(directory=None)  # The notebook has no directory to read from.
+    replay = Compilation.of(module, passes, entry=entry)
     assertions = list(_assertions(compilation, replay, given))
     script = Script(_NOTEBOOK_NAMES)
     listed = "".join(f"    {_expression(pass_, script)},\n" for pass_ in passes)
@@ -66,7 +68,7 @@ def pin(compilation: Compilation, path: str | os.PathLike[str], given: Sequence[
     sources = [
         "\n".join([_IMPORTS, *script.imports]),
         *script.statements,
-        f"module = wb.parse({_literal_text(text)})",
+        f"module = wb.parse({_literal_text(text)}{'' if provenance.trusted else ', trusted=False'})",
         f"pipeline = [\n{listed}]\ntrace = wb.trace(module, pipeline, entry={entry!r})",
         *assertions,
     ]

@@ -129,7 +129,7 @@ def shrink(module: Module, predicate: Predicate, entry: str | None = None) -> Mo
 class _Shrinker:
     def __init__(self, module: Module, predicate: Predicate, entry: str | None) -> None:
         self.record, self.sample, self.predicate = module.snapshot(), module.sample, predicate
-        self.size = size(self.record)
+        self.size, self.provenance = size(self.record), module.provenance
         try:
             self.entry = module.entry(entry).symbol
         except WorkbenchError:
@@ -148,6 +148,7 @@ class _Shrinker:
     def copy(self) -> Module:
         module = restore(self.record)
         module.sample = self.sample and Sample(self.sample.inputs)
+        module.provenance = self.provenance
         return module
 
     def targets(self, cut: Cut) -> list[int]:

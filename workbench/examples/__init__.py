@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from workbench.importers.python_locations import source_lines
 from workbench.importers.text import parse
 from workbench.ir import Module, Sample
+from workbench.ir.provenance import Provenance
 from workbench.ir.strings import quote
 from workbench.passes.registry import unknown_name
 
@@ -33,6 +35,7 @@ def load(name: str) -> Module:
     file = _file(name, ".mlir")
     module = parse(file.read_text(encoding="utf-8").replace(quote(SOURCE.name), quote(str(SOURCE))), str(file))
     module.sample = Sample(tuple(_arrays(name, "arg").values()))
+    module.provenance = Provenance(source_lines=source_lines(module))
     return module
 
 

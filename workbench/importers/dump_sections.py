@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from workbench.files import decode, read_bytes
+from workbench.files import decode, read_bytes, without_compression
+from workbench.importers.log_lines import without_colour, without_line_prefixes
 from workbench.ir import FileLocation, WorkbenchError
 
 _HEADER = re.compile(r"(?:-----//|\*\*\*) IR Dump (Before|After) (.*?) ?(?://-----|\*\*\*).*")
@@ -54,7 +55,6 @@ class Section:
 
 
 def sections_of_log(log: str, file: str) -> list[Section]:
-    log = log.replace("\r\n", "\n")
     headers = list(_HEADER.finditer(log))
     ends = [header.start() for header in headers[1:]] + [len(log)]
     sections, line, counted = [], 1, 0
@@ -63,7 +63,7 @@ def sections_of_log(log: str, file: str) -> list[Section]:
         scope, title = _SCOPE.search(header[2]), _SCOPE.sub("", header[2])
         flag = _FLAG.search(title)
         name = flag[flag.lastindex or 0] if flag else title.removesuffix(" Failed").rpartition("::")[2]
-        text, skipped = _trimmed(_without_noise(log[header.end() : end]))
+        text, skipped = _trimmed(_without_noise(without_line_prefixes(log[header.end() : end])))
         start = FileLocation(file, line + skipped, 1)
         when: Literal["before", "after"] = "before" if header[1] == "Before" else "after"
         sections.append(Section(when, name, text, start, "", scope and scope[1], " Failed" in title))
@@ -95,16 +95,22 @@ class _DumpFile:
 
     @staticmethod
     def at(path: Path) -> "_DumpFile":
-        if named := _NUMBERED_FILE.fullmatch(path.stem) or _BRIDGE_FILE.fullmatch(path.stem):
+        stem = without_compression(path).stem
+        if named := _NUMBERED_FILE.fullmatch(stem) or _BRIDGE_FILE.fullmatch(stem):
             group = "" if named["group"] == "main" else named["group"]
             return _DumpFile(path, named["series"], int(named["number"]), group, named["label"])
-        label, repeat = _REPEAT.sub("", path.stem), _REPEAT.search(path.stem)
+        label, repeat = _REPEAT.sub("", stem), _REPEAT.search(stem)
         return _DumpFile(path, label, int(repeat[1]) if repeat else 0, "", label)
+
+
+def dump_files(directory: Path) -> list[Path]:
+    """Return the MLIR files in `directory`, compressed or not."""
+    return [path for path in directory.glob("[!.]*") if without_compression(path).suffix.lower() == ".mlir"]
 
 
 def sections_of_directory(directory: Path) -> Iterator[Section | WorkbenchError]:
     """The sections in the order in which TensorFlow wrote them, with an error for a file that cannot be read."""
-    files = [_DumpFile.at(path) for path in directory.glob("[!.]*.mlir")]
+    files = [_DumpFile.at(path) for path in dump_files(directory)]
     if not files:
         raise WorkbenchError(f"{directory} is neither a SavedModel nor a dump: it has no saved_model.pb and no .mlir")
     began: dict[str, int] = {}
@@ -118,7 +124,9 @@ def sections_of_directory(directory: Path) -> Iterator[Section | WorkbenchError]
     texts: dict[str, str] = {}  # Most files repeat the one before, and one copy is enough.
     for file in sorted(files, key=order):
         try:
-            content = decode(read_bytes(file.path))
+            if file.path.is_fifo():
+                raise WorkbenchError(f"cannot read {file.path}: it is a pipe, not a file")
+            content = without_colour(decode(read_bytes(file.path), file.path))
         except WorkbenchError as error:
             yield error
             continue
@@ -127,5 +135,5 @@ def sections_of_directory(directory: Path) -> Iterator[Section | WorkbenchError]
 
 
 def _whole_file(file: _DumpFile, content: str) -> Section:
-    text, skipped = _trimmed(_REPRODUCER.sub("", content.replace("\r\n", "\n")))
+    text, skipped = _trimmed(_REPRODUCER.sub("", content))
     return Section("between", file.label, text, FileLocation(str(file.path), 1 + skipped, 1))

@@ -1,87 +1,217 @@
-"""SavedModels and GraphDefs. TensorFlow makes a function of each, which is then loaded like any other."""
+"""GraphDefs. TensorFlow makes a function of each, which is then loaded like any other."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from workbench.files import decode
-from workbench.importers.functions import load_concrete, load_function
+from workbench.files import without_compression
+from workbench.importers import graph_defs
+from workbench.importers.functions import load_concrete
+from workbench.importers.rehearsal import rehearsing
+from workbench.importers.screening import Screening, remove_labels
 from workbench.importers.tensorflow_package import import_tensorflow, reporting
-from workbench.ir import Module, WorkbenchError
+from workbench.ir import Module, WorkbenchError, restore
+from workbench.ir.provenance import Provenance, UntrustedError
 from workbench.passes.registry import unknown_name
+from workbench.runtime.trust import Guard
 
-_DEFAULT_SIGNATURE = "serving_default"
-_PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
-
-
-def load_saved_model(directory: Path, entry: str | None, examples: Sequence[Any], named: Mapping[str, Any]) -> Module:
-    """One signature, as a function of that name which takes its inputs and then the variables that it uses."""
-    tf = import_tensorflow("loading a SavedModel")
-    with reporting(f"{directory} is not a SavedModel that TensorFlow can read"):
-        model = tf.saved_model.load(str(directory))
-    names = list(getattr(model, "signatures", ()))
-    if not names and entry is None and callable(model):
-        return load_function(model.__call__, examples, named, owner=model)
-    if entry is None and _DEFAULT_SIGNATURE not in names and len(names) != 1:
-        advice = f"name one of {', '.join(names)} as the entry" if names else "save it with `signatures=`"
-        raise WorkbenchError(f"{directory} has no default signature; {advice}")
-    entry = entry or (_DEFAULT_SIGNATURE if _DEFAULT_SIGNATURE in names else names[0])
-    if entry not in names:
-        raise unknown_name("signature", entry, names).note(f"{directory} has {', '.join(names) or 'none'}")
-    concrete = model.signatures[entry]
-    given = _arguments(tf, dict(zip(concrete._arg_keywords, concrete.inputs, strict=False)), examples, named)
-    module = load_concrete(tf, concrete, given, owner=model)
-    module.entry()["sym_name"] = entry
-    return module
+_LAST_VERSION_WITHOUT_SCALAR_PLACEHOLDERS = 21
+"""Up to this GraphDef version, a placeholder's empty shape means any shape."""
 
 
 def load_graph(
-    data: bytes, path: Path, outputs: Sequence[str] | None, examples: Sequence[Any], named: Mapping[str, Any]
+    data: bytes,
+    path: Path,
+    provenance: Provenance,
+    outputs: Sequence[str] | None,
+    examples: Sequence[Any],
+    named: Mapping[str, Any],
 ) -> Module:
-    """`@main` takes the placeholders in the file's order. By default it returns what no node consumes."""
-    from google.protobuf import text_format
+    """Return the graph as `@main`, which takes its `_Arg` nodes by index and then its placeholders in the file's order.
 
-    tf = import_tensorflow("loading a GraphDef")
-    definition = tf.compat.v1.GraphDef()
-    with reporting(f"{path} is not a GraphDef that TensorFlow can read"):
-        if ".pbtxt" in path.suffixes:
-            text_format.Parse(decode(data), definition)
-        else:
-            definition.ParseFromString(data)
-        if not definition.node:
-            raise WorkbenchError(f"{path} is not a GraphDef, or is one with no nodes")
-        whole = tf.compat.v1.wrap_function(lambda: tf.import_graph_def(definition, name=""), [])
-    nodes = [whole.graph.get_operation_by_name(node.name) for node in definition.node]
-    placeholders = {node.name: node.outputs[0] for node in nodes if node.type in _PLACEHOLDERS}
-    consumed = {name.lstrip("^").partition(":")[0] for node in definition.node for name in node.input}
-    with reporting(f"TensorFlow cannot make a function of {path}"):
-        if outputs is None:
-            sinks = [node for node in nodes if node.name not in consumed and node.name not in placeholders]
-            fetches = [fetch for sink in sinks for fetch in sink.outputs or [sink]]
-        else:
-            wanted = [outputs] if isinstance(outputs, str) else outputs
-            fetches = [whole.graph.get_tensor_by_name(name if ":" in name else f"{name}:0") for name in wanted]
-        with whole.graph.as_default():  # A function cannot return a reference, and renames the nodes that it returns.
-            results = [tf.identity(fetch, "output") if tf.is_tensor(fetch) else fetch for fetch in fetches]
-        concrete = whole.prune(list(placeholders.values()), results)
-    module = load_concrete(tf, concrete, _arguments(tf, placeholders, examples, named))
-    module.entry()["sym_name"] = "main"
+    It returns `outputs`, and then takes only what they need; by default its `_Retval` nodes, or what no node consumes.
+    """
+    outputs = [outputs] if isinstance(outputs, str) else outputs
+    if outputs is not None and not (isinstance(outputs, Sequence) and all(isinstance(name, str) for name in outputs)):
+        raise WorkbenchError("outputs are a list of names, such as ['logits', 'split:1']")
+    file = _GraphFile(data, path, provenance.trusted, provenance.directory, outputs, len(examples), tuple(named))
+    with rehearsing(file.rehearse, f"{path} is not a GraphDef that TensorFlow can read; it crashes on it"):
+        tf = import_tensorflow("loading a GraphDef")
+    function = file.function(tf)
+    given, variables = arguments_from(tf, function.parameters, examples, named)
+    module = function.module(tf, given, owner=variables)
+    guard_reference(module, provenance, function.refusal)
+    if not provenance.trusted and module.sample and (reference := module.sample.reference):
+        module.sample = module.sample._replace(reference=partial(file.rehearsed, reference))
     return module
 
 
-def _arguments(
+class GraphFunction(NamedTuple):
+    concrete: Any
+    parameters: Mapping[str, Any]
+    """By name, the `TensorSpec` of each argument."""
+    refusal: str
+    """Why TensorFlow must not run it; empty if it may."""
+
+    def module(self, tf: Any, given: Sequence[Any] | None = None, owner: object = None) -> Module:
+        module = load_concrete(tf, self.concrete, given, owner)
+        module.entry()["sym_name"] = "main"
+        return module
+
+
+def function_of(
+    tf: Any, graph: Any, path: Path, screening: Screening | None, feeds: Sequence[str], fetches: Sequence[str]
+) -> GraphFunction:
+    """Return the part of `graph` between two lists of tensors. Of `fetches`, `^node` runs but gives no result."""
+    graph_defs.keep_only(graph, graph_defs.ancestors(graph, [*feeds, *fetches]))
+    refusal = screening.refusal_of_nodes(fetches, feeds) if screening else ""
+    if screening and screening.disable_the_rest():
+        # TensorFlow keeps one function of each name, and a trusted load of the file has other bodies.
+        graph_defs.rename_functions(graph, "_untrusted")
+    with reporting(f"{path} is not a GraphDef that TensorFlow can read"):
+        specs = {name: _spec(tf, graph, name) for name in feeds}
+        graph_defs.remove_placeholders(graph, feeds)
+        # `prune` would be shorter, but drops the nodes and attributes that make a TPU cluster.
+        concrete = tf.compat.v1.wrap_function(partial(_build, tf, graph, feeds, fetches), list(specs.values()))
+    return GraphFunction(concrete, specs, refusal)
+
+
+def _spec(tf: Any, graph: Any, tensor: str) -> Any:
+    """Return the type of a placeholder, or of another tensor that a signature feeds."""
+    name = graph_defs.producer_name(tensor)
+    node = next(node for node in graph.node if node.name == name)
+    declared = node.attr.get("shape") if node.op.startswith("Placeholder") else None
+    shape = tf.TensorShape(declared.shape if declared else None)
+    if shape.rank == 0 and graph.versions.producer <= _LAST_VERSION_WITHOUT_SCALAR_PLACEHOLDERS:
+        shape = tf.TensorShape(None)
+    dtype = node.attr.get("dtype") or node.attr.get("T")
+    return tf.TensorSpec(shape, tf.as_dtype(dtype.type if dtype else 0).base_dtype, name)
+
+
+def _build(tf: Any, graph: Any, feeds: Sequence[str], fetches: Sequence[str], *arguments: Any) -> list[Any]:
+    """Import `graph` into the function that is being traced, and return its results."""
+    fed = {name if ":" in name else f"{name}:0": argument for name, argument in zip(feeds, arguments, strict=True)}
+    names = list(dict.fromkeys(graph_defs.producer_name(name) for name in fetches if name not in fed))
+    read = {name if ":" in name else f"{name}:0" for node in graph.node for name in node.input}
+    mapped = {name: argument for name, argument in fed.items() if name in read}
+    nodes = dict(zip(names, tf.import_graph_def(graph, mapped, names, name="") or (), strict=True))
+    results, effects = [], tf.compat.v1.get_default_graph().control_outputs
+    for name in fetches:
+        node_name, _, index = name.lstrip("^").partition(":")
+        if name in fed:
+            results.append(fed[name])
+        elif name.startswith("^") or not (index or nodes[node_name].outputs):
+            effects.append(nodes[node_name])
+        else:
+            results += [nodes[node_name].values()[int(index)]] if index else nodes[node_name].outputs
+    # A function cannot return a reference, and renames the nodes that it returns. When TensorFlow inlines one that
+    # has results, it drops the effects that they do not wait for.
+    with tf.control_dependencies(effects):
+        return [tf.identity(result, "output") for result in results]
+
+
+def guard_reference(module: Module, provenance: Provenance, refusal: str) -> None:
+    """Give `module` its provenance, and keep TensorFlow from running an untrusted one that could do harm."""
+    module.provenance = provenance
+    if provenance.trusted:
+        return
+    remove_labels(module)
+    if not (module.sample and (reference := module.sample.reference)):
+        return
+    loaded = module.snapshot()  # TensorFlow runs the program as it was loaded, however the module is edited.
+
+    def guarded(inputs: Sequence[Any]) -> Any:
+        if refusal:
+            raise UntrustedError(refusal)
+        original = restore(loaded)
+        original.provenance = provenance
+        Guard(original.entry()).require_harmless_on(inputs)
+        return reference(inputs)
+
+    module.sample = module.sample._replace(reference=guarded)
+
+
+def arguments_from(
     tf: Any, parameters: Mapping[str, Any], examples: Sequence[Any], named: Mapping[str, Any]
-) -> list[Any] | None:
-    """Examples given by position or by name, as tensors that fit the `parameters`."""
+) -> tuple[list[Any] | None, list[Any]]:
+    """Return examples given by position or by name as tensors that fit `parameters`, and the variables behind them."""
     if not (examples or named):
-        return None
+        return None, []
     given = dict(zip(parameters, examples, strict=False)) | dict(named)
     if given.keys() != parameters.keys() or len(examples) + len(named) != len(parameters):
         listed = ", ".join([f"{len(examples)} by position"] * bool(examples) + list(named))
         raise WorkbenchError(f"the inputs are ({', '.join(parameters)}), but the examples are ({listed})")
-    tensors = []
+    tensors, variables = [], []
     for name, parameter in parameters.items():
         with reporting(f"the example for {name} is no {parameter.dtype.name} tensor of shape {parameter.shape}"):
-            tensors.append(tf.convert_to_tensor(given[name], parameter.dtype))
-            parameter.shape.assert_is_compatible_with(tensors[-1].shape)
-    return tensors
+            if parameter.dtype == tf.resource and getattr(given[name], "dtype", None) is not tf.resource:
+                variables.append(tf.Variable(given[name]))
+                tensors.append(variables[-1].handle)
+            else:
+                tensors.append(tf.convert_to_tensor(given[name], parameter.dtype))
+                parameter.shape.assert_is_compatible_with(tensors[-1].shape)
+    return tensors, variables
+
+
+@dataclass(frozen=True)
+class _GraphFile:
+    """All that it takes to make the file's function, in this process or in another."""
+
+    data: bytes
+    path: Path
+    trusted: bool
+    directory: Path | None
+    outputs: Sequence[str] | None
+    positional_examples: int
+    named_examples: tuple[str, ...]
+
+    def function(self, tf: Any) -> GraphFunction:
+        is_text = without_compression(self.path).suffix.lower() == ".pbtxt"
+        with reporting(f"{self.path} is not a GraphDef that TensorFlow can read"):
+            graph = graph_defs.parse_message(tf.compat.v1.GraphDef(), self.data, self.path, is_text=is_text)
+        if not graph.node:
+            raise WorkbenchError(f"{self.path} is not a GraphDef, or is one with no nodes")
+        new_names = graph_defs.rename_internal_nodes(graph)
+        placeholders = [node.name for node in graph.node if node.op in graph_defs.PLACEHOLDERS]
+        arguments, results = graph_defs.lower_signature(graph, self.path)
+        feeds = [*arguments, *placeholders]
+        if self.outputs is None:
+            fetches = self._default_fetches(graph, feeds, results)
+        else:
+            fetches = [graph_defs.renamed(name if ":" in name else f"{name}:0", new_names) for name in self.outputs]
+            feeds = self._feeds_for(graph, feeds, fetches)
+        screening = None if self.trusted else Screening(graph, self.directory)
+        return function_of(tf, graph, self.path, screening, feeds, fetches)
+
+    @staticmethod
+    def _default_fetches(graph: Any, feeds: Sequence[str], results: Sequence[str]) -> list[str]:
+        used = {*feeds, *results, *(graph_defs.producer_name(name) for node in graph.node for name in node.input)}
+        sinks = [node.name for node in graph.node if node.name not in used]
+        return [*results, *(f"^{name}" for name in sinks)] if results else sinks
+
+    def _feeds_for(self, graph: Any, feeds: list[str], fetches: Sequence[str]) -> list[str]:
+        """Return the feeds that `fetches` need, and those that have an example all the same."""
+        names = [node.name for node in graph.node]
+        if missing := [name for name in map(graph_defs.producer_name, fetches) if name not in names]:
+            raise unknown_name("node", missing[0], names).note(f"outputs are nodes of {self.path}")
+        if self.positional_examples + len(self.named_examples) == len(feeds):
+            return feeds
+        needed = graph_defs.ancestors(graph, fetches).union(self.named_examples)
+        return [name for name in feeds if name in needed]
+
+    def rehearse(self, inputs: Sequence[Any] | None = None) -> None:
+        """Convert the graph, and with `inputs` run it as well if it is harmless."""
+        tf = import_tensorflow("loading a GraphDef")
+        function = self.function(tf)
+        module = function.module(tf)
+        guard_reference(module, Provenance(self.trusted, self.directory), function.refusal)
+        if inputs is not None and module.sample and module.sample.reference:
+            module.sample.reference(inputs)
+
+    def rehearsed(self, reference: Any, inputs: Sequence[Any]) -> Any:
+        """Call `reference` once a child has survived it. Only what is harmless may run twice."""
+        with rehearsing(partial(self.rehearse, list(inputs)), f"TensorFlow crashes when it runs {self.path}"):
+            pass
+        return reference(inputs)

@@ -1,68 +1,108 @@
 """Choosing the importer for whatever a user holds. Each is imported only when it is needed."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from workbench.files import decode, expanded, read_bytes, without_compression
-from workbench.importers.dump_sections import sections_of_directory, sections_of_log
+from workbench.importers.dump_sections import dump_files, sections_of_directory, sections_of_log
+from workbench.importers.log_lines import without_colour, without_line_prefixes
 from workbench.importers.stablehlo import is_bytecode, read_bytecode
 from workbench.importers.text import parse
 from workbench.ir import Module, Sample, WorkbenchError
+from workbench.ir.provenance import Provenance
 from workbench.kernels.handles import unshared
 from workbench.stages import Compilation, Stage
 
 _SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
+_NO_PROGRAM = re.compile(r"(?:\s++|//.*+)*+")
+_STAMPED = re.compile(r"\s*+[\d\[]")
+"""The start of a timestamp, and of no MLIR."""
 
 
 def load_program(source: Any, /, *examples: Any, **keywords: Any) -> Module | list[Stage]:
-    """A module, or for dumps the stages that they hold.
-
-    With a path, the keyword `entry` chooses a SavedModel's signature, and `outputs` a GraphDef's results.
-    """
+    """Return a module, or for dumps the stages that they hold. `workbench.load` describes the keywords."""
     if isinstance(source, str | os.PathLike):
         if "\n" in str(source) or "\0" in str(source):
             raise WorkbenchError("load takes a path, and this looks like a file's content; give text to parse")
-        return _load_path(expanded(source), keywords.pop("entry", None), examples, keywords)
+        trusted = keywords.pop("trusted", False)
+        if not isinstance(trusted, bool):
+            raise WorkbenchError(f"trusted is True or False, not {trusted!r}")
+        return _load_path(expanded(source), trusted, keywords.pop("entry", None), examples, keywords)
     if isinstance(source, bytes) and is_bytecode(source):
         return _with_examples(read_bytecode(source), None, examples, keywords)
     if not callable(source):
         raise WorkbenchError(f"load takes a path, a function or a model, not a {type(source).__name__}")
     from workbench.importers.functions import load_function
+    from workbench.importers.python_locations import source_lines
 
-    return load_function(source, examples, keywords)
+    module = load_function(source, examples, keywords)
+    module.provenance = Provenance(source_lines=source_lines(module))
+    return module
 
 
-def _load_path(path: Path, entry: str | None, examples: Sequence[Any], named: dict[str, Any]) -> Module | list[Stage]:
-    folder = path.parent if path.name in _SAVED_MODEL_FILES else path
-    if any(os.path.isfile(folder / name) for name in _SAVED_MODEL_FILES):  # noqa: PTH113 (it never raises)
-        from workbench.importers.graphs import load_saved_model
+def files_of(path: Path) -> list[Path]:
+    """Return the files that hold the program at `path`."""
+    if file := _saved_model_file(path):
+        parts = (part for name in ("variables", "assets") for part in (file.parent / name).rglob("*"))
+        return [*file.parent.glob("*.pb"), *file.parent.glob("*.pbtxt"), *parts]
+    return dump_files(path) if os.path.isdir(path) else [path]  # noqa: PTH112 (it never raises)
 
-        return load_saved_model(folder, entry, examples, named)
-    if os.path.isdir(path):  # noqa: PTH112
+
+def _saved_model_file(path: Path) -> Path | None:
+    files = [path] if path.name in _SAVED_MODEL_FILES else [path / name for name in _SAVED_MODEL_FILES]
+    return next(filter(os.path.isfile, files), None)
+
+
+def _load_path(
+    path: Path, trusted: bool, entry: str | None, examples: Sequence[Any], named: dict[str, Any]
+) -> Module | list[Stage]:
+    is_directory = os.path.isdir(path)  # noqa: PTH112
+    directory = Path(os.path.realpath(path if is_directory else path.parent))
+    provenance = Provenance(
+        trusted, None if trusted else directory, files=tuple(file.absolute() for file in files_of(path))
+    )
+    if file := _saved_model_file(path):
+        from workbench.importers.saved_models import load_saved_model
+
+        return load_saved_model(file, provenance, entry, examples, named)
+    loaded: Module | list[Stage]
+    if is_directory:
         from workbench.importers.dumps import stages_of
 
-        return _with_examples(stages_of(sections_of_directory(path)), entry, examples, named)
-    data = read_bytes(path)
-    if is_bytecode(data):
-        return _with_examples(read_bytecode(data, str(path)), entry, examples, named)
-    if without_compression(path).suffix.lower() in (".pb", ".pbtxt"):
+        loaded = stages_of(sections_of_directory(path))
+    elif is_bytecode(data := read_bytes(path)):
+        loaded = read_bytecode(data, str(path))
+    elif without_compression(path).suffix.lower() in (".pb", ".pbtxt"):
         from workbench.importers.graphs import load_graph
 
-        return load_graph(data, path, named.pop("outputs", None), examples, named)
-    return _with_examples(_load_text(decode(data, path), path), entry, examples, named)
+        return load_graph(data, path, provenance, named.pop("outputs", None), examples, named)
+    else:
+        loaded = load_text(decode(data, path), str(path))
+    if "tags" in named:
+        raise WorkbenchError(f"tags choose among the MetaGraphs of a SavedModel, and {path} is none")
+    if isinstance(loaded, Module):
+        loaded.provenance = provenance
+    else:
+        loaded = Compilation(loaded, []).including(provenance).stages
+    return _with_examples(loaded, entry, examples, named)
 
 
-def _load_text(text: str, path: Path) -> Module | list[Stage]:
-    if sections := sections_of_log(text, str(path)) if "IR Dump " in text else []:
+def load_text(text: str, file: str) -> Module | list[Stage]:
+    """Return the module in a file's text, or the stages in a log."""
+    text = without_colour(text)
+    if sections := sections_of_log(text, file) if "IR Dump " in text else []:
         from workbench.importers.dumps import read_module, stages_of
 
         # One file of a dump is a module, which can be compiled further.
         return stages_of(sections) if len(sections) > 1 else read_module(sections[0])
     if "\0" in text:
-        raise WorkbenchError(f"{path} is a binary file, but is neither MLIR bytecode nor a GraphDef named .pb")
-    return parse(text, str(path))
+        raise WorkbenchError(f"{file} is a binary file, but is neither MLIR bytecode nor a GraphDef named .pb")
+    if _NO_PROGRAM.fullmatch(text):
+        raise WorkbenchError(f"{file} holds no program: it {'has only comments' if text.strip() else 'is empty'}")
+    return parse(without_line_prefixes(text) if _STAMPED.match(text) else text, file)
 
 
 def _with_examples(

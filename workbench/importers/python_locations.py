@@ -1,6 +1,8 @@
-"""Cutting the call stacks that TensorFlow gives its ops down to a node name and one Python line."""
+"""The Python line of each op: cutting TensorFlow's call stacks down to it, and keeping its text."""
 
 import itertools
+import linecache
+import os
 from functools import cache
 from pathlib import Path
 
@@ -14,6 +16,17 @@ def shorten_locations(module: Module) -> None:
     shortened = cache(_shortened)
     for op in (module, *module.walk()):
         op.location = shortened(op.location)
+
+
+def source_lines(module: Module) -> dict[tuple[str, int], str]:
+    """Return the Python lines that the ops name, by file and number. Ask only for a module of the user's own code."""
+    positions = filter(None, map(source_position, {op.location for op in module.walk()}))
+    return {
+        (file, line): linecache.getline(file, line).strip()
+        for file, line, *_ in positions
+        # A notebook's cells are only in the cache.
+        if file in linecache.cache or (file.endswith(".py") and os.path.isfile(file))  # noqa: PTH113 (it never raises)
+    }
 
 
 def _shortened(location: Location) -> Location:

@@ -1,4 +1,4 @@
-"""Importing TensorFlow, which is optional, and reporting its failures."""
+"""Importing TensorFlow, which is optional, reporting its failures, and reaching the internals that loading needs."""
 
 import importlib.util
 import os
@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from workbench.interrupts import import_uninterrupted
@@ -38,6 +39,53 @@ def reporting(what_failed: str) -> Iterator[None]:
         if len(lines) > MAX_REASON_LINES:
             lines[MAX_REASON_LINES // 2 : -MAX_REASON_LINES // 2] = ["..."]
         raise WorkbenchError(f"{what_failed}: {type(problem).__name__}: " + "\n  ".join(lines)) from problem
+
+
+def is_registered_op(name: str) -> bool:
+    """Return whether TensorFlow in this process defines the op `name`."""
+    from tensorflow.python.framework import op_def_registry
+
+    return op_def_registry.get(name) is not None
+
+
+def saved_model_message() -> Any:
+    """Return an empty `SavedModel` message."""
+    from tensorflow.core.protobuf import saved_model_pb2
+
+    return saved_model_pb2.SavedModel()
+
+
+def load_saved_model_message(message: Any, directory: Path) -> Any:
+    """Do as `tf.saved_model.load(directory)` does, with `message` in place of the directory's `saved_model.pb`."""
+    from unittest import mock
+
+    from tensorflow.python.saved_model import load, loader_impl
+
+    parse = loader_impl.parse_saved_model
+    with mock.patch.object(loader_impl, "parse_saved_model", lambda at: message if at == str(directory) else parse(at)):
+        return load.load(str(directory))
+
+
+def tensorflow_1_initialization(meta_graph: Any, directory: Path) -> tuple[list[str], dict[str, bytes]]:
+    """Return the nodes that loading a TensorFlow 1 SavedModel runs, and by tensor name the paths that it feeds."""
+    from tensorflow.core.framework import variable_pb2
+    from tensorflow.python.saved_model import loader_impl
+
+    def collection(name: str) -> Any:
+        return meta_graph.collection_def.get(name) or type(meta_graph).CollectionDefEntry().value
+
+    signature = meta_graph.signature_def.get("__saved_model_init_op")
+    roots = [info.name for info in signature.outputs.values()] if signature else []
+    for name in ("saved_model_main_op", "legacy_init_op"):
+        roots = roots or list(collection(name).node_list.value)
+    if not roots:
+        local = map(variable_pb2.VariableDef.FromString, collection("local_variables").bytes_list.value)
+        roots = [*collection("table_initializer").node_list.value, *(variable.initializer_name for variable in local)]
+    files = dict(loader_impl.get_asset_tensors(str(directory), meta_graph))
+    if (saver := meta_graph.saver_def).restore_op_name:
+        roots.append(saver.restore_op_name)
+        files[saver.filename_tensor_name] = os.fsencode(directory / "variables" / "variables")
+    return roots, files
 
 
 @contextmanager

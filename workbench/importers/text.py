@@ -1,9 +1,11 @@
 """MLIR text in any dialect."""
 
+import io
 import re
 
 from workbench.ir import Module, WorkbenchError, parse_module, verify
 from workbench.ir.errors import UnknownSyntaxError
+from workbench.ir.provenance import Provenance
 
 _READ_BY_JAXLIB = ("stablehlo.", "chlo.", "mhlo.", "sdy.", "shape.", "arith.")
 _FUNCTION = re.compile(r"^( *)func\.func\b[^\n]*\{ *\r?\n((?:\1[ ^][^\n]*\n|\s*?\n)*+)(?=\1\})", re.MULTILINE)
@@ -11,11 +13,22 @@ _TENSORFLOW_SYNTAX = re.compile(r"(?:^|=) *tf_(?:executor|device)\.\w", re.MULTI
 _STAND_IN = '"workbench.elsewhere"() : () -> ()'
 
 
-def parse(text: str, file: str = "-", *, first_line: int = 1) -> Module:
-    """The module that `text` spells. Errors name `file`."""
+def parse(text: str, file: str = "-", *, first_line: int = 1, trusted: bool = True) -> Module:
+    """The module that `text` spells. Errors name `file`.
+
+    Text is taken to be the user's own. With `trusted=False` it may not touch files, use the network or call Python.
+    """
     if not isinstance(text, str):
         raise WorkbenchError(f"expected MLIR text, not a {type(text).__name__}; wb.load reads files")
     text = text.removeprefix("\ufeff")
+    if "\r" in text:  # Otherwise a comment would run to the end of a text whose lines end in CR alone.
+        text = io.StringIO(text, newline=None).read()
+    module = _parse(text, file, first_line)
+    module.provenance = Provenance(trusted)
+    return module
+
+
+def _parse(text: str, file: str, first_line: int) -> Module:
     try:
         return parse_module(text, file, first_line=first_line)
     except UnknownSyntaxError as error:

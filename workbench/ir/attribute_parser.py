@@ -6,9 +6,9 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from workbench.ir.attributes import EMPTY, UNIT, DenseArray, Dictionary, Float, Integer, Opaque, Symbol, spell_attribute
-from workbench.ir.dense_parser import NUMBER, read_dense, read_dense_resource
+from workbench.ir.dense_parser import NUMBER, read_dense, read_dense_resource, read_sparse
 from workbench.ir.numbers import read_number
-from workbench.ir.registry import ATTRIBUTE_PARSERS, OLD_NAMES, TYPE_PARSERS
+from workbench.ir.registry import ATTRIBUTE_DECODERS, ATTRIBUTE_PARSERS, OLD_NAMES, TYPE_PARSERS
 from workbench.ir.scanner import Item, Scanner
 from workbench.ir.strings import BARE_NAME, quote
 from workbench.ir.types import (
@@ -32,7 +32,7 @@ _SCALAR = re.compile(r"[su]?i[1-9][0-9]{0,3}|index|none|tf32|f80|f128|f6E\w+")
 _SIZE = re.compile(r"(\?|[0-9]{1,19})\s*x")
 _SIGIL_NAME = re.compile(r"[!#]([A-Za-z_][\w$]*)(?:\.([\w$.]*))?", re.ASCII)
 _TYPES_KEPT_AS_TEXT = ("vector", "memref")
-_ATTRIBUTES_KEPT_AS_TEXT = ("affine_map", "affine_set", "opaque", "sparse", "strided")
+_ATTRIBUTES_KEPT_AS_TEXT = ("affine_map", "affine_set", "strided")
 
 
 class _Alias(NamedTuple):
@@ -40,6 +40,10 @@ class _Alias(NamedTuple):
     depth: int
     length: int
     """Of its text, with the aliases in there written out."""
+
+
+def _decoded(attribute: Opaque) -> Any:
+    return next(filter(None, (decode(attribute) for decode in ATTRIBUTE_DECODERS)), attribute)
 
 
 class AttributeParser(Scanner):
@@ -206,6 +210,10 @@ class AttributeParser(Scanner):
             return read_dense_resource(self)
         if word == "array":
             return self._dense_array()
+        if word == "sparse":
+            return read_sparse(self)
+        if word == "opaque":
+            return _decoded(self._opaque(word))
         if word in _ATTRIBUTES_KEPT_AS_TEXT:
             return self._opaque(word)
         self.position = start
@@ -226,7 +234,7 @@ class AttributeParser(Scanner):
             return self._alias(match)
         dialect = OLD_NAMES.get(f"#{match[1]}", match[1])
         read = ATTRIBUTE_PARSERS.get(f"{dialect}.{match[2]}")
-        return read(self) if read else self._opaque(match[0])
+        return read(self) if read else _decoded(self._opaque(match[0]))
 
     def _opaque(self, head: str) -> Opaque:
         return Opaque(head + self.balanced(), self.type() if self.accept(":") else None)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from workbench.ir.attributes import Attribute, spell_scalar
 from workbench.ir.errors import WorkbenchError
-from workbench.ir.limits import MAX_CONSTANT_BYTES
+from workbench.ir.limits import MAX_CONSTANT_BYTES, MAX_RANK
 from workbench.ir.numbers import spell_float
 from workbench.ir.strings import from_bytes, quote, to_bytes
 from workbench.ir.types import I1, STRING, TensorType, Type, element_type, is_float
@@ -81,6 +83,30 @@ class Dense(Attribute):
         for size in reversed(stored.shape):
             items = [f"[{', '.join(items[start : start + size])}]" for start in range(0, len(items), size)]
         return items[0]
+
+
+class Encoded(Dense):
+    """A constant that keeps another spelling, such as `sparse<...>`. Its elements are made when first asked for."""
+
+    def __init__(self, text: str, type_: TensorType, decode: Callable[[], NDArray[Any]], *, is_splat: bool) -> None:
+        """`decode` gives an array of the type's shape, or for a splat a scalar."""
+        self.text, self.type, self.is_splat, self._decode = text, type_, is_splat, decode
+
+    @cached_property
+    def _stored(self) -> NDArray[Any]:
+        return self._decode()
+
+    @staticmethod
+    def fits(type_: TensorType) -> bool:
+        """Return whether a constant of this type can be held element by element."""
+        if type_.static_shape is None or type_.dtype is None or len(type_.static_shape) > MAX_RANK:
+            return False
+        return math.prod(size or 1 for size in type_.static_shape) * type_.dtype.itemsize <= MAX_CONSTANT_BYTES
+
+
+def spelled_dense(constant: Dense) -> Dense:
+    """Return `constant` in the one spelling that XLA reads."""
+    return Dense(constant.array, constant.type) if isinstance(constant, Encoded) else constant
 
 
 def _as_array(values: ArrayLike, type_: Type | None) -> NDArray[Any]:

@@ -1,4 +1,4 @@
-"""Reading `dense<...>` in each of its spellings: splat, nested lists, hex, and a resource's name."""
+"""Reading `dense<...>` in each of its spellings: splat, nested lists, hex, and a resource's name; and `sparse<...>`."""
 
 from __future__ import annotations
 
@@ -6,12 +6,13 @@ import re
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from workbench.ir.attributes import Attribute, Opaque
-from workbench.ir.dense import Dense
+from workbench.ir.dense import Dense, Encoded
 from workbench.ir.limits import MAX_CONSTANT_BYTES, MAX_RANK
 from workbench.ir.strings import to_bytes
-from workbench.ir.types import STRING, TensorType, Type
+from workbench.ir.types import I64, STRING, TensorType, Type
 
 if TYPE_CHECKING:
     from workbench.ir.attribute_parser import AttributeParser
@@ -55,6 +56,57 @@ def read_dense_resource(parser: AttributeParser) -> Attribute:
         return Opaque(f"dense_resource{body}", type_)
     _check_type(parser, type_, start)
     return _from_hex(parser, digits, type_, start)
+
+
+def read_sparse(parser: AttributeParser) -> Attribute:
+    """`sparse<indices, values>`: zeros but for those. It stays text if it is too large to hold."""
+    start = parser.skip_blanks()
+    body = parser.balanced()
+    type_ = parser.type() if parser.accept(":") else None
+    if not isinstance(type_, TensorType) or not Encoded.fits(type_):
+        return Opaque(f"sparse{body}", type_)
+    shape, end, parser.position = type_.static_shape or (), parser.position, start
+    parser.expect("<")
+    indices, values = np.zeros((0, len(shape)), np.int64), np.zeros(0, type_.dtype)
+    if not parser.peek(">"):
+        indices = _read_list(parser, I64)
+        parser.expect(",")
+        values = _read_list(parser, type_.element)
+    parser.expect(">")
+    parser.position = end
+    if indices.ndim == 0:  # One place, whose coordinates are all the same.
+        indices = np.full((1, len(shape)), indices)
+    elif indices.ndim == 1 and (len(shape) == 1 or not indices.size):
+        indices = indices.reshape(len(indices), len(shape))
+    if indices.shape[1:] != (len(shape),) or values.shape not in ((), (1,), indices.shape[:1]):
+        shapes = f"indices of shape {list(indices.shape)} and values of shape {list(values.shape)}"
+        raise parser.error(f"{shapes} cannot fill a {type_}", start)
+    if len(outside := indices[((indices < 0) | (indices >= shape)).any(axis=1)]):
+        raise parser.error(f"the index {outside[0].tolist()} is outside a {type_}", start)
+
+    def decode() -> NDArray[Any]:
+        array = np.full(shape, b"", object) if type_.element is STRING else np.zeros(shape, type_.dtype)
+        # Reversed, since in MLIR the first value for a place counts.
+        places = np.ravel_multi_index(tuple(indices.T), shape) if shape else np.zeros(len(indices), int)
+        array.reshape(-1)[places[::-1]] = np.broadcast_to(values, len(places))[::-1]
+        return array
+
+    return Encoded(f"sparse{body} : {type_}", type_, decode, is_splat=False)
+
+
+def _read_list(parser: AttributeParser, element: Type) -> NDArray[Any]:
+    """Elements in nested lists or in hex, whose shape no type gives."""
+    start = parser.skip_blanks()
+    if element is not STRING and parser.peek('"'):
+        try:
+            return np.frombuffer(bytes.fromhex(parser.string().removeprefix("0x")), element.dtype)
+        except ValueError:
+            raise parser.error(f"this is not the hex of some {element} values", start) from None
+    elements: list[Any] = []
+    shape = _read_nested(parser, element, elements)
+    if len(shape) > 2:
+        raise parser.error("the lists of a sparse constant nest at most twice", start)
+    return np.array(elements, element.dtype).reshape(shape)
 
 
 def _check_type(parser: AttributeParser, type_: TensorType, start: int) -> None:

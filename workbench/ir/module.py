@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 from workbench.ir.attributes import EMPTY, Dictionary
 from workbench.ir.blocks import Block, Region
@@ -11,6 +11,7 @@ from workbench.ir.core import Op
 from workbench.ir.errors import WorkbenchError
 from workbench.ir.journal import current_journal
 from workbench.ir.locations import UNKNOWN, Location
+from workbench.ir.provenance import Provenance
 from workbench.ir.types import FunctionType, Type
 from workbench.ir.values import Value, omit, types_of
 
@@ -148,6 +149,12 @@ class Module(Op, name="builtin.module"):
     """A program. `str(module)` is its MLIR text."""
 
     sample: Sample | None = None
+    provenance: Provenance = Provenance()
+
+    def clone(self, mapping: dict[Value, Value] | None = None) -> Self:
+        copy = super().clone(mapping)
+        copy.provenance = self.provenance
+        return copy
 
     @staticmethod
     def empty(attributes: Mapping[str, object] = EMPTY, location: Location = UNKNOWN) -> Module:

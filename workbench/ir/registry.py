@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from workbench.ir.attributes import EMPTY, Dictionary
+from workbench.ir.attributes import EMPTY, Attribute, Dictionary, Opaque
 from workbench.ir.types import Type
 
 if TYPE_CHECKING:
@@ -80,6 +80,9 @@ TYPE_PARSERS: dict[str, Callable[[AttributeParser, str], Type | None]] = {}
 
 ATTRIBUTE_PARSERS: dict[str, Callable[[AttributeParser], Any]] = {}
 """For `dialect.name`, reads the rest of `#dialect.name`."""
+
+ATTRIBUTE_DECODERS: list[Callable[[Opaque], Attribute | None]] = []
+"""Each gives the meaning of some attributes that were read as text, and None for the others."""
 
 OLD_NAMES: dict[str, str] = {}
 """Today's names for ops, attributes on ops, and (with their `!` or `#`) dialects of types and attributes."""

@@ -56,6 +56,8 @@ if TYPE_CHECKING:
 
     class ShapeProto(_Open): ...
 
+    class TensorProto(_Open): ...
+
     class TensorShapeProto(_Open): ...
 
     class TopologyProto(_Open): ...
@@ -73,6 +75,7 @@ else:
     PaddingMap = _message("tensorflow.tpu.PaddingMap")
     PrecisionConfig = _message("xla.PrecisionConfig")
     ShapeProto = _message("xla.ShapeProto")
+    TensorProto = _message("tensorflow.TensorProto")
     TensorShapeProto = _message("tensorflow.TensorShapeProto")
     TopologyProto = _message("tensorflow.tpu.TopologyProto")
     TPUCompileMetadataProto = _message("tensorflow.tpu.TPUCompileMetadataProto")

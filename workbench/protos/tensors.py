@@ -1,7 +1,12 @@
-"""The IR's element types and shapes as TensorFlow's `DataType` and `TensorShapeProto`."""
+"""The IR's element types, shapes and constants as TensorFlow's `DataType`, `TensorShapeProto` and `TensorProto`."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from workbench.ir import Shape, Type, parse_type
-from workbench.protos.messages import DataType, TensorShapeProto
+from workbench.protos.messages import DataType, TensorProto, TensorShapeProto
 
 _NAMES = {
     "i1": "BOOL",
@@ -20,6 +25,14 @@ _NAMES = {
 }
 _NUMBERS: dict[str, int] = {text: DataType.Value(f"DT_{name}") for text, name in _NAMES.items()}
 _SPELLINGS = {number: text for text, number in _NUMBERS.items()}
+_VALUE_FIELDS = {
+    "bool": "bool_val",
+    "float32": "float_val",
+    "float64": "double_val",
+    "int64": "int64_val",
+    "uint32": "uint32_val",
+    "uint64": "uint64_val",
+}
 
 
 def data_type(type_: Type) -> int | None:
@@ -46,3 +59,24 @@ def shape_proto(shape: Shape | None) -> TensorShapeProto:
 
 def shape_of(proto: TensorShapeProto) -> Shape | None:
     return None if proto.unknown_rank else tuple(None if dim.size < 0 else dim.size for dim in proto.dim)
+
+
+def listed_elements(proto: TensorProto, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Return the elements that `proto` holds, flat. If they do not fill its shape, the last stands for the rest.
+
+    Raises ValueError if its bytes are no whole number of elements.
+    """
+    if dtype.kind == "O":
+        if proto.tensor_content:
+            raise ValueError("its strings are packed")
+        return np.array(list(proto.string_val), object)
+    if content := proto.tensor_content or proto.float8_val:
+        return np.frombuffer(content, dtype)
+    if dtype.name in ("float16", "bfloat16"):
+        return np.array(proto.half_val, np.int32).astype(np.uint16).view(dtype)
+    if dtype.kind == "c":
+        parts = np.array(proto.scomplex_val, np.float32) if dtype == np.complex64 else np.array(proto.dcomplex_val)
+        return parts.view(dtype)
+    if dtype.name in _VALUE_FIELDS:
+        return np.array(getattr(proto, _VALUE_FIELDS[dtype.name]), dtype)
+    return np.array(proto.int_val, np.int32).astype(dtype)

@@ -19,6 +19,7 @@ from workbench.runtime.result import HOST, Result
 from workbench.runtime.scopes import Observer, Run, Scope, Settings
 from workbench.runtime.stablehlo_ops import run_whole
 from workbench.runtime.support import require_support
+from workbench.runtime.trust import Guard
 from workbench.xla import choose_devices
 
 
@@ -43,6 +44,7 @@ class Runner:
         op_by_op: bool = False,
     ) -> None:
         self.function = module.entry(entry)
+        self._guard = Guard(self.function)
         if device is not None:
             choose_devices(1, device)
         if programs and (unknown := programs.keys() - {op.id for op in module.walk(COMPILE)}):
@@ -62,10 +64,13 @@ class Runner:
         """
         started, run = perf_counter(), Run(self._settings, observer)
         arguments = accept_inputs(self.function, self._parameters, inputs)
+        self._guard.require_harmless_on(arguments)
         try:
             outputs = run.scheduler.run(self._call(self.function, arguments, Scope(run, {})))
         except RecursionError:
             raise self.function.error("makes calls that nest too deeply, as in an endless recursion") from None
+        except MemoryError as problem:
+            raise self.function.error(f"needs more memory than there is: {problem}") from None
         variables = {index: value.value for index, value in enumerate(arguments) if isinstance(value, Variable)}
         return Result(
             [_as_array(output) for output in outputs],

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self, SupportsIndex
 
 from workbench.ir import Module, Sample, WorkbenchError, verify
+from workbench.ir.provenance import Provenance
 from workbench.passes import Pipeline, Step, expand
 from workbench.passes.pipelines import default_pipeline
 from workbench.passes.registry import unknown_name
@@ -47,7 +48,7 @@ class Compilation:
 
             sample = _recorded(sample, inputs)
             steps = [*specialization(module, sample.inputs, entry), *steps]
-        first = Stage(name="input", record=module.snapshot(), source=Source(entry, sample))
+        first = Stage(name="input", record=module.snapshot(), source=Source(entry, sample, module.provenance))
         return cls([first], []).with_pipeline(steps)
 
     def with_pipeline(self, pipeline: Pipeline) -> Self:
@@ -63,10 +64,23 @@ class Compilation:
     def with_inputs(self, inputs: Sequence[Any] | None, entry: str | None = None) -> Self:
         """The same stages, with other default inputs and another entry function."""
         old = self.first.source
-        source = Source(entry or old.entry, old.sample if inputs is None else _recorded(old.sample, inputs))
+        sample = old.sample if inputs is None else _recorded(old.sample, inputs)
+        return self._with_sources({id(old): replace(old, entry=entry or old.entry, sample=sample)})
+
+    def including(self, provenance: Provenance) -> Self:
+        """Return the same stages, as those of a program that also has parts of this provenance."""
+        if (own := self.first.source.provenance).including(provenance) == own:
+            return self
+        sources = {id(stage.source): stage.source for stage in self.stages}
+        return self._with_sources(
+            {key: replace(old, provenance=old.provenance.including(provenance)) for key, old in sources.items()}
+        )
+
+    def _with_sources(self, sources: Mapping[int, Source]) -> Self:
+        """`sources` has the new by the id of the old: stages belong to one program if they share the object."""
         copies: dict[BaseStage | None, Stage] = {}
         for stage in self.stages:
-            own = source if stage.source is old else stage.source
+            own = sources.get(id(stage.source), stage.source)
             copies[stage] = replace(stage, previous=copies.get(stage.previous), source=own)
         return type(self)(list(copies.values()), self.steps, self.error)
 

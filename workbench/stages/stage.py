@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from workbench.ir import Diagnostic, Journal, Module, Op, OpRecord, Sample, WorkbenchError, print_op, restore
+from workbench.ir.provenance import Provenance
 from workbench.passes import Pass
 from workbench.passes.options import spell_pass
 from workbench.stages.diff import Diff, diff_of
@@ -27,6 +28,7 @@ class Source:
 
     entry: str | None = None
     sample: Sample | None = None
+    provenance: Provenance = field(default_factory=Provenance)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +53,7 @@ class BaseStage:
     previous: BaseStage | None = None
     phase: str = ""
     seconds: float = 0.0
-    source: Source = Source()
+    source: Source = field(default_factory=Source)
     site: ProgramSite | None = None
     """None in the host module."""
     target: str | None = None
@@ -82,6 +84,7 @@ class BaseStage:
             raise WorkbenchError(f"the pass {self.name} failed, and what it left cannot be run")
         host = self.site.host.module if self.site else self.program
         module = host if isinstance(host, Module) else from_hlo(host)
+        module.provenance = self.source.provenance
         programs: dict[int, StandIn] = {}
         if op_by_op:
             programs = {program.op.id: restore(self.embedded(program)) for program in device_programs(module)}
@@ -161,6 +164,7 @@ class Stage(BaseStage):
         """A fresh, editable copy. Its ops have the ids that they have here."""
         module = restore(self.record, is_verified=self.is_valid)
         module.sample = None if self.site else self.source.sample
+        module.provenance = self.source.provenance
         return module
 
     @property

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import linecache
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -73,7 +72,7 @@ class Inspection:
     def _source(self) -> list[Part]:
         if (position := source_position(self.op.location)) is None or position.file == "-":
             return []
-        line = linecache.getline(position.file, position.line).strip() if not position.file.endswith(".mlir") else ""
+        line = self.stage.source.provenance.source_lines.get((position.file, position.line))
         return section("Source", text(f"{PurePath(position.file).name}:{position.line}"), code(line) if line else None)
 
     def _values(self) -> list[Part]:

@@ -4,7 +4,7 @@ import html
 import os
 from pathlib import Path
 
-from workbench.files import write_whole
+from workbench.files import require_not_an_input, write_whole
 from workbench.stages import Compilation
 from workbench.widgets import assets
 from workbench.widgets.saving import saved_answers
@@ -33,5 +33,6 @@ document.querySelector(".wb-stepper").focus();
 
 
 def save_page(trace: Compilation, path: str | os.PathLike[str]) -> None:
+    require_not_an_input(path, trace.first.source.provenance.files)
     title, answers = html.escape(f"{Path(path).stem} - tpu-workbench"), assets.as_script(saved_answers(trace))
     write_whole(path, _PAGE.format(title=title, style=assets.STYLE, script=assets.script(), answers=answers))

@@ -25,6 +25,7 @@ from workbench.ir import (
     parse_type,
     restore,
 )
+from workbench.ir.dense import Encoded, spelled_dense
 
 _EARLY_PREFIX = re.compile(r"(?<=[#!])(?:mhlo|xla_hlo)(?=[.<])")
 _NOW_IN_CHLO = {"topk": "top_k"} | {
@@ -45,10 +46,12 @@ _STILL_DENSE = ("value", "padding", "replica_groups", "source_target_pairs")
 
 def modernized(module: Module) -> Module:
     """`module` itself if it has no early op, and else a rewritten copy whose ops keep their lineage."""
-    if not any(op.dialect in EARLY_DIALECTS or op.name == "arith.constant" for op in module.walk()):
+    if not any(op.dialect in EARLY_DIALECTS or op.name == "arith.constant" or _is_encoded(op) for op in module.walk()):
         return module
     copy = restore(module.snapshot())
     for op in copy.walk():
+        if _is_encoded(op):
+            op["value"] = spelled_dense(op["value"])
         arguments = [argument for region in op.regions for block in region.blocks for argument in block.arguments]
         for value in (*op.results, *arguments):
             value.type = _modern_type(value.type)
@@ -60,6 +63,10 @@ def modernized(module: Module) -> Module:
         elif isinstance(op, Function) and not op.is_declaration:
             op.update_signature()
     return copy
+
+
+def _is_encoded(op: Op) -> bool:
+    return op.name.endswith(".constant") and isinstance(op.get("value"), Encoded)
 
 
 def _modern_type(type_: Type) -> Type:

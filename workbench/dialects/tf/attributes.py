@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping
 
+from workbench.dialects.tf.tensor_protos import decode_tensor_proto
 from workbench.ir import Attribute, Dictionary, Shape, Symbol
 from workbench.ir.attribute_parser import AttributeParser
-from workbench.ir.registry import ATTRIBUTE_PARSERS, OLD_NAMES
+from workbench.ir.registry import ATTRIBUTE_DECODERS, ATTRIBUTE_PARSERS, OLD_NAMES
 
 _SIZE = r"(?:\?|-1|[0-9]{1,19}+)"
 _SHAPE = re.compile(rf"<\s*+(\*|(?:{_SIZE}(?:x{_SIZE})*+x?)?)\s*+>")
@@ -52,4 +53,5 @@ def _parse_function(parser: AttributeParser) -> FunctionAttribute:
 
 
 ATTRIBUTE_PARSERS.update({"tf_type.shape": _parse_shape, "tf_type.func": _parse_function})
+ATTRIBUTE_DECODERS.append(decode_tensor_proto)
 OLD_NAMES["#tf"] = "tf_type"

@@ -1,0 +1,42 @@
+"""Where a program came from, which decides what it may do."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from workbench.ir.errors import WorkbenchError
+from workbench.ir.locations import UNKNOWN, Location
+
+
+class Provenance(NamedTuple):
+    """What an importer knows of a program's source. The default describes the user's own code."""
+
+    trusted: bool = True
+    """Whether the program may write files, read any file, use the network and call Python."""
+    directory: Path | None = None
+    """The one directory in which an untrusted program may read files."""
+    refusal: str = ""
+    """Why it must not run even if its module is harmless: what an initializer that was left out would have done."""
+    files: tuple[Path, ...] = ()
+    """The files that it was loaded from, which no output may replace."""
+    source_lines: Mapping[tuple[str, int], str] = {}
+    """By file and line number, the Python that built its ops. No other line that a location names is ever read."""
+
+    def including(self, other: "Provenance") -> "Provenance":
+        """Return the provenance of a program with parts from both. It is trusted only if both are."""
+        directories = {part.directory for part in (self, other) if not part.trusted}
+        return Provenance(
+            self.trusted and other.trusted,
+            directories.pop() if len(directories) == 1 else None,
+            self.refusal or other.refusal,
+            tuple(dict.fromkeys(self.files + other.files)),
+            {**other.source_lines, **self.source_lines},
+        )
+
+
+class UntrustedError(WorkbenchError):
+    """A program from a file would do something that only a trusted one may."""
+
+    def __init__(self, refusal: str, location: Location = UNKNOWN, op_id: int | None = None) -> None:
+        super().__init__(f"{refusal}, so this program from a file is not run", location, op_id)
+        self.note("if you trust the file, load it with trusted=True, or --trusted on the command line")
