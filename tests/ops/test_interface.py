@@ -14,17 +14,12 @@ from tests.ops.single_ops import make_op, on_device, on_host
 from tests.ops.table import f32, i32, ints
 from workbench import WorkbenchError, parse
 from workbench.ir import Symbol, parse_type
-from workbench.ops.definition import SHAPE, VALUE, _forget_lookups, kernel
+from workbench.ops.definition import SHAPE, VALUE, kernel
 from workbench.ops.evaluate import evaluate, trace
 from workbench.ops.infer import fold, infer_types
 from workbench.ops.support import needs, require_kernels, why_not_compilable
 
-
-@pytest.fixture(autouse=True)
-def forget_added_kernels(monkeypatch):
-    monkeypatch.setattr("workbench.ops.definition._added", {})
-    yield
-    _forget_lookups()
+pytestmark = pytest.mark.usefixtures("no_added_kernels")
 
 
 def op_on(name, types, results=(f32,), functions="", **attributes):

@@ -18,6 +18,13 @@ class Refusal:
     reason: str
 
 
+@dataclass(frozen=True)
+class UnprovenShapes(Refusal):
+    """A refusal only because the types say too little. Whoever proves the shapes may take the op, with `needs`."""
+
+    needs: Needs
+
+
 Rule = Callable[[Op, ConstraintSet], Needs | Refusal | None]
 """From an op and the constraints on its results, the constraints on its inputs. None passes the op on."""
 
@@ -78,6 +85,11 @@ def register_policy(name: str, *policies: Policy | PolicySet) -> PolicySet:
     """Name policies for `tf-cluster-ops-by-policy{policy=name}`. Registering a name again replaces them."""
     _registered[name] = PolicySet(*policies)
     return _registered[name]
+
+
+def registered_policies() -> Mapping[str, PolicySet]:
+    """Return the policies that the user has named."""
+    return dict(_registered)
 
 
 def find_policy(name: str) -> PolicySet:

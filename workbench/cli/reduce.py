@@ -1,17 +1,16 @@
 """`workbench reduce`."""
 
-import io
 import shlex
 import subprocess
 import sys
 from functools import partial
-
-import numpy as np
+from os.path import realpath
 
 from workbench import api
-from workbench.cli.common import add_tolerances, emit, program_parser, traced
+from workbench.cli.common import add_tolerances, emit, program_parser, protect_inputs, traced
 from workbench.files import write_whole
 from workbench.ir import Module, WorkbenchError, to_bytes
+from workbench.runtime.npz import write_arrays
 
 
 def main(arguments: list[str]) -> int:
@@ -22,6 +21,9 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("-o", "--output", metavar="OUT", help="by default, standard output")
     parser.add_argument("--output-inputs", metavar="OUT.npz", help="gets the inputs that the reduced module takes")
     options = parser.parse_args(arguments)
+    protect_inputs(options, options.output, options.output_inputs)
+    if options.output and options.output_inputs and realpath(options.output) == realpath(options.output_inputs):
+        parser.error("--output and --output-inputs name the same file")
     if options.test:
         module = traced(options, "first").first.module
         reduction = api.reduce(module, partial(_succeeds, options.test), entry=options.entry)
@@ -31,9 +33,7 @@ def main(arguments: list[str]) -> int:
     command = shlex.join(["workbench", "opt", f"-pass-pipeline={reduction.pipeline_text}"])
     text = (f"// {command}\n" if reduction.pipeline else "") + str(reduction.module)
     if options.output_inputs and (sample := reduction.module.sample):
-        data = io.BytesIO()
-        np.savez(data, allow_pickle=False, **{f"arg{index}": array for index, array in enumerate(sample.inputs)})
-        write_whole(options.output_inputs, data.getvalue())
+        write_arrays(options.output_inputs, {f"arg{index}": array for index, array in enumerate(sample.inputs)})
     if options.output:
         write_whole(options.output, text)
     else:

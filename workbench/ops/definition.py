@@ -111,6 +111,8 @@ class OpDef:
     """Used in place of tracing `compute`, for StableHLO that JAX cannot spell."""
     verify: Callable[[Op], None] | None = None
     """Raises for what the verifier cannot derive from the other fields."""
+    options: Mapping[str, Any] | None = None
+    """For a user's kernel, what `@kernel` was given, so that a pinned notebook can repeat it."""
 
     @cached_property
     def facts(self) -> OpFacts:
@@ -173,6 +175,7 @@ def kernel(
     waives: those of `needs` that a given op can also take at run time. They arrive in NumPy only if they are known.
     traits, lower, verify: as in `OpDef`.
     """
+    options = {option: value for option, value in locals().items() if value and option != "names"}
     if not names or not all(isinstance(name, str) and "." in name for name in names):
         raise WorkbenchError('a kernel needs the full name of its op, as in @kernel("tf.Transpose")')
     reason = host_only if isinstance(host_only, str) else ONLY_IN_NUMPY if host_only else ""
@@ -184,7 +187,10 @@ def kernel(
             made = OpDef(
                 name, family, declared, needs or {}, waives, shape, function, reason, widens, forwards, lower, verify
             )
-            (_register if package == FAMILIES else _override)(made)
+            if package == FAMILIES:
+                _register(made)
+            else:
+                _override(replace(made, family="", options=options))
         return function
 
     return register
@@ -200,9 +206,7 @@ def _override(made: OpDef) -> None:
         raise WorkbenchError(f"the kernel of {made.name} needs '{unknown[0]}', which is none of its parameters")
     old = built_in_definitions().get(made.name) or OpDef(made.name)
     traits = (*[trait for trait in old.traits if not isinstance(trait, Random)], *made.traits)
-    _added[made.name] = replace(
-        made, family="", traits=traits, lower=made.lower or old.lower, verify=made.verify or old.verify
-    )
+    _added[made.name] = replace(made, traits=traits, lower=made.lower or old.lower, verify=made.verify or old.verify)
     _forget_lookups()
 
 

@@ -23,7 +23,7 @@ from workbench.ir import (
     shapes_agree,
     to_bytes,
 )
-from workbench.ops.handles import HANDLES, Reference, Variable
+from workbench.ops.handles import HANDLES, Reference, Variable, unshared
 
 _ACCESSES = ("tf.ReadVariableOp", "tf.ResourceGather", *(f"tf.Assign{kind}VariableOp" for kind in ("", "Add", "Sub")))
 
@@ -42,8 +42,9 @@ class Parameter:
         self._shape = self.type.shape if self.type else None
 
     def accept(self, given: Any) -> Any:
+        """Return the argument's value. It shares no memory with `given`, which the caller may reuse."""
         if not self.is_variable:
-            return self._tensor(given.value if isinstance(given, Variable) else given)
+            return unshared(self._tensor(given.value if isinstance(given, Variable) else given))
         if not isinstance(given, Variable):
             return (Reference if self.is_reference else Variable)(self._tensor(given), f"arg{self.argument.index}")
         if given.value is not None:

@@ -75,7 +75,10 @@ class ShardingSearch:
 
 def _successors(value: Value, user: Op, index: int) -> Iterator[Value]:
     if user.regions and user.has(Loop):
-        yield from (region.block.arguments[index] for region in user.regions)
+        condition, body = (region.block for region in user.regions)
+        yield condition.arguments[index]
+        if Loop.cast(user).forwarded[index] is condition.arguments[index]:
+            yield body.arguments[index]
     elif user.has(Call) or user.has(DeviceCall):
         for function in Caller.cast(user).functions:
             yield from function.arguments[index : index + 1]
@@ -84,8 +87,9 @@ def _successors(value: Value, user: Op, index: int) -> Iterator[Value]:
 
 
 def _sources(op: Op, index: int) -> list[Value]:
-    if op.regions and (loop := Loop.of(op)):
-        return [loop.body.terminator.operands[index]]
+    if op.regions and op.has(Loop):
+        tested = Loop.cast(op).forwarded[index]
+        return [op.regions[1].block.terminator.operands[tested.index] if tested.owner is op.body else tested]
     if op.has(Call) or op.has(DeviceCall):
         return [value for function in Caller.cast(op).functions for value in function.returned[index : index + 1]]
     return [operand for operand in op.operands if _keeps_layout(op, operand, if_unranked=True)]

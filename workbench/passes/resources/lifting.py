@@ -3,8 +3,10 @@
 from collections.abc import Iterable
 
 from workbench.dialects.tf import constant, is_resource
+from workbench.dialects.tf.variables import ASSIGN
 from workbench.ir import Block, Builder, Function, Module, Op, Value
 from workbench.ops.control_flow import Branch, Caller, ControlFlow, Loop, PartitionedCall
+from workbench.passes.control_flow.loop_conditions import move_condition_into_body
 from workbench.passes.resources.accesses import forward_assignments
 from workbench.passes.resources.callees import Copier, functions_of
 from workbench.passes.resources.function_lifting import CallLifting, lift_from_control_flow
@@ -33,6 +35,9 @@ class Lifting:
             elif op.regions and op.has(ControlFlow):
                 for region in op.regions:
                     self.lift_into(region.block)
+                if op.has(Loop) and any(op.body.walk(ASSIGN)):
+                    move_condition_into_body(op)
+                    self.lift_into(op.regions[1].block)
                 lift_from_regions(op)
             elif (op.has(Branch) or op.has(Loop) or op.has(PartitionedCall)) and functions_of(op):
                 self.merge_repeated_handles(op)

@@ -55,7 +55,7 @@ def _blocks(loop: Op) -> tuple[Block, Block] | None:
     if not loop.regions:
         return None
     condition, body = (region.block for region in loop.regions)
-    return (condition, body) if condition.terminator.operands[1:] in ((), condition.arguments) else None
+    return (condition, body) if Loop.cast(loop).forwarded == condition.arguments else None
 
 
 PATTERNS = [bypass_loop, drop_unused_loop_values]
