@@ -32,19 +32,29 @@ def run_in_tensorflow(name, call, xla):
     }
     function = getattr(raw, name, None) or getattr(gen_xla_ops, name)
 
-    def run():
-        inputs = tf.nest.map_structure(lambda value: _tensor(value, variables), list(call.inputs))
+    def run(inputs):
         names = list(inspect.signature(function).parameters)[: len(inputs)]
+        inputs = tf.nest.map_structure(lambda x: x.handle if isinstance(x, tf.Variable) else x, inputs)
         results = function(**dict(zip(names, inputs, strict=True)), **attributes)
         return tf.nest.flatten(results) if definition.output_arg else []
 
-    results = tf.function(run, jit_compile=True, autograph=False)() if xla else run()
+    # As arguments, not constants, which XLA would fold with other code than it runs.
+    inputs = tf.nest.map_structure(lambda value: _tensor(value, variables), list(call.inputs))
+    results = (tf.function(run, jit_compile=True, autograph=False) if xla else run)(inputs)
     return results, [np.asarray(variable.numpy(), variable.dtype.as_numpy_dtype) for variable in variables.values()]
+
+
+def run_under_xla(name, call):
+    """As `run_in_tensorflow` with `jit_compile`; None if TensorFlow cannot compile this call."""
+    try:
+        return run_in_tensorflow(name, call, xla=True)
+    except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError, ValueError):
+        return None
 
 
 def _tensor(value, variables):
     if isinstance(value, Variable):
-        return variables[value].handle
+        return variables[value]
     if isinstance(value, OptionalValue):
         return (
             raw.OptionalNone() if value.components is None else raw.OptionalFromValue(components=list(value.components))

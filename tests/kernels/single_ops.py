@@ -1,14 +1,19 @@
 """One op in a module of its own, and the ways to run it."""
 
-import jax
+from unittest import mock
+
 import numpy as np
 
 from workbench import parse
 from workbench.dialects import tf
-from workbench.ir import Builder, Function, TensorType, Type, element_type, type_of
+from workbench.ir import Builder, Function, TensorType, Type, element_type, restore, type_of
 from workbench.ir.core import Block
-from workbench.kernels import VALUE, OptionalValue, TensorList, Variable, evaluate, needs, trace
-from workbench.kernels.lazy_jax import on_host_device
+from workbench.kernels import VALUE, OptionalValue, TensorList, Variable, evaluate, needs
+from workbench.kernels.arrays import WIDE_TYPES
+from workbench.kernels.binding import needs_64_bits
+from workbench.passes.legalization.xla_legalize_tf import LegalizeTensorFlow
+from workbench.xla import choose_devices, jaxlib
+from workbench.xla.executable import Executable
 
 
 def type_for(value):
@@ -41,21 +46,45 @@ def on_device(name, *operands, results=None, **attributes):
     return compile_together([(op, operands)])[0]
 
 
-def compile_together(calls):
-    """The results of each (op, operands), from one XLA program in which only what an op needs is constant."""
-    constants = [
-        {index: operands[index] for index, need in needs(op).items() if need is VALUE} for op, operands in calls
-    ]
+def legalized(op, operands, platform="cpu"):
+    """The function around `op` after `xla-legalize-tf`. Only the operands whose values it needs are constants."""
+    module = restore(op.parent.parent.snapshot())
+    main = module.entry("main")
+    for index, need in needs(op).items():
+        if need is VALUE:
+            constant = tf.constant(Builder.at_start(main.body, main), np.asarray(operands[index]))
+            main.arguments[index].replace_uses(constant)
+    LegalizeTensorFlow(platform).apply(module)
+    return main
 
-    def program(arguments):
-        traced = zip(calls, constants, arguments, strict=True)
-        return [trace(op, [known.get(i, x) for i, x in enumerate(given)]) for (op, _), known, given in traced]
 
-    quick = {"xla_backend_optimization_level": 0}  # For LLVM only; XLA's own passes still run.
-    with on_host_device():
-        return jax.tree.map(
-            np.asarray, jax.jit(program, compiler_options=quick)([list(operands) for _, operands in calls])
-        )
+def wide_ops(function):
+    """The names of the ops that give a number of 64 bits."""
+    return [op.name for op in function.walk() if any(type_.dtype in WIDE_TYPES for type_ in op.result_types)]
+
+
+def compile_together(calls, quickly=False):
+    """The results of each (op, operands): each op is legalized alone, and XLA compiles them as one program.
+
+    quickly: leave out LLVM's optimizations, which can change the last bit. XLA's own passes still run.
+    """
+    if not calls:
+        return []
+    functions = [legalized(op, operands) for op, operands in calls]
+    for main, (op, _) in zip(functions, calls, strict=True):
+        assert needs_64_bits(op) or not wide_ops(main), f"{op.name} on {op.operand_types} has 64-bit work"
+    module, block = parse("module {}"), Block([type_ for main in functions for type_ in main.signature.inputs])
+    arguments, returned = iter(block.arguments), []
+    for main in functions:
+        values = dict(zip(main.arguments, arguments, strict=False))
+        block.extend([op.clone(values) for op in main.body.ops_without_terminator])
+        returned += [values[value] for value in main.returned]
+    Builder.at_end(block, module).op("func.return", returned)
+    module.add(Function.from_body("main", block, origin=module, visibility=None))
+    given = [np.asarray(operand) for _, operands in calls for operand in operands]
+    with mock.patch.dict(jaxlib.CPU_FLAGS, {"xla_backend_optimization_level": 0} if quickly else {}):
+        results = iter(Executable(module, choose_devices(1, "cpu")).run([given])[0])
+    return [[np.asarray(next(results)) for _ in main.returned] for main in functions]
 
 
 def _results(operands, results):

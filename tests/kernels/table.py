@@ -20,6 +20,12 @@ REALS = (*FLOATS, i32, i64)
 NUMBERS = (*REALS, c64)
 ANY = (bf16, f32, i64, c64, boolean, string)
 
+HARSH_TYPES = (bf16, f32, f64, i32)
+HARSH = ("nan", "inf", "denormal", "ties")
+NO_NAN = ("inf", "denormal", "ties")
+FINITE = ("denormal", "ties")
+TIES = ("ties",)
+
 
 @dataclass(frozen=True)
 class Row:
@@ -30,23 +36,32 @@ class Row:
     compiles: bool
     canonical: Callable | None
     slack: float
+    harsh: tuple
+    differs: bool
 
 
 ROWS: dict[str, list[Row]] = {}
 
 
-def row(names, dtypes=(f32,), *, rounds=1, xla=False, compiles=True, canonical=None, slack=1):
+def row(
+    names, dtypes=(f32,), *, rounds=1, xla=False, compiles=True, canonical=None, slack=1, harsh=HARSH, differs=False
+):
     """Register a function from a `Draw` to a `call`, for each of `names`. It is drawn `rounds` times for each dtype.
 
     xla: TensorFlow runs this only under XLA.
     compiles: False where the device is meant to differ from the host.
+    differs: TensorFlow's CPU and XLA kernels differ on this, so the device is compared with XLA's, as in harsh draws.
     canonical: removes from the results what the op leaves open, such as the signs of eigenvectors.
     slack: a factor on the tolerance, for results that amplify rounding.
+    harsh: what to put among the values in one more draw, for each dtype in `HARSH_TYPES`. A row leaves out only that
+        for which TensorFlow's result is undefined, and says why.
     """
 
     def register(make):
         for name in names.split():
-            ROWS.setdefault(f"tf.{name}", []).append(Row(make, dtypes, rounds, xla, compiles, canonical, slack))
+            ROWS.setdefault(f"tf.{name}", []).append(
+                Row(make, dtypes, rounds, xla, compiles, canonical, slack, harsh, differs)
+            )
         return make
 
     return register
@@ -77,7 +92,9 @@ def ints(*values):
 
 
 class Draw:
-    def __init__(self, seed, name, dtype):
+    def __init__(self, seed, name, dtype, harsh=()):
+        self.harsh = harsh
+        self.was_harsh = False
         self.random = np.random.default_rng(seed)
         self.name = name
         self.dtype = dtype
@@ -117,6 +134,28 @@ class Draw:
         return np.asarray(self.random.integers(0, size, shape), dtype or self.index_type())
 
     def array(self, shape=None, dtype=None, low=-3, high=3):
+        """Random values from `low` to `high`. In a harsh draw, those of the row's own dtype have special ones among them."""
+        x = self.gentle(shape, dtype, low, high)
+        is_bounded = x.dtype.kind == "i" and (low, high) != (-3, 3)
+        return self._harshened(x) if self.harsh and dtype is None and not is_bounded else x
+
+    def _harshened(self, x):
+        self.was_harsh |= x.size > 0
+        if x.dtype.kind == "i":
+            return self._sprinkled(x, [np.iinfo(x.dtype).min, np.iinfo(x.dtype).max], 0.2)
+        tiny = float(ml_dtypes.finfo(x.dtype).tiny)
+        if "ties" in self.harsh:
+            x = np.asarray(np.rint(x.astype(f64) * 2) / 2).astype(x.dtype)
+        if "denormal" in self.harsh:
+            x = self._sprinkled(x, [tiny / 4, -tiny / 2, 0.0, -0.0], 0.15)
+        # Few enough that some sums and windows stay finite.
+        infinite = [np.nan] * ("nan" in self.harsh) + [np.inf, -np.inf] * ("inf" in self.harsh)
+        return self._sprinkled(x, infinite, min(0.25, 0.7 / max(x.size, 1) ** 0.5)) if infinite else x
+
+    def _sprinkled(self, x, values, share):
+        return np.where(self.random.random(x.shape) < share, self.random.choice(np.array(values, x.dtype), x.shape), x)
+
+    def gentle(self, shape=None, dtype=None, low=-3, high=3):
         shape, dtype = self.shape() if shape is None else shape, self.dtype if dtype is None else dtype
         if dtype.kind == "O":
             words = np.array([b"", b"a", b"Tensor flow", b" 12 ", "größe".encode(), b"a,b,,c", b'"q"\n'], object)
@@ -133,6 +172,9 @@ class Draw:
         return self.array(shape, dtype, 0.25, 3)
 
     def distinct(self, shape):
+        """Values that all differ, unless the draw is harsh."""
+        if self.harsh:
+            return self.array(shape)
         count = int(np.prod(shape))
         return (self.random.permutation(count) - count // 2).reshape(shape).astype(self.dtype)
 
@@ -143,9 +185,12 @@ class Draw:
             edges = [0, np.iinfo(x.dtype).min, np.iinfo(x.dtype).max]
         elif x.dtype in FLOATS:
             edges = [np.nan, np.inf, -np.inf, 0.0, -0.0, 1, -1, 0.5, -2.5, 40, -40]
+            if self.harsh:
+                info = ml_dtypes.finfo(x.dtype)
+                edges += [info.max, -info.max, info.tiny, -info.tiny, 1e-20, -95, 95, -720]
         else:
             return x if x.dtype.kind != "c" else np.where(self.random.random(x.shape) < 0.2, 1, x)
-        return np.where(self.random.random(x.shape) < 0.35, self.random.choice(np.array(edges, x.dtype), x.shape), x)
+        return self._sprinkled(x, edges, 0.35)
 
     def pair(self, make=None):
         """Two arrays that broadcast."""

@@ -7,19 +7,34 @@ import importlib
 import os
 import zlib
 from pathlib import Path
+from typing import NamedTuple
 
+import ml_dtypes
 import numpy as np
 import pytest
 
 from tests.kernels.single_ops import compile_together, type_for
-from tests.kernels.table import ROWS, Draw, bf16, c64, c128, f16, f32, f64
+from tests.kernels.table import HARSH_TYPES, ROWS, Call, Draw, Row, bf16, c64, c128, f16, f32, f64, i32
 from workbench.dialects.tf import is_variant
-from workbench.ir import TensorType, shapes_agree
+from workbench.ir import Op, TensorType, shapes_agree
 from workbench.kernels import Variable, built_in_kernels, device_obstacle, evaluate, infer_types
 
 HERE = Path(__file__).parent
 SEED = int(os.environ.get("KERNEL_TEST_SEED", 0))
 TOLERANCES = {f16: 4e-3, bf16: 3e-2, f32: 1e-5, c64: 1e-5, f64: 1e-11, c128: 1e-11}
+
+CPU_KERNEL_IS_THE_ORACLE = {
+    # XLA's maximum keeps a NaN, but TensorFlow lets it take a shortcut on CPUs that drops some.
+    *("Max", "Min", "Maximum", "Minimum", "Relu", "Relu6", "ArgMax", "ArgMin"),
+    *("UnsortedSegmentMax", "UnsortedSegmentMin"),
+    # The XLA kernels are wrong: for real numbers, over no axes, near zero, and beside a NaN.
+    *("ConjugateTranspose", "EuclideanNorm", "Ndtri", "ExtractImagePatches"),
+    # XLA leaves open which of several maxima it takes.
+    *("MaxPoolGradGrad", "MaxPoolGradGradV2", "MaxPool3DGradGrad"),
+    # They take TensorFlow seconds to compile.
+    *("Igamma", "Igammac", "IgammaGradA", "RandomGammaGrad", "Betainc", "Svd", "SelfAdjointEigV2", "Qr"),
+}
+"""The ops whose harsh draws are compared with TensorFlow's CPU kernel on the device too."""
 
 for _path in sorted((HERE / "rows").glob("*.py")):
     importlib.import_module(f"tests.kernels.rows.{_path.stem}")
@@ -38,35 +53,60 @@ def oracle():
 
 
 def draws(name):
+    """Each row with a draw and its call: first the gentle ones, then those in which a harsh draw changed something."""
     for number, row in enumerate(ROWS[f"tf.{name}"]):
-        for position, dtype in enumerate(row.dtypes * row.rounds):
-            yield row, Draw([SEED, zlib.crc32(name.encode()), number, position], name, dtype)
+        harsh = [(dtype, row.harsh) for dtype in row.dtypes if row.harsh and dtype in HARSH_TYPES]
+        for position, (dtype, kinds) in enumerate([(dtype, ()) for dtype in row.dtypes * row.rounds] + harsh):
+            draw = Draw([SEED, zlib.crc32(name.encode()), number, position], name, dtype, kinds)
+            with np.errstate(all="ignore"):
+                call = row.make(draw)
+            if draw.was_harsh or not kinds:
+                yield row, draw, call
 
 
 @pytest.mark.parametrize("name", [name.removeprefix("tf.") for name in ROWS])
 def test_kernel_agrees_with_tensorflow(name, oracle):
-    to_compile = []
-    for row, draw in draws(name):
-        call = row.make(draw)
-        results, final_values = oracle.run_in_tensorflow(name, call, row.xla)
-        given, op = oracle.flatten(call.inputs), oracle.our_op(name, call, results)
+    cases = [case for drawn in draws(name) if (case := check_on_host(oracle, name, *drawn))]
+    calls, is_exact = [(case.op, case.operands) for case in cases], any(case.row.differs for case in cases)
+    for case, ours in zip(cases, compile_together(calls, quickly=not is_exact), strict=True):
+        assert_same(oracle, case.row, case.expected, ours, f"compiled, for {case.call}")
 
-        operands = [Variable(value.value) if isinstance(value, Variable) else value for value in given]
-        ours = evaluate(op, operands) + [value.value for value in operands if isinstance(value, Variable)]
-        assert_same(oracle, row, [*results, *final_values], ours, f"on the host, for {call}")
+
+class DeviceCase(NamedTuple):
+    row: Row
+    call: Call
+    op: Op
+    operands: list
+    expected: list
+
+
+def check_on_host(oracle, name, row, draw, call):
+    """Compare the host's results and the inferred shapes. Return what to compare on the device, if anything."""
+    given = oracle.flatten(call.inputs)
+    operands = [Variable(value.value) if isinstance(value, Variable) else value for value in given]
+    results, final_values = oracle.run_in_tensorflow(name, call, row.xla)
+    op = oracle.our_op(name, call, results)
+    ours = evaluate(op, operands) + [value.value for value in operands if isinstance(value, Variable)]
+    expected = [*results, *final_values]
+    assert_same(oracle, row, expected, ours, f"on the host, for {call}", exact_denormals=not row.xla)
+    if not draw.harsh:
         check_shapes(oracle, name, call, results, draw)
 
-        if row.compiles and not device_obstacle(op) and not any(map(is_variant, op.operand_types + op.result_types)):
-            pure = oracle.our_op(name, call, results, as_update=True) if final_values else op
-            values = [value.value if isinstance(value, Variable) else value for value in given]
-            to_compile.append(((pure, values), row, [*results, *final_values], f"compiled, for {call}"))
+    if not row.compiles or device_obstacle(op) or any(map(is_variant, op.operand_types + op.result_types)):
+        return None
+    if (draw.harsh or row.differs) and not row.xla:
+        if draw.harsh and draw.dtype not in (f32, i32):
+            return None
+        if name not in CPU_KERNEL_IS_THE_ORACLE and (under_xla := oracle.run_under_xla(name, call)):
+            # A result of another shape is one that the op leaves unspecified.
+            pairs = zip(expected, [*under_xla[0], *under_xla[1]], strict=True)
+            expected = [xla if xla.shape == cpu.shape else cpu for cpu, xla in pairs]
+    pure = oracle.our_op(name, call, results, as_update=True) if final_values else op
+    values = [value.value if isinstance(value, Variable) else value for value in given]
+    return DeviceCase(row, call, pure, values, expected)
 
-    compiled = compile_together([case[0] for case in to_compile])
-    for ours, (_, row, expected, what) in zip(compiled, to_compile, strict=True):
-        assert_same(oracle, row, expected, ours, what)
 
-
-def assert_same(oracle, row, theirs, ours, what):
+def assert_same(oracle, row, theirs, ours, what, exact_denormals=False):
     pairs = [oracle.contents(*pair) for pair in zip(theirs, ours, strict=True)]
     expected, actual = ([array for pair in pairs for array in pair[side]] for side in (0, 1))
     assert [(x.dtype, x.shape) for x in actual] == [(x.dtype, x.shape) for x in expected], what
@@ -76,8 +116,21 @@ def assert_same(oracle, row, theirs, ours, what):
         if want.dtype in TOLERANCES:
             tolerance, wide = TOLERANCES[want.dtype] * row.slack, c128 if want.dtype.kind == "c" else f64
             np.testing.assert_allclose(got.astype(wide), want.astype(wide), tolerance, tolerance, err_msg=what)
+            if exact_denormals and want.dtype in HARSH_TYPES:
+                assert not misplaced_denormals(row, want, got).any(), f"denormals differ {what}"
         else:
             np.testing.assert_array_equal(got, want, err_msg=what)
+
+
+def misplaced_denormals(row, want, got):
+    """What TensorFlow flushes must be flushed, and the ops of `rows/arrays.py`, which move data, must keep the rest."""
+    if row.make.__module__.endswith(".arrays"):
+        return is_denormal(got) != is_denormal(want)
+    return is_denormal(got) & (want == 0)
+
+
+def is_denormal(x):
+    return (x != 0) & (abs(x) < ml_dtypes.finfo(x.dtype).tiny)
 
 
 def check_shapes(oracle, name, call, results, draw):

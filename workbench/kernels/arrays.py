@@ -16,6 +16,7 @@ Library: TypeAlias = Any
 DType: TypeAlias = np.dtype[Any]
 
 HALF_TYPES = (np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16))
+WIDE_TYPES = frozenset(map(np.dtype, (np.int64, np.uint64, np.float64, np.complex128)))
 
 float_info: Callable[[DType], Any] = ml_dtypes.finfo
 """Like `numpy.finfo`, and also for bfloat16."""
@@ -36,6 +37,10 @@ def require_indices(indices: Constant, size: int, name: str = "indices") -> None
 
 def is_integral(x: Array) -> bool:
     return bool(x.dtype.kind in "iu")
+
+
+def is_float(x: Array) -> bool:
+    return bool(x.dtype.kind == "f" or x.dtype in HALF_TYPES)
 
 
 def is_complex(x: Array) -> bool:

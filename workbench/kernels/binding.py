@@ -13,7 +13,7 @@ from workbench.dialects.tf import ShapeAttribute, facts, without_ref
 from workbench.dialects.tf.facts import group_sizes
 from workbench.ir import Dense, Dictionary, Op, Symbol, Type
 from workbench.ir.attributes import spell_attribute
-from workbench.kernels.arrays import DType
+from workbench.kernels.arrays import WIDE_TYPES, DType
 from workbench.kernels.registry import VALUE, Constraint, Kernel, kernel_of
 
 UPDATE = "workbench.update"
@@ -139,6 +139,13 @@ def bind(op: Op) -> Binding:
         attributes = {**(known.defaults if known else {}), **op.attributes}
         alike[key] = Binding(kernel, _share_operands(op, kernel), attributes, results, variables)
     return alike[key]
+
+
+def needs_64_bits(op: Op) -> bool:
+    """Whether `op` must be compiled with 64-bit types on, which also makes the counters and indices of JAX wide."""
+    binding = bind(op)
+    types = (*op.operand_types, *op.result_types)
+    return binding.kernel.uses_64_bits or binding.depends_on_op or any(type_.dtype in WIDE_TYPES for type_ in types)
 
 
 def _share_operands(op: Op, kernel: Kernel) -> dict[str, int | slice]:

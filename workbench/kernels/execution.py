@@ -11,9 +11,10 @@ import numpy as np
 
 from workbench.ir import Op, WorkbenchError, resolve, type_of
 from workbench.kernels.arrays import Array, DType, Library, require, widened
-from workbench.kernels.binding import Binding, bind
+from workbench.kernels.binding import Binding, bind, needs_64_bits
 from workbench.kernels.handles import HANDLES, Reference, Variable
 from workbench.kernels.lazy_jax import jax, jnp, kernel_settings, on_host_device
+from workbench.kernels.numerics import flushing_denormals
 from workbench.kernels.registry import VALUE
 
 if TYPE_CHECKING:
@@ -33,8 +34,11 @@ def evaluate(op: Op, operands: Sequence[Any], context: Context | None = None) ->
             _on_host(value.read() if isinstance(value, Reference) and index != kept else value, kernel.forwards)
             for index, value in enumerate(operands)
         ]
-        if kernel.host_only or kernel.forwards or "xp" in binding.supplied:
+        if kernel.host_only or kernel.forwards:
             results = call(binding, values, np, op, context)
+        elif "xp" in binding.supplied:
+            with flushing_denormals():
+                results = call(binding, values, np, op, context)
         elif binding.depends_on_op or any(isinstance(value, HANDLES) or value.dtype == object for value in values):
             with on_host_device():
                 results = call(binding, _on_device(binding, values), jnp, op, context)
@@ -53,7 +57,7 @@ def trace(op: Op, operands: Sequence[Any], context: Context | None = None) -> li
         if constraint is VALUE and isinstance(operands[index], jax.core.Tracer):
             name = next(name for name in binding.groups if index in binding.indices(name))
             raise op.error(f"needs the value of its operand '{name}' at compile time")
-    with _errors_at(op, operands), kernel_settings():
+    with _errors_at(op, operands), kernel_settings(needs_64_bits(op)):
         return call(binding, _on_device(binding, operands), jnp, op, context)
 
 
@@ -105,7 +109,9 @@ def specialized(binding: Binding, constants: tuple[Frozen, ...], op: Op | None =
 
 @lru_cache(maxsize=4096)
 def _compiled(binding: Binding, constants: tuple[Frozen, ...]) -> Any:
-    return jax.jit(specialized(binding, constants))
+    from workbench.xla import jaxlib
+
+    return jax.jit(specialized(binding, constants), compiler_options=jaxlib.CPU_FLAGS)
 
 
 def _call_function(context: Context, function: Any, *arguments: Array) -> list[Array]:

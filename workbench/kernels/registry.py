@@ -44,6 +44,7 @@ class Kernel:
     forwards: bool = False
     random: bool = False
     waives: Callable[[Op], Collection[str]] | None = None
+    uses_64_bits: bool = False
 
     @cached_property
     def parameters(self) -> Mapping[str, inspect.Parameter]:
@@ -67,6 +68,7 @@ def kernel(
     forwards: bool = False,
     random: bool = False,
     waives: Callable[[Op], Collection[str]] | None = None,
+    uses_64_bits: bool = False,
 ) -> Callable[[AnyFunction], AnyFunction]:
     """Make a JAX function the kernel of the ops `names`, in place of any that they have.
 
@@ -82,6 +84,7 @@ def kernel(
     forwards: the kernel only passes operands on, so they stay on whatever device they are.
     random: results differ from call to call.
     waives: those of `needs` that a given op can also take at run time. They arrive in NumPy only if they are known.
+    uses_64_bits: a built-in kernel needs 64-bit types for operands of fewer bits. Any other kernel always has them.
     """
     if not names or not all(isinstance(name, str) and "." in name for name in names):
         raise WorkbenchError('a kernel needs the full name of its op, as in @kernel("tf.Transpose")')
@@ -90,8 +93,10 @@ def kernel(
 
     def register(function: AnyFunction) -> AnyFunction:
         is_ours = (getattr(function, "__module__", None) or "").startswith(families.__name__)
+        # Random bits are made from 64-bit counters.
+        is_wide = uses_64_bits or not is_ours or function.__module__.endswith(".sampling")
         for name in names:
-            made = Kernel(name, function, needs or {}, shape, obstacle, widens, forwards, random, waives)
+            made = Kernel(name, function, needs or {}, shape, obstacle, widens, forwards, random, waives, is_wide)
             if not is_ours and (unknown := sorted(made.needs.keys() - made.parameters.keys())):
                 raise WorkbenchError(f"the kernel of {name} needs '{unknown[0]}', which is none of its parameters")
             (_built_in if is_ours else _added)[name] = made

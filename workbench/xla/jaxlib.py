@@ -38,6 +38,13 @@ with deferred_interrupts():
 
 XlaError = _jax.JaxRuntimeError
 
+CPU_FLAGS: dict[str, Any] = {}
+"""The options that XLA needs to compile correctly for a CPU."""
+if jax.__version_info__ < (0, 11):  # Its YNN fusions drop a NaN from a long maximum or minimum.
+    CPU_FLAGS["xla_cpu_experimental_ynn_fusion_type"] = ",".join(
+        f"LIBRARY_FUSION_TYPE_INDIVIDUAL_{kind}" for kind in ("DOT", "CONVOLUTION")
+    )
+
 _EXPAND_CHLO = "func.func(chlo-legalize-to-stablehlo)"
 _FOLD_SHAPES = "func.func(canonicalize,stablehlo-canonicalize-dynamism)"
 _CALLEES = {"func.call": "callee", "stablehlo.composite": "decomposition"}
@@ -60,11 +67,11 @@ mhlo.register_mhlo_passes()
 # MLIR
 
 
-def lower(function: Callable[..., Any], types: Sequence[Type], platform: str = "cpu") -> Module:
+def lower(function: Callable[..., Any], types: Sequence[Type], platform: str = "cpu", *, x64: bool = True) -> Module:
     """StableHLO for a JAX function of tensors of `types`: one function, `main`, with no calls and no CHLO."""
     prepare_jax()
     arguments = [jax.ShapeDtypeStruct(type_.shape, type_.dtype) for type_ in types]  # type: ignore[no-untyped-call]
-    with jax.enable_x64(True):
+    with jax.enable_x64(x64):
         traced = jax.jit(function, keep_unused=True).trace(*arguments)
         platforms = ("cuda" if platform == "gpu" else platform,)
         lowered = traced.lower(lowering_platforms=platforms, _private_parameters=_CONSTANTS_STAY).compiler_ir()
@@ -389,8 +396,9 @@ def _compile_options(
     module: Any, devices: Sequence[Any], replicas: int, cores: int, flags: Mapping[str, str] | None = None
 ) -> Any:
     assignment = np.reshape([device.id for device in devices], (replicas, cores))
+    needed = CPU_FLAGS if devices[0].platform == "cpu" else {}
     options = jax.extend.backend.get_compile_options(
-        replicas, cores, assignment, dict(flags or {}), detailed_logging=False, backend=devices[0].client
+        replicas, cores, assignment, {**needed, **(flags or {})}, detailed_logging=False, backend=devices[0].client
     )
     children = [op.operation for op in module.body.operations]
     uses_shardy = any(op.name == "sdy.mesh" for op in children)

@@ -2,9 +2,11 @@ import numpy as np
 
 from tests.kernels.table import (
     COMPLEX,
+    FINITE,
     FLOATS,
     NUMBERS,
     REALS,
+    TIES,
     WIDE,
     boolean,
     c64,
@@ -43,7 +45,7 @@ def reduction_of_nothing(draw):
     return call(draw.array((2, 0)), np.int32(1))
 
 
-@row("Mean", (i8, i32))
+@row("Mean", (i8, i32), differs=True)
 def mean_of_large_integers(draw):
     return call(draw.with_edges((3, 9)), np.int32(1))
 
@@ -60,7 +62,7 @@ def arg_extreme_with_nan(draw):
 
 
 @row("Cumsum Cumprod", NUMBERS)
-@row("CumulativeLogsumexp", WIDE, rounds=2)
+@row("CumulativeLogsumexp", WIDE, rounds=2, harsh=FINITE)  # TensorFlow keeps or drops a NaN by its position.
 def scan(draw):
     x = draw.array(draw.shape(1, 3))
     return call(x, draw.index(draw.axis(x.ndim)), exclusive=draw.flag(), reverse=draw.flag())
@@ -114,6 +116,9 @@ def xla_einsum(draw):
     return call(draw.array((2, 3, 4)), draw.array((4, 5)), equation="abc,cd->abd")
 
 
+# Where a NaN ends up in a factorization depends on the algorithm, so these rows have none.
+
+
 def _well_conditioned(draw, size=4):
     return (draw.array((*draw.shape(0, 2, may_be_empty=False), size, size), low=-1, high=1) + 5 * np.eye(size)).astype(
         draw.dtype
@@ -124,36 +129,36 @@ def _adjoint(x):
     return x.conj().swapaxes(-1, -2)
 
 
-@row("Cholesky", SOLVABLE)
+@row("Cholesky", SOLVABLE, harsh=TIES)
 def cholesky(draw):
     x = _well_conditioned(draw)
     return call(np.tril(x @ _adjoint(x)))
 
 
-@row("MatrixDeterminant LogMatrixDeterminant Lu MatrixSquareRoot", SOLVABLE)
+@row("MatrixDeterminant LogMatrixDeterminant Lu MatrixSquareRoot", SOLVABLE, harsh=TIES)
 def square_matrix(draw):
     x = _well_conditioned(draw)
     return call(x if "Root" in draw.name else x[..., draw.random.permutation(4), :])
 
 
-@row("MatrixInverse", SOLVABLE)
+@row("MatrixInverse", SOLVABLE, harsh=TIES)
 def inverse(draw):
     return call(_well_conditioned(draw), adjoint=draw.flag())
 
 
-@row("MatrixSolve", SOLVABLE)
+@row("MatrixSolve", SOLVABLE, harsh=TIES)
 def solve(draw):
     x = _well_conditioned(draw)
     return call(x, draw.array((*x.shape[:-1], 2)), adjoint=draw.flag())
 
 
-@row("MatrixTriangularSolve", SOLVABLE, rounds=2)
+@row("MatrixTriangularSolve", SOLVABLE, rounds=2, harsh=TIES)
 def triangular_solve(draw):
     x = _well_conditioned(draw)
     return call(x, draw.array((*draw.broadcastable(x.shape[:-2]), 4, 2)), lower=draw.flag(), adjoint=draw.flag())
 
 
-@row("MatrixSolveLs", WIDE, rounds=2)
+@row("MatrixSolveLs", WIDE, rounds=2, harsh=TIES)
 def least_squares(draw):
     x = _well_conditioned(draw, 5)[..., : draw.choice(3, 5), :4]
     return call(x, draw.array((*x.shape[:-1], 2)), np.float64(0.5), fast=draw.flag())
@@ -164,7 +169,7 @@ def _projections(vectors):
     return vectors[..., :, None, :] * vectors[..., None, :, :].conj() if vectors.ndim else np.zeros(())
 
 
-@row("Qr", SOLVABLE, rounds=2, canonical=lambda q, r: [q @ r, abs(r), _adjoint(q) @ q])
+@row("Qr", SOLVABLE, rounds=2, canonical=lambda q, r: [q @ r, abs(r), _adjoint(q) @ q], harsh=TIES)
 def qr(draw):
     return call(_well_conditioned(draw, 5)[..., : draw.choice(3, 5), :4], full_matrices=draw.flag())
 
@@ -174,14 +179,14 @@ def _recomposed(values, left, right):
     return [values, left[..., :count] * values[..., None, :] @ _adjoint(right[..., :count])] if left.ndim else [values]
 
 
-@row("Svd", SOLVABLE, rounds=2, canonical=_recomposed)
+@row("Svd", SOLVABLE, rounds=2, canonical=_recomposed, harsh=TIES)
 def svd(draw):
     return call(
         draw.array((2, draw.choice(3, 5), 4), low=-1, high=1), compute_uv=draw.flag(), full_matrices=draw.flag()
     )
 
 
-@row("XlaSvd", xla=True, canonical=_recomposed)
+@row("XlaSvd", xla=True, canonical=_recomposed, harsh=TIES)
 def xla_svd(draw):
     return call(draw.array((2, 5, 4), low=-1, high=1), max_iter=100, epsilon=1e-7, precision_config=b"")
 
@@ -190,13 +195,19 @@ def _separated_spectrum(draw):
     return (draw.array((2, 4, 4), low=-0.3, high=0.3) + np.diag([3, -5, 1, 8])).astype(draw.dtype)
 
 
-@row("SelfAdjointEigV2", SOLVABLE, rounds=2, canonical=lambda values, vectors: [values, _projections(vectors)])
+@row(
+    "SelfAdjointEigV2",
+    SOLVABLE,
+    rounds=2,
+    canonical=lambda values, vectors: [values, _projections(vectors)],
+    harsh=TIES,
+)
 def self_adjoint_eig(draw):
     x = _separated_spectrum(draw)
     return call(np.tril(x + _adjoint(x)), compute_v=draw.flag())
 
 
-@row("XlaSelfAdjointEig", xla=True, canonical=lambda values, vectors: [values, _projections(vectors)])
+@row("XlaSelfAdjointEig", xla=True, canonical=lambda values, vectors: [values, _projections(vectors)], harsh=TIES)
 def xla_self_adjoint_eig(draw):
     return call(_separated_spectrum(draw), lower=False, max_iter=100, epsilon=1e-7)
 
@@ -207,9 +218,53 @@ def _in_rising_order(values, vectors):
     return [np.take_along_axis(values, order, -1), _projections(vectors)]
 
 
-@row("Eig", SOLVABLE, rounds=2, canonical=_in_rising_order)
+@row("Eig", SOLVABLE, rounds=2, canonical=_in_rising_order, harsh=TIES)
 def eig(draw):
     return call(_separated_spectrum(draw), Tout=c128 if draw.dtype == f64 else c64, compute_v=draw.flag())
+
+
+def _of_low_rank(draw, rows, columns):
+    rank = draw.integer(1, 2)
+    return draw.gentle((2, rows, rank), low=-1, high=1) @ draw.gentle((2, rank, columns), low=-1, high=1)
+
+
+@row("MatrixSolveLs", SOLVABLE, rounds=2, slack=100, harsh=())
+def least_squares_of_low_rank(draw):
+    x = _of_low_rank(draw, draw.choice(4, 7), 5)
+    return call(x, draw.array((*x.shape[:-1], 2)), np.float64(0), fast=False)
+
+
+@row("MatrixSolveLs", (f32,), slack=1000, harsh=())
+@row("MatrixSolveLs", (f64,), slack=10, harsh=())
+def least_squares_of_full_rank_barely(draw):
+    """Columns of very different sizes must not be taken for a low rank."""
+    x = _well_conditioned(draw) * np.array([1, 1e-2, 1e-4, 1], draw.dtype)
+    return call(x, x @ draw.array((4, 1)), np.float64(0), fast=False)
+
+
+@row("Svd", SOLVABLE, canonical=_recomposed)
+@row("Qr", SOLVABLE, canonical=lambda q, r: [q @ r, _adjoint(q) @ q])
+@row("MatrixDeterminant", SOLVABLE)
+def singular(draw):
+    return call(_of_low_rank(draw, 4, 4))
+
+
+@row("Svd", WIDE, canonical=_recomposed, harsh=())
+def svd_of_what_is_not_finite(draw):
+    x = draw.array((3, 4, 4))
+    x[0, 0, 0], x[1, 2, 1] = np.inf, np.nan
+    return call(x)
+
+
+@row("Cholesky", WIDE, canonical=lambda x: [np.tril(x)])
+def not_positive_definite(draw):
+    return call(np.array([[[1, 2], [2, 1]], [[4, 2], [2, 5]]], draw.dtype))
+
+
+@row("Cholesky MatrixDeterminant LogMatrixDeterminant MatrixInverse MatrixSquareRoot Qr Svd SelfAdjointEigV2", harsh=())
+@row("MatrixSolve MatrixTriangularSolve", harsh=())
+def no_matrices_or_empty_ones(draw):
+    return call(*[draw.array(draw.choice((0, 3, 3), (2, 0, 0)))] * (1 + ("Solve" in draw.name)))
 
 
 @row("TridiagonalMatMul", SOLVABLE)
@@ -217,7 +272,7 @@ def tridiagonal_matmul(draw):
     return call(*draw.array((3, 2, 1, 5)), draw.array((2, 5, 3)))
 
 
-@row("TridiagonalSolve", SOLVABLE)
+@row("TridiagonalSolve", SOLVABLE, harsh=TIES)
 def tridiagonal_solve(draw):
     return call(draw.array((2, 3, 5), low=-1, high=1) + np.array([[0], [5], [0]], draw.dtype), draw.array((2, 5, 3)))
 
@@ -227,7 +282,7 @@ def fft(draw):
     return call(draw.array(draw.shape(3), low=-1, high=1))
 
 
-@row("RFFT RFFT2D RFFT3D IRFFT IRFFT2D IRFFT3D", WIDE, rounds=2)
+@row("RFFT RFFT2D RFFT3D IRFFT IRFFT2D IRFFT3D", WIDE, rounds=2, harsh=TIES)  # Which bins an infinity reaches is open.
 def real_fft(draw):
     rank, spectral = {"2D": 2, "3D": 3}.get(draw.name[-2:], 1), c64 if draw.dtype == f32 else c128
     lengths, signal = [draw.integer(2, 5) for _ in range(rank)], draw.array((2, 5, 5, 5), low=-1, high=1)

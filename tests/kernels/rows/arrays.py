@@ -2,8 +2,10 @@ import numpy as np
 
 from tests.kernels.table import (
     ANY,
+    FINITE,
     FLOATS,
     NUMBERS,
+    TIES,
     WIDE,
     bf16,
     boolean,
@@ -52,7 +54,7 @@ def declared_shape(draw):
     return call(x, shape=[draw.choice(size, None) for size in x.shape])
 
 
-@row("CheckNumerics CheckNumericsV2", FLOATS)
+@row("CheckNumerics CheckNumericsV2", FLOATS, harsh=FINITE)
 def check_numerics(draw):
     return call(draw.array(), message="finite")
 
@@ -123,13 +125,13 @@ def empty(draw):
     return call(ints(*draw.shape()), dtype=draw.dtype, init=True)
 
 
-@row("Range", (bf16, f32, f64, i32, i64), rounds=2)
+@row("Range", (bf16, f32, f64, i32, i64), rounds=2, harsh=())  # Other bounds are refused.
 def arange(draw):
     start, delta = draw.array(()), draw.positive(()) * draw.choice(1, -1)
     return call(*[np.asarray(x, draw.dtype) for x in (start, start + delta * draw.choice(0, 3.5, 6.25), delta)])
 
 
-@row("LinSpace", WIDE, rounds=2)
+@row("LinSpace", WIDE, rounds=2, harsh=TIES)
 def lin_space(draw):
     return call(draw.array(()), draw.array(()), draw.index(draw.choice(1, 2, 7)))
 

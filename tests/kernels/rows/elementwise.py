@@ -1,10 +1,13 @@
+import ml_dtypes
 import numpy as np
 
 from tests.kernels.table import (
     COMPLEX,
+    FINITE,
     FLOATS,
     INEXACT,
     INTEGERS,
+    NO_NAN,
     NUMBERS,
     REALS,
     SIGNED,
@@ -35,24 +38,27 @@ from tests.kernels.table import (
 )
 @row("Reciprocal Inv", (*FLOATS, c64))
 @row("Ceil Floor IsFinite IsInf IsNan Elu Selu Softplus Softsign", FLOATS)
-@row("Erf Erfc Lgamma Digamma", (f16, f32))
+@row("Erf Erfc Digamma", (f16, f32))
+@row("Lgamma", (f16, *WIDE), harsh=("nan", "inf", "ties"))  # The C library half sees a denormal, and gives 104.
 @row("Abs Round Relu Relu6", REALS)
 @row("Neg Sign Square", NUMBERS)
 @row("Invert PopulationCount", INTEGERS)
 @row("LogicalNot", (boolean,))
 @row("Conj", COMPLEX)
-@row("Rint Lgamma Digamma Erfinv Ndtri BesselI0e BesselI1e", WIDE)
+@row("Rint Digamma Erfinv Ndtri BesselI0e BesselI1e", WIDE)
 def unary(draw):
     return call(draw.with_edges(draw.choice((5, 9), (2, 3, 8))))
 
 
 @row("Neg Exp Sigmoid Relu Erf Softplus", rounds=4)
-@row("Erf Erfc BesselI0 BesselI1 BesselJ0 BesselJ1 Dawsn FresnelSin FresnelCos", WIDE)
+@row(
+    "Erf Erfc BesselI0 BesselI1 BesselJ0 BesselJ1 Dawsn FresnelSin FresnelCos", WIDE, harsh=("nan", *FINITE)
+)  # Eigen: erf(inf) = NaN.
 def any_shape(draw):
     return call(draw.array())
 
 
-@row("BesselK0 BesselK0e BesselK1 BesselK1e BesselY0 BesselY1 Spence", WIDE)
+@row("BesselK0 BesselK0e BesselK1 BesselK1e BesselY0 BesselY1 Spence", WIDE, harsh=("nan", "ties"))  # In their domain.
 def positive(draw):
     return call(draw.positive((3, 4)))
 
@@ -66,9 +72,12 @@ def complex_part(draw):
 @row("Maximum Minimum Greater GreaterEqual Less LessEqual", (*REALS, u8))
 @row("RealDiv Div DivNoNan MulNoNan Xdivy", (*FLOATS, c64))
 @row("Xlogy Xlog1py", (*WIDE, c64))
-@row("Pow Atan2 FloorMod", FLOATS)
+@row("Atan2 FloorMod", FLOATS)
+@row("Pow", WIDE)
+@row("Pow", (f16, bf16), harsh=("nan", "inf", "ties"))  # The C library sees their denormals.
 @row("Mod TruncateMod FloorDiv TruncateDiv NextAfter", WIDE)
-@row("BitwiseAnd BitwiseOr BitwiseXor LeftShift RightShift", INTEGERS)
+@row("BitwiseAnd BitwiseOr BitwiseXor", INTEGERS)
+@row("LeftShift RightShift", INTEGERS, differs=True)
 @row("LogicalAnd LogicalOr Equal NotEqual", (boolean,))
 @row("Add Equal NotEqual", (string,))
 def binary(draw):
@@ -78,6 +87,14 @@ def binary(draw):
 @row("RealDiv Div DivNoNan MulNoNan Xdivy Xlogy Xlog1py Pow Atan2 FloorMod FloorDiv Mod Maximum Minimum", WIDE)
 def all_pairs_of_edges(draw):
     edges = np.array([np.nan, np.inf, -np.inf, 0.0, -0.0, 1, -1, 0.5, -2.5, 7], draw.dtype)
+    return call(edges[:, None], edges)
+
+
+@row("AddV2 Mul RealDiv DivNoNan MulNoNan Maximum Minimum Less GreaterEqual Equal NotEqual", (f32,), differs=True)
+@row("AddV2 Mul RealDiv DivNoNan MulNoNan Maximum Less Equal NotEqual", (f16, bf16, f64), compiles=False)
+def all_pairs_of_tiny_and_huge(draw):
+    info = ml_dtypes.finfo(draw.dtype)
+    edges = np.array([0, float(info.tiny) / 4, float(info.tiny) / -2, info.tiny, 0.25, 4, info.max, 1], draw.dtype)
     return call(edges[:, None], edges)
 
 
@@ -103,7 +120,7 @@ def incompatible_shapes(draw):
     return call(draw.array((2, 3)), draw.array((draw.choice(3, 4),)), incompatible_shape_error=False)
 
 
-@row("Igamma Igammac IgammaGradA RandomGammaGrad", WIDE, slack=10)
+@row("Igamma Igammac IgammaGradA RandomGammaGrad", WIDE, slack=10, harsh=("nan", "ties"))  # In their domain.
 @row("Complex")
 def positive_pair(draw):
     return call(*draw.pair(draw.positive))
@@ -124,7 +141,14 @@ def betainc(draw):
     return call(draw.positive((5,)), draw.positive((5,)), draw.array((5,), low=0, high=1))
 
 
-@row("ReciprocalGrad InvGrad RsqrtGrad SqrtGrad SigmoidGrad TanhGrad", INEXACT)
+@row("ReciprocalGrad InvGrad RsqrtGrad SqrtGrad", INEXACT)
+def gradient_of_a_pole(draw):
+    """No `dy` is 0: times infinity, that is 0 in TensorFlow's scalar loop and NaN in its vector loop."""
+    shape = (*draw.shape(), 3)
+    return call(draw.array(shape, high=7), draw.gentle(shape, high=7))
+
+
+@row("SigmoidGrad TanhGrad", INEXACT)
 @row("ReluGrad Relu6Grad EluGrad SeluGrad SoftplusGrad SoftsignGrad", FLOATS)
 @row("Cross", (f32, i64))
 def gradient(draw):
@@ -179,7 +203,12 @@ def select_v2(draw):
     )
 
 
-@row("ClipByValue", REALS)
+@row("ClipByValue", WIDE, harsh=())
+def clip_with_nan(draw):
+    return call(*np.array([[np.nan, 5, -5, 5, -5], [0, np.nan, np.nan, 0, 0], [1, 1, 1, np.nan, np.nan]], draw.dtype))
+
+
+@row("ClipByValue", REALS, harsh=NO_NAN)  # With a NaN, TensorFlow's XLA takes a shortcut on CPUs.
 def clip(draw):
     shape = draw.shape()
     return call(

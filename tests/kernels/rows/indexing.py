@@ -1,6 +1,23 @@
 import numpy as np
 
-from tests.kernels.table import ANY, NUMBERS, REALS, WIDE, boolean, c64, call, f16, f32, i32, i64, ints, row, string
+from tests.kernels.table import (
+    ANY,
+    FLOATS,
+    NO_NAN,
+    NUMBERS,
+    REALS,
+    WIDE,
+    boolean,
+    c64,
+    call,
+    f16,
+    f32,
+    i32,
+    i64,
+    ints,
+    row,
+    string,
+)
 from workbench.kernels import Variable
 
 
@@ -123,7 +140,15 @@ def sorted_segments(draw):
     return call(draw.array((6, *draw.shape(0, 2, may_be_empty=False))), _sorted_ids(draw))
 
 
-@row("SegmentSumV2 SegmentProdV2 SegmentMinV2 SegmentMaxV2", (f32, i32), xla=True)
+@row("SegmentMin SegmentMax UnsortedSegmentMin UnsortedSegmentMax", FLOATS)
+@row("SegmentMinV2 SegmentMaxV2", xla=True)
+def segments_of_infinities(draw):
+    data = np.array([-np.inf, -np.inf, np.inf, np.inf], draw.dtype)
+    return call(data, ints(0, 0, 2, 2), *[np.int32(4)] * ("Unsorted" in draw.name or "V2" in draw.name))
+
+
+@row("SegmentSumV2 SegmentProdV2", (f32, i32), xla=True)
+@row("SegmentMinV2 SegmentMaxV2", (f32, i32), xla=True, harsh=NO_NAN)  # On CPUs, its XLA drops some.
 def counted_segments(draw):
     return call(draw.array((6, 2)), _sorted_ids(draw), np.int32(6))
 
@@ -148,7 +173,7 @@ def dense_bincount(draw):
     return call(values, np.int32(5), weights, binary_output=is_binary)
 
 
-@row("HistogramFixedWidth", (*WIDE, i32))
+@row("HistogramFixedWidth", (*WIDE, i32), harsh=NO_NAN)  # A NaN is refused.
 def histogram(draw):
     return call(draw.array((4, 9), low=-9, high=9), np.array([-4, 7], draw.dtype), np.int32(5))
 
@@ -158,17 +183,23 @@ def top_k(draw):
     return call(draw.array((*draw.shape(0, 2), 6)), np.int32(draw.integer(0, 6)), index_type=draw.index_type())
 
 
+@row("TopKV2", rounds=6, compiles=False)
+def top_k_of_long_rows_with_nan(draw):
+    size = draw.choice(5, 16, 40, 150)
+    return call(draw.with_edges((6, size)), np.int32(draw.choice(size, size, 2, draw.integer(2, size))))
+
+
 @row("ApproxTopK", rounds=3, xla=True)
 def approx_top_k(draw):
     return call(draw.array((5, 6)), k=3, reduction_dimension=draw.choice(0, -1), is_max_k=draw.flag())
 
 
-@row("NthElement", (f32, i64), rounds=2)
+@row("NthElement", (f32, i64), rounds=2, harsh=NO_NAN)  # C++ leaves the outcome with a NaN undefined.
 def nth_element(draw):
     return call(draw.array((*draw.shape(0, 2), 6)), np.int32(draw.integer(0, 5)), reverse=draw.flag())
 
 
-@row("InTopK InTopKV2", rounds=2)
+@row("InTopK InTopKV2", rounds=2, differs=True)
 def in_top_k(draw):
     predictions, targets = draw.array((20, 4)).round(), draw.indices((20,), 5, i32)
     predictions[0, 1] = np.nan
@@ -180,6 +211,6 @@ def search(draw):
     return call(np.sort(draw.array((3, 6)).round()), draw.array((3, 4)).round(), out_type=draw.index_type())
 
 
-@row("Bucketize", (*WIDE, i32))
+@row("Bucketize", (*WIDE, i32), differs=True)
 def bucketize(draw):
     return call(draw.with_edges((4, 9)), boundaries=[-1.0, 0.0, 0.5, 2.0])

@@ -1,7 +1,22 @@
 import numpy as np
 
 from tests.kernels.single_ops import on_host
-from tests.kernels.table import FLOATS, NUMBERS, WIDE, bf16, call, f16, f32, f64, i32, ints, row, u8
+from tests.kernels.table import (
+    FLOATS,
+    NO_NAN,
+    NUMBERS,
+    TIES,
+    WIDE,
+    bf16,
+    call,
+    f16,
+    f32,
+    f64,
+    i32,
+    ints,
+    row,
+    u8,
+)
 from workbench.kernels import Variable
 
 
@@ -80,12 +95,13 @@ def convolution(draw, channels_first=False, dilates=False):
 
 _CONVOLUTIONS = """Conv2D Conv2DBackpropInput Conv2DBackpropFilter Conv3D Conv3DBackpropInputV2 Conv3DBackpropFilterV2
     DepthwiseConv2dNative DepthwiseConv2dNativeBackpropInput DepthwiseConv2dNativeBackpropFilter"""
-row(_CONVOLUTIONS, WIDE)(convolution)
-row("Conv2D", (f16, bf16, i32))(convolution)
-row(_CONVOLUTIONS, rounds=3, xla=True)(lambda draw: convolution(draw, draw.flag(), dilates=True))
+# Whether padding meets a NaN or an infinity, and so makes a NaN, depends on the algorithm.
+row(_CONVOLUTIONS, WIDE, harsh=TIES)(convolution)
+row("Conv2D", (f16, bf16, i32), harsh=TIES)(convolution)
+row(_CONVOLUTIONS, rounds=3, xla=True, harsh=())(lambda draw: convolution(draw, draw.flag(), dilates=True))
 
 
-@row("Conv2DBackpropInput")
+@row("Conv2DBackpropInput", harsh=())
 def transposed_by_spatial_sizes(draw):
     return call(ints(5, 6), draw.array((2, 2, 3, 4)), draw.array((2, 3, 3, 4)), strides=[1, 2, 2, 1], padding="SAME")
 
@@ -95,7 +111,7 @@ def empty_batch(draw):
     return call(draw.array((0, 4, 4, 2)), draw.array((2, 2, 2, 3)), strides=[1, 1, 1, 1], padding="VALID")
 
 
-@row("Conv", rounds=3)
+@row("Conv", rounds=3, harsh=TIES)
 def general_convolution(draw):
     rank, batch = draw.integer(2, 3), draw.choice((2,), (2, 3))
     x, filters = draw.array((*batch, *[4] * rank, 2), low=-1, high=1), draw.array((*[2] * rank, 2, 3), low=-1, high=1)
@@ -128,17 +144,23 @@ def _max_pool(x, attributes, operands):
 
 
 _POOLS = "MaxPool MaxPoolGrad AvgPool AvgPoolGrad MaxPool3D MaxPool3DGrad AvgPool3D AvgPool3DGrad"
-row(f"{_POOLS} MaxPoolV2 MaxPoolGradV2 MaxPoolGradGrad MaxPoolGradGradV2 MaxPool3DGradGrad", rounds=2)(pooling)
+_MAX_POOL_GRADIENTS = "MaxPoolGrad MaxPoolGradV2 MaxPoolGradGrad MaxPoolGradGradV2 MaxPool3DGrad MaxPool3DGradGrad"
+row("MaxPool MaxPoolV2 AvgPool AvgPoolGrad AvgPool3D AvgPool3DGrad", rounds=2)(pooling)
+# For these, a NaN's effect depends on its position: in the CPU kernel's vector loop, or beside XLA's padding.
+row(f"MaxPool3D {_MAX_POOL_GRADIENTS}", rounds=2, harsh=NO_NAN)(pooling)
+row(_MAX_POOL_GRADIENTS, compiles=False)(pooling)
 row("MaxPoolWithArgmax MaxPoolGradWithArgmax", rounds=3)(pooling)
 row("MaxPool AvgPool", (f16, f64))(pooling)
 row("MaxPool", (i32,))(pooling)
-row(_POOLS, rounds=2, xla=True)(lambda draw: pooling(draw, channels_first=True))
+row(_POOLS, rounds=2, xla=True, harsh=())(lambda draw: pooling(draw, channels_first=True))
 
 
-@row("MaxPoolGrad")
+@row("MaxPoolGrad MaxPool3DGrad MaxPoolGradGrad MaxPool3DGradGrad", differs=True, harsh=())
 def tied_maxima(draw):
-    x, y = np.ones((1, 4, 4, 1), f32), np.ones((1, 2, 2, 1), f32)
-    return call(x, y, draw.array(y.shape), ksize=[1, 3, 3, 1], strides=[1, 2, 2, 1], padding="SAME")
+    rank = 3 if "3D" in draw.name else 2
+    x, y = np.ones((1, *[4] * rank, 1), f32), np.ones((1, *[2] * rank, 1), f32)
+    window = {"ksize": [1, *[3] * rank, 1], "strides": [1, *[2] * rank, 1], "padding": "SAME"}
+    return call(x, y, draw.array((x if "GradGrad" in draw.name else y).shape), **window)
 
 
 @row("ExtractImagePatches", (f32, i32), rounds=2)
@@ -193,15 +215,17 @@ def batch_norm_grad(draw):
     return call(draw.array(shape), draw.array(shape), *saved, **attributes)
 
 
-@row("LRN LRNGrad", rounds=2)
+@row("LRN LRNGrad", rounds=2, harsh=TIES)  # TensorFlow multiplies by a band matrix, which spreads a NaN.
 def local_response_norm(draw):
     x, dy = draw.array((2, 2, 2, 2, 6))
     y = x / (2 + 0.5 * np.apply_along_axis(np.convolve, -1, x * x, np.ones(3, f32), "same")) ** 0.75
     return call(*([dy, x, y] if "Grad" in draw.name else [x]), depth_radius=1, bias=2.0, alpha=0.5, beta=0.75)
 
 
-@row("ResizeBilinear ResizeBicubic ResizeNearestNeighbor ResizeArea", (f32, f64, u8), rounds=3)
-@row("ResizeBilinearGrad ResizeBicubicGrad ResizeNearestNeighborGrad", rounds=4)
+# TensorFlow makes a NaN of an infinity whose weight is 0, for some of the pixels that have that weight.
+@row("ResizeBilinear ResizeBicubic ResizeArea", (f32, f64, u8), rounds=3, harsh=TIES)
+@row("ResizeNearestNeighbor", (f32, f64, u8), rounds=3)
+@row("ResizeBilinearGrad ResizeBicubicGrad ResizeNearestNeighborGrad", rounds=4, harsh=TIES)
 def resize(draw):
     images, size = (
         draw.array((2, draw.integer(1, 6), draw.integer(1, 6), 2)),
@@ -213,7 +237,7 @@ def resize(draw):
     return call(draw.array((2, *size, 2)), images, **flags)
 
 
-@row("ScaleAndTranslate ScaleAndTranslateGrad", rounds=10)
+@row("ScaleAndTranslate ScaleAndTranslateGrad", rounds=10, harsh=())
 def scale_and_translate(draw):
     images, size = draw.array((1, 6, 5, 2)), ints(draw.integer(2, 9), draw.integer(2, 9))
     kind = draw.choice("lanczos1", "lanczos3", "lanczos5", "gaussian", "box", "triangle", "keyscubic", "mitchellcubic")
@@ -223,7 +247,8 @@ def scale_and_translate(draw):
     )
 
 
-@row("FakeQuantWithMinMaxArgs FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsPerChannel", rounds=2)
+@row("FakeQuantWithMinMaxArgs", rounds=2)
+@row("FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsPerChannel", rounds=2, harsh=NO_NAN)  # XLA on CPUs drops it.
 @row(
     "FakeQuantWithMinMaxArgsGradient FakeQuantWithMinMaxVarsGradient FakeQuantWithMinMaxVarsPerChannelGradient",
     rounds=2,
@@ -233,8 +258,29 @@ def fake_quantize(draw):
     steps = {"num_bits": draw.integer(2, 8), "narrow_range": draw.flag()}
     if "Args" in draw.name:
         return call(*tensors, min=-1.25, max=2.0, **steps)
-    low, high = draw.positive((2, 3) if "Channel" in draw.name else (2,))
+    low, high = draw.gentle((2, 3) if "Channel" in draw.name else (2,), low=0.25)
     return call(*tensors, np.asarray(-low), np.asarray(high), **steps)
+
+
+def fake_quantize_at_ties(draw):
+    """A symmetric range puts zero at a tie, and the values are the steps and the points halfway between them."""
+    bound, bits, is_narrow = draw.choice(1, 3, 6, 0.7), draw.choice(4, 8), draw.flag()
+    count = 2**bits - 1 - is_narrow
+    x = (np.arange(-count - 3, count + 4) * (bound / count)).astype(f32)[:, None]
+    tensors, steps = [np.ones_like(x)] * ("Gradient" in draw.name) + [x], {"num_bits": bits, "narrow_range": is_narrow}
+    if "Args" in draw.name:
+        return call(*tensors, min=-bound, max=bound, **steps)
+    high = np.full((1,) * ("Channel" in draw.name), bound, f32)
+    return call(*tensors, np.asarray(-high), high, **steps)
+
+
+for _form in ("Args", "Vars", "VarsPerChannel"):
+    row(f"FakeQuantWithMinMax{_form} FakeQuantWithMinMax{_form}Gradient", rounds=5, differs=True)(fake_quantize_at_ties)
+
+
+@row("FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsGradient")
+def fake_quantize_without_a_range(draw):
+    return call(*draw.gentle((1 + ("Gradient" in draw.name), 5)), np.float32(0), np.float32(0))
 
 
 # Each optimizer's operands: `v` is a variable, `s` a scalar, `g` the gradient, `p` a negative power and `n` a step.
@@ -262,13 +308,18 @@ _ONLY_DENSE = ("AdaMax", "Adam", "AdamWithAmsgrad", "AddSign", "GradientDescent"
 
 
 @row(" ".join(f"ResourceApply{name}" for name in _OPTIMIZERS), WIDE, rounds=2)
-@row(" ".join(f"ResourceSparseApply{name}" for name in _OPTIMIZERS if name not in _ONLY_DENSE), WIDE)
+# The sparse kernels factor a moving average differently, which decides whether an infinite one becomes NaN.
+@row(
+    " ".join(f"ResourceSparseApply{name}" for name in _OPTIMIZERS if name not in _ONLY_DENSE),
+    WIDE,
+    harsh=("nan", "denormal", "ties"),
+)
 @row("ResourceApplyAdam ResourceApplyMomentum ResourceApplyGradientDescent", (f16, bf16))
 def optimizer(draw):
     (pattern, flags), is_sparse = _OPTIMIZERS[draw.name.partition("Apply")[2]], "Sparse" in draw.name
     makers = {
-        "v": lambda: [Variable(draw.array((4, 3), low=0.6, high=0.75))],
-        "s": lambda: [draw.array((), low=0.1, high=0.8)],
+        "v": lambda: [Variable(draw.gentle((4, 3), low=0.6, high=0.75))],
+        "s": lambda: [draw.gentle((), low=0.1, high=0.8)],
         "g": lambda: [draw.array((3, 3)), draw.index([2, 0, 2])] if is_sparse else [draw.array((4, 3))],
         "p": lambda: [np.asarray(draw.choice(-0.5, -0.25), draw.dtype)],
         "n": lambda: [np.int64(2)],

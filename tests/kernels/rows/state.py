@@ -225,7 +225,7 @@ def skip(draw):
     return call(_state(draw), np.int64(PHILOX), np.int64(5))
 
 
-@row("StatelessRandomGetKeyCounter StatelessRandomGetKeyCounterAlg", (i32, i64))
+@row("StatelessRandomGetKeyCounter StatelessRandomGetKeyCounterAlg", (i32, i64), harsh=())
 def key_counter(draw):
     return call(_seed(draw))
 

@@ -6,6 +6,7 @@ from workbench.ir import Shape
 from workbench.kernels.arrays import Array, Library, aligned, require, require_indices
 from workbench.kernels.families.reductions import sum_over
 from workbench.kernels.families.unary import sigmoid
+from workbench.kernels.numerics import comparable
 from workbench.kernels.registry import kernel
 from workbench.kernels.shape_rules import Partial, broadcasts, like_all, like_first, merge
 
@@ -15,37 +16,37 @@ _SELU_FLOOR = 1.7580993408473768
 
 @kernel("tf.Relu", shape=like_first)
 def relu(x: Array, *, xp: Library) -> Array:
-    return xp.maximum(x, 0)
+    return xp.maximum(comparable(x, xp), 0)
 
 
 @kernel("tf.ReluGrad", shape=like_all)
 def relu_grad(dy: Array, x: Array, *, xp: Library) -> Array:
-    return _masked(dy, x > 0, xp)
+    return masked(dy, comparable(x, xp) > 0, xp)
 
 
 @kernel("tf.Relu6", shape=like_first)
 def relu6(x: Array, *, xp: Library) -> Array:
-    return xp.minimum(xp.maximum(x, 0), 6)
+    return xp.minimum(relu(x, xp=xp), 6)
 
 
 @kernel("tf.Relu6Grad", shape=like_all)
 def relu6_grad(dy: Array, x: Array, *, xp: Library) -> Array:
-    return _masked(dy, (x > 0) & (x < 6), xp)
+    return masked(dy, (comparable(x, xp) > 0) & (x < 6), xp)
 
 
-def _masked(dy: Array, is_kept: Array, xp: Library) -> Array:
-    """TensorFlow's CPU kernels multiply, which keeps a NaN; its XLA kernels select."""
+def masked(dy: Array, is_kept: Array, xp: Library) -> Array:
+    """Return `dy` where `is_kept`, else 0. The CPU kernels multiply, which keeps a NaN; the XLA kernels select."""
     return dy * is_kept.astype(dy.dtype) if xp is np else xp.where(is_kept, dy, 0)
 
 
 @kernel("tf.LeakyRelu", shape=like_first)
 def leaky_relu(x: Array, *, alpha: float, xp: Library) -> Array:
-    return xp.where(x > 0, x, x * alpha)
+    return xp.where(comparable(x, xp) > 0, x, x * alpha)
 
 
 @kernel("tf.LeakyReluGrad", shape=like_all)
 def leaky_relu_grad(dy: Array, x: Array, *, alpha: float, xp: Library) -> Array:
-    return xp.where(x > 0, dy, dy * alpha)
+    return xp.where(comparable(x, xp) > 0, dy, dy * alpha)
 
 
 @kernel("tf.Elu", shape=like_first)
@@ -55,7 +56,7 @@ def elu(x: Array, *, xp: Library) -> Array:
 
 @kernel("tf.EluGrad", shape=like_all)
 def elu_grad(dy: Array, y: Array, *, xp: Library) -> Array:
-    return xp.where(y < 0, (y + 1) * dy, dy)
+    return np.where(y < 0, (y + 1) * dy, dy) if xp is np else xp.where(y > 0, dy, (y + 1) * dy)
 
 
 @kernel("tf.Selu", shape=like_first, widens=True)
@@ -65,7 +66,7 @@ def selu(x: Array, *, xp: Library) -> Array:
 
 @kernel("tf.SeluGrad", shape=like_all, widens=True)
 def selu_grad(dy: Array, y: Array, *, xp: Library) -> Array:
-    return xp.where(y < 0, dy * (y + _SELU_FLOOR), dy * _SELU_SCALE)
+    return xp.where(y >= 0 if xp is np else y > 0, dy * _SELU_SCALE, dy * (y + _SELU_FLOOR))
 
 
 @kernel("tf.Softplus", shape=like_first, widens=True)

@@ -10,6 +10,7 @@ from workbench.ir import Shape, shapes_agree
 from workbench.kernels.arrays import Array, Library, is_complex, is_integral, padded_to_rank, require
 from workbench.kernels.handles import OptionalValue, TensorList
 from workbench.kernels.lazy_jax import lax
+from workbench.kernels.numerics import comparable, flushed, nan_as_highest, nan_as_lowest
 from workbench.kernels.registry import kernel
 from workbench.kernels.shape_rules import Partial, broadcast, broadcasts, like_all, like_first, merge
 
@@ -20,17 +21,19 @@ _IN_BOTH_LIBRARIES = {
     "BitwiseAnd": "bitwise_and",
     "BitwiseOr": "bitwise_or",
     "BitwiseXor": "bitwise_xor",
+    "LogicalAnd": "logical_and",
+    "LogicalOr": "logical_or",
+    "Mul": "multiply",
+    "NextAfter": "nextafter",
+    "Sub": "subtract",
+}
+_COMPARING = {
     "Greater": "greater",
     "GreaterEqual": "greater_equal",
     "Less": "less",
     "LessEqual": "less_equal",
-    "LogicalAnd": "logical_and",
-    "LogicalOr": "logical_or",
     "Maximum": "maximum",
     "Minimum": "minimum",
-    "Mul": "multiply",
-    "NextAfter": "nextafter",
-    "Sub": "subtract",
 }
 
 
@@ -38,6 +41,12 @@ def _library_function(name: str) -> Callable[..., Array]:
     return lambda x, y, *, xp: getattr(xp, name)(x, y)
 
 
+def _comparing_function(name: str) -> Callable[..., Array]:
+    return lambda x, y, *, xp: getattr(xp, name)(comparable(x, xp), comparable(y, xp))
+
+
+for _op, _function in _COMPARING.items():
+    kernel(f"tf.{_op}", shape=broadcasts)(_comparing_function(_function))
 for _op, _function in _IN_BOTH_LIBRARIES.items():
     kernel(f"tf.{_op}", shape=broadcasts)(_library_function(_function))
 
@@ -79,33 +88,33 @@ def floor_mod(x: Array, y: Array, *, xp: Library) -> Array:
 
 @kernel("tf.DivNoNan", shape=broadcasts)
 def div_no_nan(x: Array, y: Array, *, xp: Library) -> Array:
-    return xp.where(y == 0, 0, x / y)
+    return xp.where(comparable(y, xp) == 0, 0, x / y)
 
 
 @kernel("tf.MulNoNan", shape=broadcasts)
 def mul_no_nan(x: Array, y: Array, *, xp: Library) -> Array:
-    return xp.where(y == 0, 0, x * y)
+    return xp.where(comparable(y, xp) == 0, 0, x * y)
 
 
 @kernel("tf.Xdivy", shape=broadcasts)
 def xdivy(x: Array, y: Array, *, xp: Library) -> Array:
-    return xp.where(x == 0, 0, x / y)
+    return xp.where(comparable(x, xp) == 0, 0, x / y)
 
 
 @kernel("tf.Xlogy", shape=broadcasts)
 def xlogy(x: Array, y: Array, *, xp: Library) -> Array:
-    return xp.where(x == 0, 0, x * xp.log(y))
+    return xp.where(comparable(x, xp) == 0, 0, x * xp.log(flushed(y, xp)))
 
 
 @kernel("tf.Xlog1py", shape=broadcasts)
 def xlog1py(x: Array, y: Array, *, xp: Library) -> Array:
-    return xp.where(x == 0, 0, x * xp.log1p(y))
+    return xp.where(comparable(x, xp) == 0, 0, x * xp.log1p(flushed(y, xp)))
 
 
 @kernel("tf.Pow", shape=broadcasts)
 def power(x: Array, y: Array, *, xp: Library) -> Array:
     if xp is np or not is_integral(x):
-        return xp.power(x, y)
+        return xp.power(flushed(x, xp), flushed(y, xp))
     # JAX looks at only six bits of an integer exponent.
     result, exponent = xp.ones_like(x), y
     square = x
@@ -130,7 +139,8 @@ def make_complex(real: Array, imag: Array, *, xp: Library) -> Array:
 
 
 def _shift_count(y: Array, xp: Library) -> Array:
-    return xp.clip(y, 0, y.dtype.itemsize * 8 - 1)
+    """The CPU kernels clamp the count. In XLA, one that is out of range shifts every bit out."""
+    return y if xp is not np else np.clip(y, 0, y.dtype.itemsize * 8 - 1)
 
 
 @kernel("tf.LeftShift", shape=broadcasts)
@@ -157,17 +167,19 @@ def _comparison_shape(x: Partial, y: Partial, *, incompatible_shape_error: bool)
 
 @kernel("tf.Equal", shape=_comparison_shape)
 def equal(x: Array, y: Array, *, incompatible_shape_error: bool, xp: Library) -> Array:
+    x, y = comparable(x, xp), comparable(y, xp)
     return xp.equal(x, y) if incompatible_shape_error or _can_broadcast(x.shape, y.shape) else xp.asarray(False)
 
 
 @kernel("tf.NotEqual", shape=_comparison_shape)
 def not_equal(x: Array, y: Array, *, incompatible_shape_error: bool, xp: Library) -> Array:
+    x, y = comparable(x, xp), comparable(y, xp)
     return xp.not_equal(x, y) if incompatible_shape_error or _can_broadcast(x.shape, y.shape) else xp.asarray(True)
 
 
 @kernel("tf.ApproximateEqual", shape=like_all)
 def approximate_equal(x: Array, y: Array, *, tolerance: float, xp: Library) -> Array:
-    return xp.abs(x - y) < tolerance
+    return np.abs(x - y) <= tolerance if xp is np else xp.abs(x - y) < tolerance
 
 
 def _select_shape(condition: Partial, t: Partial, e: Partial) -> Shape | None:
@@ -189,7 +201,9 @@ def select_v2(condition: Array, t: Array, e: Array, *, xp: Library) -> Array:
 @kernel("tf.ClipByValue", shape=like_first)
 def clip_by_value(t: Array, low: Array, high: Array, *, xp: Library) -> Array:
     require(broadcast(t.shape, low.shape, high.shape) == t.shape, "the bounds must fit the shape of the tensor")
-    return xp.maximum(xp.minimum(t, high), low)
+    t, low, high = comparable(t, xp), nan_as_lowest(low, xp), nan_as_highest(high, xp)
+    # Where the bounds cross, the CPU kernel gives the lower one, and XLA the upper.
+    return np.maximum(np.minimum(t, high), low) if xp is np else xp.minimum(xp.maximum(t, low), high)
 
 
 @kernel("tf.AddN", "tf.AccumulateNV2", shape=lambda inputs: like_all(*inputs))

@@ -4,6 +4,7 @@ import numpy as np
 
 from workbench.ir import Type
 from workbench.kernels.arrays import Constant, axis_of, require, require_indices
+from workbench.kernels.numerics import flushed
 from workbench.kernels.registry import DATA_DEPENDENT, kernel
 
 Results = tuple[Type, ...]
@@ -11,13 +12,13 @@ Results = tuple[Type, ...]
 
 @kernel("tf.Where", shape=lambda x: (None, x.rank), host_only=DATA_DEPENDENT)
 def where(x: Constant) -> Constant:
-    return np.argwhere(x)
+    return np.argwhere(flushed(x))
 
 
 def _unique(x: Constant, axis: int, count: int) -> list[Constant]:
     """The distinct slices in order of first occurrence; for each slice its place among them; and their counts."""
     places: dict[tuple[object, ...], int] = {}
-    slices = np.moveaxis(x, axis, 0)
+    slices = np.moveaxis(flushed(x), axis, 0)
     # Each NaN becomes an object of its own, and so stays distinct, as in TensorFlow.
     rows = slices.reshape(len(slices), slices[:1].size).tolist()
     ids = np.array([places.setdefault(tuple(row), len(places)) for row in rows], np.int64)
@@ -44,7 +45,7 @@ def unique_slices(x: Constant, axis: Constant, *, results: Results) -> list[Cons
 @kernel("tf.ListDiff", shape=lambda x, y: [(None,), (None,)], host_only=DATA_DEPENDENT)
 def list_diff(x: Constant, y: Constant) -> list[Constant]:
     require(x.ndim == y.ndim == 1, "both operands must be vectors")
-    places = np.flatnonzero(~np.isin(x, y))
+    places = np.flatnonzero(~np.isin(flushed(x), flushed(y)))
     return [x[places], places]
 
 

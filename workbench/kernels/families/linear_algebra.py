@@ -1,10 +1,22 @@
 """Factorizations, and solving linear systems."""
 
+from collections.abc import Callable, Iterable
+
 import numpy as np
 
 from workbench.interrupts import import_uninterrupted
 from workbench.ir import Shape
-from workbench.kernels.arrays import Array, Constant, DType, Library, is_complex, require, widened
+from workbench.kernels.arrays import (
+    Array,
+    Constant,
+    DType,
+    Library,
+    float_info,
+    is_complex,
+    padded_to_rank,
+    require,
+    widened,
+)
 from workbench.kernels.families.matmul import adjoint_of
 from workbench.kernels.lazy_jax import jnp, lax
 from workbench.kernels.registry import kernel
@@ -13,6 +25,13 @@ from workbench.kernels.shape_rules import Partial, like_first
 
 def _require_square(x: Array) -> None:
     require(x.ndim >= 2 and x.shape[-1] == x.shape[-2], "the matrices must be square")
+
+
+def _where_finite(factorize: Callable[[Array], Iterable[Array]], x: Array, xp: Library) -> list[Array]:
+    """Return `factorize(x)`, with NaN for each matrix that is not finite: on such a one, LAPACK may never return."""
+    is_finite = xp.isfinite(x).all((-2, -1))
+    results = factorize(xp.where(is_finite[..., None, None], x, 0))
+    return [xp.where(padded_to_rank(is_finite, result.ndim), result, np.nan) for result in results]
 
 
 def _per_matrix(x: Partial) -> Shape | None:
@@ -33,8 +52,8 @@ def qr(x: Array, *, full_matrices: bool) -> list[Array]:
 @kernel("tf.Svd", widens=True)
 def svd(x: Array, *, compute_uv: bool, full_matrices: bool) -> list[Array]:
     if not compute_uv:
-        return [jnp.linalg.svd(x, compute_uv=False), np.zeros(()), np.zeros(())]
-    left, values, right = jnp.linalg.svd(x, full_matrices=full_matrices)
+        return [*_where_finite(lambda x: [jnp.linalg.svd(x, compute_uv=False)], x, jnp), np.zeros(()), np.zeros(())]
+    left, values, right = _where_finite(lambda x: jnp.linalg.svd(x, full_matrices=full_matrices), x, jnp)
     return [values, left, adjoint_of(right)]
 
 
@@ -89,7 +108,9 @@ def solve(matrix: Array, rhs: Array, *, adjoint: bool, xp: Library) -> Array:
 @kernel("tf.MatrixSolveLs", widens=True)
 def least_squares(matrix: Array, rhs: Array, regularizer: Array, *, fast: bool, xp: Library) -> Array:
     if not fast:
-        return xp.linalg.pinv(matrix) @ rhs
+        # The rank is that of TensorFlow's orthogonal decomposition, which has this threshold.
+        cutoff = float_info(matrix.dtype).eps * min(matrix.shape[-2:])
+        return _where_finite(lambda x: [xp.linalg.pinv(x, rtol=cutoff)], matrix, xp)[0] @ rhs
     (rows, columns), other = matrix.shape[-2:], adjoint_of(matrix)
     ridge = (regularizer * xp.eye(min(rows, columns))).astype(matrix.dtype)
     if rows >= columns:
@@ -123,5 +144,8 @@ def tridiagonal_solve(diagonals: Array, rhs: Array) -> Array:
 @kernel("tf.MatrixSquareRoot", shape=like_first, host_only=True)
 def square_root(x: Constant, *, dtype: DType) -> Constant:
     _require_square(x)
-    roots = np.vectorize(import_uninterrupted("scipy.linalg").sqrtm, [complex], signature="(n,n)->(n,n)")(widened(x))
+    if not x.size:
+        return x
+    root_of_each = np.vectorize(import_uninterrupted("scipy.linalg").sqrtm, [complex], signature="(n,n)->(n,n)")
+    (roots,) = _where_finite(lambda x: [root_of_each(x)], widened(x), np)
     return np.asarray(roots if dtype.kind == "c" else np.where(np.isclose(roots.imag, 0), roots.real, np.nan))

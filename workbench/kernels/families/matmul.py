@@ -1,9 +1,13 @@
 """Matrix products and einsum."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
 from workbench.ir import Shape
 from workbench.kernels.arrays import Array, DType, Library, is_complex, require, widened
+from workbench.kernels.numerics import flushed
 from workbench.kernels.registry import kernel
 from workbench.kernels.shape_rules import Partial, broadcast, like_all, merge
 
@@ -27,7 +31,12 @@ def _product_shape(a: Partial, b: Partial, *, transpose_a: bool, transpose_b: bo
 def _product(x: Array, y: Array, dtype: DType, xp: Library) -> Array:
     require(x.shape[-1] == y.shape[-2], f"a matrix with {x.shape[-1]} columns meets one with {y.shape[-2]} rows")
     x, y = x.astype(dtype, copy=False), y.astype(dtype, copy=False)
-    return np.matmul(widened(x), widened(y)) if xp is np else xp.matmul(x, y)
+    return _in_blas(np.matmul, x, y) if xp is np else xp.matmul(x, y)
+
+
+def _in_blas(product: Callable[..., Array], *factors: Array) -> Array:
+    """BLAS has no 16-bit floats, and its threads do not flush denormals."""
+    return flushed(product(*[flushed(widened(factor)) for factor in factors]))
 
 
 @kernel("tf.MatMul", "tf.SparseMatMul", shape=_product_shape)
@@ -65,7 +74,7 @@ def einsum(inputs: list[Array], *, equation: str, xp: Library) -> Array:
     terms, output = equation.replace(" ", "").replace("...", ".").split("->")
     distinct = "".join(dict.fromkeys(output))
     plain = f"{terms}->{distinct}".replace(".", "...")
-    result = np.einsum(plain, *map(widened, inputs), optimize=True) if xp is np else xp.einsum(plain, *inputs)
+    result = _in_blas(partial(np.einsum, plain, optimize=True), *inputs) if xp is np else xp.einsum(plain, *inputs)
     return result if distinct == output else _on_diagonals(result, distinct, output, xp)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from workbench.kernels.arrays import Array, Library, require, require_indices
 from workbench.kernels.handles import Variable
 from workbench.kernels.lazy_jax import lax
+from workbench.kernels.numerics import nan_as_lowest
 from workbench.kernels.registry import kernel
 
 Rule = Callable[..., None]
@@ -26,7 +27,8 @@ def _optimizer(name: str, *, has_sparse_form: bool = True) -> Callable[[Rule], R
 def _on_rows(rule: Rule) -> Rule:
     """The sparse form of `rule`, whose `indices` follow `grad`. A row that occurs twice is updated twice."""
     parameters = list(inspect.signature(rule).parameters.values())
-    at = [parameter.name for parameter in parameters].index("grad")
+    names = [parameter.name for parameter in parameters]
+    at, form = names.index("grad"), {"is_sparse": True} if "is_sparse" in names else {}
 
     def apply(*operands: Any, xp: Library, **attributes: Any) -> None:
         variables = [operand for operand in operands if isinstance(operand, Variable)]
@@ -35,7 +37,7 @@ def _on_rows(rule: Rule) -> Rule:
 
         def new_rows(values: list[Array], index: Array, gradient: Array) -> list[Array]:
             rows = [Variable(value[index]) for value in values]
-            rule(*rows, *operands[len(rows) : at], gradient, *operands[at + 2 :], xp=xp, **attributes)
+            rule(*rows, *operands[len(rows) : at], gradient, *operands[at + 2 :], xp=xp, **attributes, **form)
             return [row.read() for row in rows]
 
         def step(values: list[Array], item: tuple[Array, Array]) -> tuple[list[Array], None]:
@@ -177,6 +179,7 @@ def ftrl_v2(
     lr_power: Array,
     *,
     multiply_linear_by_lr: bool,
+    is_sparse: bool = False,
     xp: Library,
 ) -> None:
     old = accum.read() ** -lr_power
@@ -184,7 +187,9 @@ def ftrl_v2(
     scale, divisor = (lr, 1) if multiply_linear_by_lr else (1, lr)
     total = _add(linear, (grad + 2 * shrinkage * var.read()) * scale - (new - old) / divisor * var.read())
     step = (xp.sign(total) * l1 * scale - total) / (new / divisor + 2 * l2 * scale)
-    _set(var, xp.where(abs(total) > l1 * scale, step, 0))
+    # Only the dense CPU kernel turns a NaN into 0.
+    is_zero = ~(abs(total) > l1 * scale) if xp is np and not is_sparse else abs(total) <= l1 * scale
+    _set(var, xp.where(is_zero, 0, step))
 
 
 @_optimizer("Ftrl")
@@ -199,9 +204,23 @@ def ftrl(
     lr_power: Array,
     *,
     multiply_linear_by_lr: bool,
+    is_sparse: bool = False,
     xp: Library,
 ) -> None:
-    ftrl_v2(var, accum, linear, grad, lr, l1, l2, 0, lr_power, multiply_linear_by_lr=multiply_linear_by_lr, xp=xp)
+    ftrl_v2(
+        var,
+        accum,
+        linear,
+        grad,
+        lr,
+        l1,
+        l2,
+        0,
+        lr_power,
+        multiply_linear_by_lr=multiply_linear_by_lr,
+        is_sparse=is_sparse,
+        xp=xp,
+    )
 
 
 @_optimizer("RMSProp")
@@ -277,7 +296,7 @@ def amsgrad(
     xp: Library,
 ) -> None:
     rate = lr * xp.sqrt(1 - beta2_power) / (1 - beta1_power)
-    squares = _set(highest, xp.maximum(highest.read(), _average(v, grad * grad, beta2)))
+    squares = _set(highest, xp.maximum(highest.read(), nan_as_lowest(_average(v, grad * grad, beta2), xp)))
     _add(var, -_average(m, grad, beta1) * rate / (xp.sqrt(squares) + epsilon))
 
 
@@ -295,7 +314,7 @@ def ada_max(
     *,
     xp: Library,
 ) -> None:
-    norm = _set(v, xp.maximum(beta2 * v.read(), abs(grad)))
+    norm = _set(v, xp.maximum(beta2 * v.read(), nan_as_lowest(abs(grad), xp)))
     _add(var, -lr / (1 - beta1_power) * (_average(m, grad, beta1) / (norm + epsilon)))
 
 

@@ -1,16 +1,28 @@
 """Maximum and average pooling, their gradients, and other uses of sliding windows."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from workbench.ir import Shape
-from workbench.kernels.arrays import Array, Constant, aligned, extremes, integers, require, sizes_of
+from workbench.kernels.arrays import (
+    Array,
+    Constant,
+    Library,
+    aligned,
+    extremes,
+    integers,
+    require,
+    sizes_of,
+    widened,
+)
 from workbench.kernels.families.convolution import transposed
 from workbench.kernels.lazy_jax import jax, jnp, lax
+from workbench.kernels.numerics import flushed, nan_as_lowest
 from workbench.kernels.registry import VALUE, kernel
 from workbench.kernels.shape_rules import Partial, like_first, spelled_by_first
 from workbench.kernels.windows import dilated, pair_at, window_count, window_padding
@@ -33,6 +45,9 @@ class _Window:
         require(min(*values["ksize"], *values["strides"]) > 0, "window sizes and strides must be positive")
         return _Window(values["ksize"], values["strides"], values["padding"], values.get("explicit_paddings", ()))
 
+    def dilated(self, rates: tuple[int, ...]) -> "_Window":
+        return _Window(tuple(map(dilated, self.sizes, rates)), self.strides, self.padding)
+
     def _along_axes(self, shape: Shape) -> list[tuple[Any, ...]]:
         require(len(shape) == len(self.sizes), f"the input must have rank {len(self.sizes)}")
         rows = enumerate(zip(shape, self.sizes, self.strides, strict=True))
@@ -46,6 +61,19 @@ class _Window:
 
     def maximum(self, x: Array) -> Array:
         return lax.reduce_window(x, extremes(x.dtype)[0], lax.max, self.sizes, self.strides, self.paddings(x.shape))
+
+    def views(self, x: Constant, filler: Any) -> Iterator[Constant]:
+        """For each position within the window, in row-major order, yield what every window holds there."""
+        counts: Any = self.output_shape(x.shape)
+        spans = np.maximum(np.subtract(counts, 1) * self.strides + 1, 0)
+        padded = np.pad(x, self.paddings(x.shape), constant_values=filler)
+        for corner in np.ndindex(self.sizes):
+            yield padded[*map(slice, corner, corner + spans, self.strides)]
+
+    def candidates(self, x: Constant) -> Iterator[tuple[Constant, Constant]]:
+        """As `views`, each with its places in the flattened `x`. Those of padding are -1."""
+        places = np.arange(x.size).reshape(x.shape)
+        return zip(self.views(flushed(widened(x)), 0), self.views(places, -1), strict=True)
 
     def average(self, x: Array) -> Array:
         """Padding does not count."""
@@ -74,44 +102,96 @@ def _pooled(x: Partial, **attributes: Any) -> Shape:
     return window.output_shape(x.sizes(len(window.sizes)))
 
 
+def _max_pool(window: _Window, x: Array, xp: Library) -> Array:
+    """A NaN is passed over. The CPU kernel for images starts from the lowest finite value, the others from -inf."""
+    if xp is not np:
+        return window.maximum(nan_as_lowest(x, xp))
+    lowest = widened(extremes(x.dtype, finite=x.ndim == 4)[0])
+    return reduce(np.fmax, window.views(flushed(widened(x)), lowest), lowest)
+
+
+def _argmax(window: _Window, x: Array, xp: Library) -> Array:
+    """Return where in the flattened `x` each window has its first maximum. Only a leading NaN counts as one."""
+    if xp is not np:
+        first = window.argmax(jnp.zeros_like(x))
+        return jnp.where(jnp.isnan(x.ravel()[first]), first, window.argmax(nan_as_lowest(x, xp)))
+    (best, chosen), *others = window.candidates(x)
+    for values, places in others:
+        wins = (places >= 0) & ((chosen < 0) | (values > best))
+        best, chosen = np.where(wins, values, best), np.where(wins, places, chosen)
+    return chosen
+
+
+def _max_pool_grad(window: _Window, x: Array, y: Array, dy: Array, xp: Library) -> Array:
+    if xp is not np:
+        return jax.vjp(window.maximum, x)[1](dy)[0]
+    require(dy.shape == window.output_shape(x.shape), "the incoming gradient must have the shape of the pooled result")
+    if x.ndim == 4:
+        return _summed_at(_argmax(window, x, xp), dy, x.shape)
+    # The CPU kernel for volumes gives the whole gradient to each of several maxima.
+    tied = [
+        np.where(abs(values - widened(y)) < _VOLUME_TOLERANCE, places, -1) for values, places in window.candidates(x)
+    ]
+    return sum(_summed_at(places, dy, x.shape) for places in tied)
+
+
+def _summed_at(places: Constant, amounts: Constant, shape: tuple[int, ...]) -> Constant:
+    """Return the total of `amounts` at each place of a flattened tensor of `shape`. The place -1 is left out."""
+    return np.bincount(places.ravel() + 1, widened(amounts).ravel(), math.prod(shape) + 1)[1:].reshape(shape)
+
+
+def _max_pool_grad_grad(window: _Window, x: Array, y: Array, ddx: Array, xp: Library) -> Array:
+    if xp is not np:
+        return ddx.ravel()[window.argmax(x)]
+    chosen: Array = -1
+    for values, places in window.candidates(x):
+        chosen = np.where((chosen < 0) & (values == widened(y)), places, chosen)
+    return np.where(chosen < 0, 0, ddx.ravel()[chosen])
+
+
+_VOLUME_TOLERANCE = 1e-5
+"""The CPU kernel of `MaxPool3DGrad` takes an element this close to the pooled value for the maximum."""
+
 _WINDOW = {"ksize": VALUE, "strides": VALUE}
 
 
 @kernel("tf.MaxPool", "tf.MaxPool3D", shape=_pooled)
-def max_pool(x: Array, **attributes: Any) -> Array:
-    return _Window.of(attributes).maximum(x)
+def max_pool(x: Array, *, xp: Library, **attributes: Any) -> Array:
+    return _max_pool(_Window.of(attributes), x, xp)
 
 
 @kernel("tf.MaxPoolV2", needs=_WINDOW)
-def max_pool_v2(x: Array, ksize: Constant, strides: Constant, **attributes: Any) -> Array:
-    return _Window.of(attributes, ksize, strides).maximum(x)
+def max_pool_v2(x: Array, ksize: Constant, strides: Constant, *, xp: Library, **attributes: Any) -> Array:
+    return _max_pool(_Window.of(attributes, ksize, strides), x, xp)
 
 
 @kernel("tf.MaxPoolGrad", "tf.MaxPool3DGrad", shape=like_first)
-def max_pool_grad(x: Array, y: Array, dy: Array, **attributes: Any) -> Array:
-    return jax.vjp(_Window.of(attributes).maximum, x)[1](dy)[0]
+def max_pool_grad(x: Array, y: Array, dy: Array, *, xp: Library, **attributes: Any) -> Array:
+    return _max_pool_grad(_Window.of(attributes), x, y, dy, xp)
 
 
 @kernel("tf.MaxPoolGradV2", needs=_WINDOW, shape=like_first)
-def max_pool_grad_v2(x: Array, y: Array, dy: Array, ksize: Constant, strides: Constant, **attributes: Any) -> Array:
-    return jax.vjp(_Window.of(attributes, ksize, strides).maximum, x)[1](dy)[0]
+def max_pool_grad_v2(
+    x: Array, y: Array, dy: Array, ksize: Constant, strides: Constant, *, xp: Library, **attributes: Any
+) -> Array:
+    return _max_pool_grad(_Window.of(attributes, ksize, strides), x, y, dy, xp)
 
 
 @kernel("tf.MaxPoolGradGrad", "tf.MaxPool3DGradGrad", shape=lambda x, y, ddx: y.shape)
-def max_pool_grad_grad(x: Array, y: Array, ddx: Array, **attributes: Any) -> Array:
-    return ddx.ravel()[_Window.of(attributes).argmax(x)]
+def max_pool_grad_grad(x: Array, y: Array, ddx: Array, *, xp: Library, **attributes: Any) -> Array:
+    return _max_pool_grad_grad(_Window.of(attributes), x, y, ddx, xp)
 
 
 @kernel("tf.MaxPoolGradGradV2", needs=_WINDOW, shape=lambda x, y, *others: y.shape)
 def max_pool_grad_grad_v2(
-    x: Array, y: Array, ddx: Array, ksize: Constant, strides: Constant, **attributes: Any
+    x: Array, y: Array, ddx: Array, ksize: Constant, strides: Constant, *, xp: Library, **attributes: Any
 ) -> Array:
-    return ddx.ravel()[_Window.of(attributes, ksize, strides).argmax(x)]
+    return _max_pool_grad_grad(_Window.of(attributes, ksize, strides), x, y, ddx, xp)
 
 
 @kernel("tf.MaxPoolWithArgmax", shape=lambda x, **attributes: [_pooled(x, **attributes)] * 2)
-def max_pool_with_argmax(x: Array, *, include_batch_in_index: bool, **attributes: Any) -> list[Array]:
-    places = _Window.of(attributes).argmax(x)
+def max_pool_with_argmax(x: Array, *, include_batch_in_index: bool, xp: Library, **attributes: Any) -> list[Array]:
+    places = _argmax(_Window.of(attributes), x, xp)
     return [x.ravel()[places], places if include_batch_in_index else places % math.prod(x.shape[1:])]
 
 
@@ -133,7 +213,7 @@ def avg_pool_grad(shape: Constant, dy: Array, **attributes: Any) -> Array:
 
 def _patches(x: Array, window: _Window, rates: tuple[int, ...], filler: Array) -> Array:
     """For each place of the window, its elements along a new axis before the channels."""
-    spread = _Window(tuple(map(dilated, window.sizes, rates)), window.strides, window.padding)
+    spread = window.dilated(rates)
     counts: Any = spread.output_shape(x.shape)
     x = lax.pad(x, filler, [(*pair, 0) for pair in spread.paddings(x.shape)])
     corners = [np.multiply(place, rates) for place in np.ndindex(window.sizes)]
@@ -149,12 +229,20 @@ def extract_patches(
     return patches.reshape(*patches.shape[:-2], math.prod(patches.shape[-2:]))
 
 
-@kernel("tf.Dilation2D")
-def dilation(x: Array, filters: Array, *, strides: tuple[int, ...], rates: tuple[int, ...], padding: str) -> Array:
-    patches = _patches(x, _Window((1, *filters.shape[:2], 1), strides, padding), rates, extremes(x.dtype)[0])
+def _dilation_window(filters: Array, attributes: Mapping[str, Any]) -> _Window:
+    return _Window((1, *filters.shape[:2], 1), attributes["strides"], attributes["padding"])
+
+
+def _dilation_sums(x: Array, filters: Array, attributes: Mapping[str, Any]) -> tuple[Array, Array]:
+    """Return each window plus the filter, along the axis before the channels; and the same as the maximum sees it."""
+    patches = _patches(x, _dilation_window(filters, attributes), attributes["rates"], extremes(x.dtype)[0])
     sums = patches + filters.reshape(-1, filters.shape[2])
-    # Taking at the argmax, unlike `max`, sends the whole gradient to one element.
-    return jnp.take_along_axis(sums, jnp.argmax(sums, -2, keepdims=True), -2)[..., 0, :]
+    return sums, jnp.fmax(sums, extremes(x.dtype, finite=True)[0])
+
+
+@kernel("tf.Dilation2D")
+def dilation(x: Array, filters: Array, **attributes: Any) -> Array:
+    return _dilation_sums(x, filters, attributes)[1].max(-2)
 
 
 @kernel("tf.Dilation2DBackpropInput", shape=like_first)
@@ -168,5 +256,16 @@ def dilation_backprop_filter(x: Array, filters: Array, dy: Array, **attributes: 
 
 
 def _dilation_gradients(x: Array, filters: Array, dy: Array, attributes: Mapping[str, Any]) -> Any:
-    window = {name: attributes[name] for name in ("strides", "rates", "padding")}
-    return jax.vjp(lambda *operands: dilation(*operands, **window), x, filters)[1](dy)
+    """Each gradient goes to its window's first maximum; from a window of only NaN and -inf, to its first corner."""
+    window = _dilation_window(filters, attributes).dilated(attributes["rates"])
+    (top, _), (left, _) = window.paddings(x.shape)[1:3]
+    rows = np.maximum(np.arange(dy.shape[1]) * window.strides[1] - top, 0)
+    columns = np.maximum(np.arange(dy.shape[2]) * window.strides[2] - left, 0)
+
+    def at_first_maximum(x: Array, filters: Array) -> Array:
+        sums, keys = _dilation_sums(x, filters, attributes)
+        best = jnp.take_along_axis(sums, lax.argmax(keys, 3, np.int32)[..., None, :], -2)[..., 0, :]
+        has_maximum = (keys > extremes(x.dtype, finite=True)[0]).any(-2)
+        return jnp.where(has_maximum, best, x[:, rows[:, None], columns] + filters[0, 0])
+
+    return jax.vjp(at_first_maximum, x, filters)[1](dy)

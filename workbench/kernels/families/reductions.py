@@ -9,6 +9,7 @@ from workbench.ir import Shape
 from workbench.kernels.arrays import (
     Array,
     Constant,
+    DType,
     Library,
     along,
     axes_of,
@@ -20,6 +21,7 @@ from workbench.kernels.arrays import (
 )
 from workbench.kernels.families.binary import divide
 from workbench.kernels.lazy_jax import lax
+from workbench.kernels.numerics import flushed, nan_as_highest, nan_as_lowest
 from workbench.kernels.registry import VALUE, kernel
 from workbench.kernels.shape_rules import Partial, like_first, scalars, unknown
 
@@ -41,9 +43,9 @@ def sum_over(x: Array, axes: Axes, xp: Library, keep_dims: bool = False) -> Arra
     return xp.sum(x, axes, dtype=accumulator, keepdims=keep_dims).astype(x.dtype)
 
 
-def _reduction(name: str) -> Callable[[Reducer], Reducer]:
+def _reduction(name: str, *, uses_64_bits: bool = False) -> Callable[[Reducer], Reducer]:
     def register(reducer: Reducer) -> Reducer:
-        @kernel(name, needs={"axes": VALUE}, shape=reduced)
+        @kernel(name, needs={"axes": VALUE}, shape=reduced, uses_64_bits=uses_64_bits)
         def reduce(x: Array, axes: Constant, *, keep_dims: bool, xp: Library) -> Array:
             gone = axes_of(axes, x.ndim)
             result = reducer(x, gone, xp)
@@ -58,20 +60,16 @@ _reduction("tf.Sum")(sum_over)
 _reduction("tf.Prod")(lambda x, axes, xp: xp.prod(widened(x), axes, dtype=widened(x).dtype))
 _reduction("tf.All")(lambda x, axes, xp: xp.all(x, axes))
 _reduction("tf.Any")(lambda x, axes, xp: xp.any(x, axes))
-_reduction("tf.Max")(lambda x, axes, xp: _extreme(xp.max, x, axes, extremes(x.dtype)[0], xp))
-_reduction("tf.Min")(lambda x, axes, xp: _extreme(xp.min, x, axes, extremes(x.dtype)[1], xp))
+_reduction("tf.Max")(lambda x, axes, xp: _extreme(xp.max, x, axes, extremes(x.dtype)[0]))
+_reduction("tf.Min")(lambda x, axes, xp: _extreme(xp.min, x, axes, extremes(x.dtype)[1]))
 _reduction("tf.EuclideanNorm")(lambda x, axes, xp: xp.sqrt(sum_over(widened(x) * xp.conj(widened(x)), axes, xp)))
 
 
-def _extreme(reduce: Callable[..., Array], x: Array, axes: Axes, identity: Array, xp: Library) -> Array:
-    extreme = reduce(x, axes) if x.size else reduce(x, axes, initial=identity)
-    if xp is np or is_integral(x):
-        return extreme
-    # XLA's CPU backend hands long reductions to a library that passes over NaNs.
-    return xp.where(xp.isnan(x).any(axes), np.nan, extreme)
+def _extreme(reduce: Callable[..., Array], x: Array, axes: Axes, identity: Array) -> Array:
+    return reduce(x, axes) if x.size else reduce(x, axes, initial=identity)
 
 
-@_reduction("tf.Mean")
+@_reduction("tf.Mean", uses_64_bits=True)
 def mean_over(x: Array, axes: Axes, xp: Library) -> Array:
     count = math.prod(x.shape[axis] for axis in axes)
     if not is_integral(x):
@@ -86,18 +84,22 @@ def l2_loss(x: Array, *, xp: Library) -> Array:
 
 
 @kernel("tf.ArgMax", needs={"axis": VALUE}, shape=reduced, widens=True)
-def arg_max(x: Array, axis: Constant, *, xp: Library) -> Array:
-    return xp.argmax(_without_nan(x, 0, xp), axis_of(axis, x.ndim))
+def arg_max(x: Array, axis: Constant, *, dtype: DType, xp: Library) -> Array:
+    """A NaN is passed over. The CPU kernel starts from the lowest finite value, so that ties with -inf."""
+    x = np.fmax(x, extremes(x.dtype, finite=True)[0]) if xp is np else nan_as_lowest(x, xp)
+    return _place_of("argmax", x, axis_of(axis, x.ndim), dtype, xp)
 
 
 @kernel("tf.ArgMin", needs={"axis": VALUE}, shape=reduced, widens=True)
-def arg_min(x: Array, axis: Constant, *, xp: Library) -> Array:
-    return xp.argmin(_without_nan(x, 1, xp), axis_of(axis, x.ndim))
+def arg_min(x: Array, axis: Constant, *, dtype: DType, xp: Library) -> Array:
+    x = np.fmin(x, extremes(x.dtype, finite=True)[1]) if xp is np else nan_as_highest(x, xp)
+    return _place_of("argmin", x, axis_of(axis, x.ndim), dtype, xp)
 
 
-def _without_nan(x: Array, side: int, xp: Library) -> Array:
-    """TensorFlow's CPU kernels pass over a NaN, where NumPy would choose it."""
-    return xp.where(xp.isnan(x), extremes(x.dtype)[side], x) if x.dtype.kind == "f" else x
+def _place_of(function: str, x: Array, axis: int, dtype: DType, xp: Library) -> Array:
+    if xp is np:
+        return getattr(np, function)(flushed(x), axis)
+    return getattr(lax, function)(x, axis, np.promote_types(dtype, np.int32))
 
 
 def _scan(name: str, identity: float, scan: Callable[[Array, int, Library], Array]) -> None:
@@ -111,7 +113,7 @@ def _scan(name: str, identity: float, scan: Callable[[Array, int, Library], Arra
         if exclusive:
             first = xp.full_like(x[along(position, slice(1))], identity)
             x = xp.concatenate([first, x[along(position, slice(-1))]], position)
-        scanned = scan(x, position, xp)
+        scanned = scan(flushed(x, xp), position, xp)
         return xp.flip(scanned, position) if reverse else scanned
 
 

@@ -6,6 +6,7 @@ from workbench.kernels.arrays import Array, Constant, Library, is_integral, requ
 from workbench.kernels.families.binary import divide
 from workbench.kernels.families.gathering import points_inside
 from workbench.kernels.handles import Variable
+from workbench.kernels.numerics import nan_as_highest, nan_as_lowest
 from workbench.kernels.registry import VALUE, kernel
 from workbench.kernels.shape_rules import like_first
 
@@ -34,19 +35,27 @@ def scatter(target: Array, places: tuple[Array, ...], updates: Array, combiner: 
     return target
 
 
+def _without_nan(updates: Array, combiner: str, xp: Library) -> Array:
+    """In a minimum or a maximum, an update that is NaN leaves its target as it is."""
+    if combiner not in ("Min", "Max"):
+        return updates
+    return (nan_as_highest if combiner == "Min" else nan_as_lowest)(updates, xp)
+
+
 def scatter_rows(target: Array, indices: Array, updates: Array, combiner: str, xp: Library) -> Array:
     require(updates.shape in ((), indices.shape + target.shape[1:]), "there must be one row of updates for each index")
     if xp is np:
         require_indices(indices, len(target))
     if combiner == "Div" and is_integral(target):
         return divide(target, scatter(xp.ones_like(target), (indices,), updates, "Mul", xp), xp=xp)
-    return scatter(target, (indices,), updates, combiner, xp)
+    return scatter(target, (indices,), _without_nan(updates, combiner, xp), combiner, xp)
 
 
 def scatter_points(target: Array, indices: Array, updates: Array, combiner: str, policy: str, xp: Library) -> Array:
     indices = indices[:, None] if indices.ndim == 1 and updates.shape != target.shape[len(indices) :] else indices
     expected = indices.shape[:-1] + target.shape[indices.shape[-1] :]
     require(updates.shape in ((), expected), f"the updates must have the shape {list(expected)}")
+    updates = _without_nan(updates, combiner, xp)
     if not indices.shape[-1]:  # Each empty index stands for the whole tensor.
         return scatter(target[None], (xp.zeros(indices.shape[:-1], np.int32),), updates, combiner, xp)[0]
     if xp is np:

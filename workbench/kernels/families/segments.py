@@ -17,6 +17,7 @@ from workbench.kernels.arrays import (
 from workbench.kernels.families.binary import divide
 from workbench.kernels.families.gathering import gather_rows
 from workbench.kernels.families.scattering import scatter
+from workbench.kernels.numerics import flushing_denormals
 from workbench.kernels.registry import DATA_DEPENDENT, VALUE, kernel
 from workbench.kernels.shape_rules import Partial
 
@@ -27,15 +28,15 @@ def _segmented(data: Partial, ids: Partial, count: Partial) -> Shape | None:
     return None if data.shape is None or ids.rank is None else (count.integer, *data.shape[ids.rank :])
 
 
-def _reduce(reduction: str, data: Array, ids: Array, count: int, xp: Library) -> Array:
-    """Rows with a negative id are left out."""
+def _reduce(reduction: str, data: Array, ids: Array, count: int, xp: Library, *, finite: bool = True) -> Array:
+    """Rows with a negative id are left out. If `finite`, a maximum starts from the lowest finite value, not -inf."""
     require(data.shape[: ids.ndim] == ids.shape, "the shape of the data must start with that of the segment ids")
     require(count >= 0, "the number of segments is negative")
     if xp is np:
         require_indices(np.maximum(ids, 0) if count else ids[ids >= 0], count, "segment_ids")
         data, ids = data[ids >= 0], ids[ids >= 0]
     if reduction in ("Min", "Max"):
-        identity = extremes(data.dtype, finite=True)[reduction == "Min"]
+        identity = extremes(data.dtype, finite=finite)[reduction == "Min"]
     else:
         data, identity = widened(data), int(reduction == "Prod")
     start = xp.full((count, *data.shape[ids.ndim :]), identity, data.dtype)
@@ -59,7 +60,7 @@ def _register_reduction(reduction: str) -> None:
 
     @kernel(f"tf.Segment{reduction}", needs={"ids": VALUE})
     def in_order(data: Array, ids: Constant, *, xp: Library) -> Array:
-        reduced = _reduce(reduction, data, ids, count := _sorted_count(ids), xp)
+        reduced = _reduce(reduction, data, ids, count := _sorted_count(ids), xp, finite=False)
         return xp.where(_counts(ids, count, reduced, np) > 0, reduced, int(reduction == "Prod"))
 
 
@@ -93,7 +94,8 @@ def _register_sparse(reduction: str, exponent: float) -> None:
     @kernel(f"tf.SparseSegment{reduction}GradV2", host_only=DATA_DEPENDENT)
     def sparse_gradient(dy: Constant, indices: Constant, ids: Constant, count: Constant) -> list[Constant]:
         touched, places = np.unique(indices, return_inverse=True)
-        return [gradient(dy, places, ids, np.array(len(touched)), xp=np), touched]
+        with flushing_denormals():
+            return [gradient(dy, places, ids, np.array(len(touched)), xp=np), touched]
 
 
 for _reduction, _exponent in (("Sum", 0), ("Mean", 1), ("SqrtN", 0.5)):
@@ -116,9 +118,15 @@ def bincount(values: Array, size: Constant, weights: Array, *, xp: Library) -> A
     return dense_bincount(values.ravel(), size, weights.ravel(), binary_output=False, xp=xp)
 
 
-@kernel("tf.HistogramFixedWidth", needs={"bins": VALUE}, shape=lambda values, bounds, bins: (bins.integer,))
+@kernel(
+    "tf.HistogramFixedWidth",
+    needs={"bins": VALUE},
+    shape=lambda values, bounds, bins: (bins.integer,),
+    uses_64_bits=True,
+)
 def histogram(values: Array, bounds: Array, bins: Constant, *, dtype: DType, xp: Library) -> Array:
     require(bins > 0 and (xp is not np or bounds[0] < bounds[1]), "there must be bins, over a range that is not empty")
+    require(xp is not np or not np.isnan(values).any(), "the values must not be NaN")
     step = (bounds[1] - bounds[0]).astype(np.float64) / int(bins)
     ids = xp.minimum((xp.maximum(values.ravel(), bounds[0]) - bounds[0]).astype(np.float64) / step, int(bins) - 1)
     return _reduce("Sum", xp.ones(ids.shape, dtype), ids.astype(np.int32), int(bins), xp)

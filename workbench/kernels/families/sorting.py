@@ -1,12 +1,16 @@
 """Sorting, the largest elements, and searches in sorted rows."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from workbench.ir import Shape
-from workbench.kernels.arrays import Array, Constant, Library, axis_of, require
+from workbench.kernels.arrays import Array, Constant, Library, axis_of, is_float, require, widened
 from workbench.kernels.lazy_jax import jnp, lax
+from workbench.kernels.numerics import flushed
 from workbench.kernels.registry import VALUE, kernel
 from workbench.kernels.shape_rules import Partial, like_first
+from workbench.kernels.unordered import top_places
 
 
 def _top_shapes(x: Partial, k: Partial) -> list[Shape | None]:
@@ -14,16 +18,35 @@ def _top_shapes(x: Partial, k: Partial) -> list[Shape | None]:
 
 
 @kernel("tf.TopKV2", needs={"k": VALUE}, shape=_top_shapes)
-def top_k(x: Array, k: Constant | int) -> list[Array]:
+def top_k(x: Array, k: Constant | int, *, xp: Library) -> list[Array]:
     require(x.ndim and 0 <= k <= x.shape[-1], f"the last dimension does not have {k} elements")
-    return list(lax.top_k(x, int(k)))
+    if xp is not np:
+        return list(lax.top_k(x, int(k)))
+    places = np.zeros((*x.shape[:-1], int(k)), np.intp)
+    if places.size:
+        places = _largest(flushed(widened(x)).reshape(-1, x.shape[-1]), int(k)).reshape(places.shape)
+    return [np.take_along_axis(x, places, -1), places]
+
+
+def _largest(rows: Constant, k: int) -> Constant:
+    """Return the positions of the `k` largest elements of each row, in falling order. Of equal ones, the first wins."""
+    has_nan = np.isnan(rows).any(1, keepdims=True)
+    keys = np.where(has_nan, 0, -rows) if is_float(rows) else ~rows
+    last = np.partition(keys, k - 1)[:, k - 1, None]
+    is_ahead, is_tied = keys < last, keys == last
+    is_taken = is_ahead | (is_tied & (is_tied.cumsum(1) <= k - is_ahead.sum(1, keepdims=True)))
+    places = np.nonzero(is_taken)[1].reshape(-1, k)
+    places = np.take_along_axis(places, np.argsort(np.take_along_axis(keys, places, 1), kind="stable"), 1)
+    for index in np.flatnonzero(has_nan):
+        places[index] = top_places(rows[index].tolist(), k)
+    return places
 
 
 @kernel("tf.ApproxTopK")
 def approx_top_k(x: Array, *, k: int, reduction_dimension: int, is_max_k: bool) -> list[Array]:
     """The exact answer, which meets any recall target."""
     axis = axis_of(reduction_dimension, x.ndim)
-    _, places = top_k(jnp.moveaxis(x if is_max_k else -x, axis, -1), k)
+    _, places = top_k(jnp.moveaxis(x if is_max_k else -x, axis, -1), k, xp=jnp)
     places = jnp.moveaxis(places, -1, axis)
     return [jnp.take_along_axis(x, places, axis), places]
 
@@ -31,40 +54,54 @@ def approx_top_k(x: Array, *, k: int, reduction_dimension: int, is_max_k: bool) 
 @kernel("tf.NthElement", needs={"n": VALUE}, shape=lambda x, n: x.shape and x.shape[:-1], widens=True)
 def nth_element(x: Array, n: Constant, *, reverse: bool, xp: Library) -> Array:
     require(x.ndim and 0 <= n < x.shape[-1], f"the last dimension has no element {n}")
-    return xp.sort(x)[..., -1 - int(n) if reverse else int(n)]
+    return xp.sort(flushed(x, xp))[..., -1 - int(n) if reverse else int(n)]
 
 
-@kernel("tf.InTopKV2", shape=lambda predictions, targets, k: targets.sizes(1))
-def in_top_k_v2(predictions: Array, targets: Array, k: Array, *, xp: Library) -> Array:
+@kernel("tf.InTopK", shape=lambda predictions, targets: targets.sizes(1))
+def in_top_k(predictions: Array, targets: Array, *, k: Array, xp: Library) -> Array:
     classes = predictions.shape[1]
     score = xp.take_along_axis(predictions, xp.clip(targets, 0, classes - 1)[:, None], 1)
     is_valid = (targets >= 0) & (targets < classes) & xp.isfinite(predictions).all(1)
     return is_valid & ((predictions > score).sum(1) < k)
 
 
-@kernel("tf.InTopK", shape=lambda predictions, targets: targets.sizes(1))
-def in_top_k(predictions: Array, targets: Array, *, k: int, xp: Library) -> Array:
-    return in_top_k_v2(predictions, targets, k, xp=xp)
+@kernel("tf.InTopKV2", shape=lambda predictions, targets, k: targets.sizes(1))
+def in_top_k_v2(predictions: Array, targets: Array, k: Array, *, xp: Library) -> Array:
+    """In XLA, only the target's own score must be finite, and a target that is out of range scores 0."""
+    if xp is np:
+        return in_top_k(predictions, targets, k=k, xp=xp)
+    is_target = targets[:, None] == xp.arange(predictions.shape[1], dtype=targets.dtype)
+    score = xp.where(is_target, predictions, 0).sum(1)
+    return xp.isfinite(score) & ((predictions > score[:, None]).sum(1) < k)
 
 
-def _search_rows(rows: Array, values: Array, side: str) -> Array:
+def _bisect(rows: Array, values: Array, is_before: Callable[[Array, Array], Array], xp: Library) -> Array:
+    """For each value, return how many elements lead its row for which `is_before(element, value)`."""
     require(rows.ndim == values.ndim == 2 and len(rows) == len(values), "there must be values for each sorted row")
-    return jnp.vectorize(lambda row, sought: jnp.searchsorted(row, sought, side), signature="(n),(m)->(m)")(
-        rows, values
-    )
+    size = rows.shape[1]
+    low, high = xp.zeros(values.shape, np.int32), xp.full(values.shape, size, np.int32)
+    for _ in range(size.bit_length()):
+        middle = low + ((high - low) >> 1)
+        goes_up = (low < high) & is_before(xp.take_along_axis(rows, xp.minimum(middle, size - 1), 1), values)
+        low, high = xp.where(goes_up, middle + 1, low), xp.where(goes_up, high, middle)
+    return low
 
 
-@kernel("tf.LowerBound", shape=lambda rows, values: values.sizes(2))
-def lower_bound(rows: Array, values: Array) -> Array:
-    return _search_rows(rows, values, "left")
+@kernel("tf.LowerBound", shape=lambda rows, values: values.sizes(2), widens=True)
+def lower_bound(rows: Array, values: Array, *, xp: Library) -> Array:
+    return _bisect(rows, values, xp.less, xp)
 
 
-@kernel("tf.UpperBound", shape=lambda rows, values: values.sizes(2))
-def upper_bound(rows: Array, values: Array) -> Array:
-    return _search_rows(rows, values, "right")
+@kernel("tf.UpperBound", shape=lambda rows, values: values.sizes(2), widens=True)
+def upper_bound(rows: Array, values: Array, *, xp: Library) -> Array:
+    """A NaN value goes last. A NaN in a row is before every value for the CPU kernel, and after them for XLA."""
+    if xp is np:
+        return _bisect(rows, values, lambda element, value: ~(value < element), xp)
+    return _bisect(rows, values, lambda element, value: (element <= value) | xp.isnan(value), xp)
 
 
 @kernel("tf.Bucketize", shape=like_first)
 def bucketize(x: Array, *, boundaries: tuple[float, ...], xp: Library) -> Array:
     require(sorted(boundaries) == list(boundaries), "the boundaries must be sorted")
-    return (~(x[..., None] < xp.asarray(boundaries, np.float32))).sum(-1)
+    x, edges = x[..., None], xp.asarray(boundaries, np.float32)
+    return (~(x < edges) if xp is np else x >= edges).sum(-1)  # A NaN goes last on the CPU, and first in XLA.

@@ -7,6 +7,7 @@ import numpy as np
 from workbench.interrupts import import_uninterrupted
 from workbench.kernels.arrays import Array, Constant
 from workbench.kernels.lazy_jax import jnp, lax, special
+from workbench.kernels.numerics import flushed
 from workbench.kernels.registry import kernel
 from workbench.kernels.shape_rules import broadcasts, like_first
 
@@ -53,7 +54,7 @@ _IN_SCIPY = {
 def _register_on_host(name: str, function: str) -> None:
     @kernel(f"tf.{name}", shape=like_first, host_only=True, widens=True)
     def compute(x: Constant) -> Constant:
-        return np.asarray(getattr(import_uninterrupted("scipy.special"), function)(x))
+        return np.asarray(flushed(getattr(import_uninterrupted("scipy.special"), function)(flushed(x))))
 
 
 for _op, _function in _IN_SCIPY.items():

@@ -10,6 +10,7 @@ import numpy as np
 from workbench.ir import Shape, from_bytes, to_bytes
 from workbench.kernels.arrays import Constant, DType, axis_of, integers, require
 from workbench.kernels.families.reductions import reduced
+from workbench.kernels.numerics import flushed
 from workbench.kernels.registry import ON_STRINGS, kernel
 from workbench.kernels.shape_rules import Partial, like_first
 
@@ -23,6 +24,7 @@ def as_string(x: Constant, *, precision: int, scientific: bool, shortest: bool, 
     require(fill in ("", " ", "+", "-", "0", "#"), f"the fill '{fill}' is not one of printf's flags")
     if x.dtype.kind == "b":
         return _each(lambda item: b"true" if item else b"false", x)
+    x = np.asarray(flushed(x))
     letter = {"i": "d", "u": "d", "O": "s"}.get(x.dtype.kind, "g" if shortest else "e" if scientific else "f")
     pattern = to_bytes(f"%{fill}{width if width >= 0 else ''}{f'.{precision}' if precision >= 0 else ''}{letter}")
     if x.dtype.kind == "c":

@@ -5,8 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from workbench.ir import Shape
-from workbench.kernels.arrays import Array, DType, Library, float_info, is_complex, is_integral, require, unsigned
+from workbench.kernels.arrays import Array, DType, Library, is_complex, is_integral, require, unsigned
 from workbench.kernels.lazy_jax import lax
+from workbench.kernels.numerics import comparable, flushed, truncate_mantissa
 from workbench.kernels.registry import kernel
 from workbench.kernels.shape_rules import Partial, like_all, like_first
 
@@ -47,7 +48,13 @@ _IN_BOTH_LIBRARIES = {
 }
 
 
+_READING_BITS = {"arcsin", "arcsinh", "arctan", "arctanh", "expm1", "log", "log1p", "sin", "sinh", "tan", "tanh"}
+"""The functions that may see a denormal although the processor does not."""
+
+
 def _library_function(name: str) -> Callable[..., Array]:
+    if name in _READING_BITS:
+        return lambda x, *, xp: getattr(xp, name)(flushed(x, xp))
     return lambda x, *, xp: getattr(xp, name)(x)
 
 
@@ -115,17 +122,12 @@ def cast(x: Array, *, Truncate: bool, dtype: DType | None, xp: Library) -> Array
         return x
     require(object not in (x.dtype, dtype), "strings cannot be cast; use tf.AsString or tf.StringToNumber")
     if dtype.kind == "b":
-        return x != 0
+        return comparable(x, xp) != 0
     if is_complex(x) and dtype.kind != "c":
         x = x.real
     if Truncate and x.dtype.kind == "f" and dtype.kind in "fV":
-        x = _without_low_bits(x, dtype, xp)
+        x = truncate_mantissa(x, dtype, xp)
     return x.astype(dtype)
-
-
-def _without_low_bits(x: Array, dtype: DType, xp: Library) -> Array:
-    dropped = max(float_info(x.dtype).nmant - float_info(dtype).nmant, 0)
-    return xp.where(xp.isnan(x), x, (x.view(unsigned(x.dtype)) >> dropped << dropped).view(x.dtype))
 
 
 def _bitcast_shape(x: Partial, *, dtype: DType) -> Shape | None:

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from workbench.kernels.arrays import Array, Constant, DType, axis_of, integers, require
+from workbench.kernels.arrays import Array, Constant, DType, axis_of, integers, is_float, require
 from workbench.kernels.lazy_jax import jax, jnp, lax
+from workbench.kernels.numerics import total_order
 from workbench.kernels.registry import VALUE, kernel
 from workbench.kernels.shape_rules import like_each, like_first
 
@@ -182,12 +183,12 @@ def _mapped(function: Function) -> Any:
 
 @kernel("tf.XlaSort", shape=like_first)
 def sort(x: Array) -> Array:
-    return lax.sort(x)
+    return sort_by_key(x, x)[0] if is_float(x) else lax.sort(x)
 
 
 @kernel("tf.XlaKeyValueSort", shape=lambda keys, values: [keys.shape, values.shape])
 def sort_by_key(keys: Array, values: Array) -> list[Array]:
-    return list(lax.sort((keys, values)))
+    return list(lax.sort((total_order(keys, jnp), keys, values))[1:])
 
 
 @kernel("tf.XlaVariadicSort", needs={"axis": VALUE}, shape=lambda inputs, axis: like_each(inputs))

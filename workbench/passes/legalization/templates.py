@@ -7,7 +7,7 @@ from functools import lru_cache
 from workbench.dialects import tf
 from workbench.ir import Block, Builder, Journal, Op, Value, WorkbenchError
 from workbench.kernels import Array, Constant, Context, find_kernel, is_random, trace
-from workbench.kernels.binding import bind
+from workbench.kernels.binding import bind, needs_64_bits
 from workbench.kernels.families.called_modules import specialized_module
 from workbench.kernels.lazy_jax import kernel_settings
 from workbench.passes.legalization import collectives, sharding
@@ -118,7 +118,7 @@ def _lower(signature: _Signature) -> Block:
     types = [*op.operand_types, *[collectives.REPLICA_ID] * is_random(op)]
     with Journal().recording(), kernel_settings():
         try:
-            block = jaxlib.lower(compute, types, signature.platform).entry("main").body
+            block = jaxlib.lower(compute, types, signature.platform, x64=needs_64_bits(op)).entry("main").body
         except NotImplementedError as problem:
             raise op.error(f"cannot be compiled for {signature.platform}: {problem}") from None
         for replica in block.arguments[count:]:

@@ -7,6 +7,7 @@ from workbench.dialects.calls import PLAIN_CALLS
 from workbench.dialects.stablehlo import struct
 from workbench.ir import I1, I32, Block, Builder, Function, Module, Op, TensorType, Type, Value
 from workbench.passes import ModulePass, expand, register_pass
+from workbench.passes.legalization.integer_products import widen_integer_products
 from workbench.passes.legalization.shape_resolver import resolve_shapes
 from workbench.passes.legalization.sharding import SHARDING, annotate
 from workbench.passes.legalization.templates import template
@@ -64,6 +65,8 @@ class LegalizeTensorFlow(ModulePass):
                 _legalize_yield(op)
             elif op.dialect not in STABLEHLO_DIALECTS and op.name not in (*HOST_TRANSFERS, "func.return"):
                 self._legalize_computation(op)
+        if self.platform == "gpu":
+            widen_integer_products(main)
         for number, op in enumerate(main.walk("stablehlo.all_reduce"), _FIRST_CHANNEL):
             if "channel_handle" in op:
                 op["channel_handle"] = struct("channel_handle", handle=number, type=1)
