@@ -127,6 +127,15 @@ def test_an_attribute_type_that_the_custom_syntax_would_lose_is_refused():
         parse(text)
 
 
+def test_a_replicate_whose_results_are_more_refined_than_its_body_reads_back():
+    assert reads_back("""func.func @main(%x: tensor<*xf32>) -> tensor<2xf32> {
+      %0:2 = "tf_device.replicate"() <{n = 2 : i32, operandSegmentSizes = array<i32: 0, 0>}> ({
+        tf_device.return %x : tensor<*xf32>
+      }) : () -> (tensor<2xf32>, tensor<2xf32>)
+      return %0#1 : tensor<2xf32>
+    }""")
+
+
 def test_a_crash_is_one_line_that_names_the_pass(tmp_path, capfd, monkeypatch):
     def crash(self, module):
         for op in module.walk("tf.Sub"):

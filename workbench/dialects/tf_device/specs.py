@@ -40,7 +40,8 @@ def _parse_replicate(parser: Parser, name: str, location: Location) -> Op:
     )
     body = parser.region([argument for _, _, argument in inputs])
     returned = terminated_block(body, RETURN, name, location).terminator.operand_types
-    return parser.op(name, operands, parser.implied_results(returned, n, location), attributes, location, [body])
+    types = parser.enclosed("()", parser.type) if parser.accept(":") else parser.implied_results(returned, n, location)
+    return parser.op(name, operands, types, attributes, location, [body])
 
 
 def _print_replicate(printer: Printer, op: OpRecord) -> None:
@@ -51,6 +52,10 @@ def _print_replicate(printer: Printer, op: OpRecord) -> None:
     inputs = ", ".join(f"{source} as {printer.values([argument])}: {argument.type}" for source, argument in pairs)
     printer.write(f"{f'({inputs})' if inputs else ''}{printer.attributes(op.attributes, 'operandSegmentSizes')} ")
     printer.region(op.regions[0])
+    # TensorFlow's syntax has no place for results whose types are only compatible with what the body returns.
+    types = [result.type for result in op.results]
+    if types != [value.type for last in op.body.ops[-1:] for value in last.operands for _ in range(n)]:
+        printer.write(f" : ({', '.join(map(str, types))})")
 
 
 def _verify_replicate(op: Op) -> None:
