@@ -1,6 +1,5 @@
 """GraphDefs and SavedModels as they come from elsewhere: dumped, malformed, tagged or harmful."""
 
-import os
 import shutil
 from pathlib import Path
 
@@ -9,7 +8,6 @@ import pytest
 
 import workbench as wb
 from workbench.cli import main
-from workbench.importers.rehearsal import rehearsing
 from workbench.ir.provenance import UntrustedError
 
 tf = pytest.importorskip("tensorflow")
@@ -66,10 +64,38 @@ def test_a_graph_that_aborts_tensorflow_is_an_error():
     Path("f.pbtxt").write_text(node("x", "_Arg", index=0) + node("y", "_Arg", index=0))
     with pytest.raises(wb.WorkbenchError, match="'x' and 'y' have one index"):
         wb.load("f.pbtxt")
-    with pytest.raises(wb.WorkbenchError, match="it failed: Abort"), rehearsing(os.abort, "it failed"):
-        pass
-    Path("f.pbtxt").write_text(node("x", "_Arg", index=0) + node("y", "_Retval", "x", index=0))
+    Path("f.pbtxt").write_text(node("x", "_Arg", index=0) + node("y", "NextIteration", "x"))
+    with pytest.raises(wb.WorkbenchError, match=r"f\.pbtxt is not a GraphDef"):
+        wb.load("f.pbtxt")
+    Path("f.pbtxt").write_text(node("x", "_Arg", index=0) + node("output_RetVal", "_Retval", "x", index=0))
     assert len(wb.load("f.pbtxt").entry().arguments) == 1
+
+
+def test_a_kernel_that_aborts_tensorflow_is_an_error():
+    wrong = 'attr { key: "dtype" value { type: DT_FLOAT } } attr { key: "value" value { tensor { dtype: DT_INT32 } } }'
+    Path("f.pbtxt").write_text(f'node {{ name: "c" op: "Const" {wrong} }}' + node("y", "Neg", "c"))
+    with pytest.raises(wb.WorkbenchError, match=r"TensorFlow crashes when it runs f\.pbtxt"):
+        wb.load("f.pbtxt").sample.reference([])
+
+
+def test_a_dump_gives_the_types_of_its_variables_and_may_have_any_library():
+    held = 'attr { key: "_handle_dtypes" value { list { type: DT_FLOAT } } } attr { key: "_handle_shapes" value { list { shape { dim { size: 2 } } } } }'
+    nodes = node("v", "_Arg", index=0, dtype="RESOURCE", more=held) + node("read", "ReadVariableOp", "v")
+    library = 'library { function { signature { name: "unused" input_arg { name: "x" type_attr: "T" } attr { name: "T" type: "type" } } } }'
+    Path("f.pbtxt").write_text(nodes + node("out", "_Retval", "read", index=0) + library)
+    module = wb.load("f.pbtxt")
+    assert "resource<tensor<2xf32>>" in str(module.entry().arguments[0].type) and wb.trace(module).check().ok
+
+
+def test_two_graphs_may_name_different_functions_alike():
+    graph = v1.GraphDef.FromString(
+        Path(written(lambda: tf.function(tf.sin, autograph=False)(tf.constant(0.0)))).read_bytes()
+    )
+    modules = [wb.load("own/graph.pb")]
+    next(node for node in graph.library.function[0].node_def if node.op == "Sin").op = "Cos"
+    Path("own/graph.pb").write_bytes(graph.SerializeToString())
+    modules.append(wb.load("own/graph.pb"))
+    assert [module.sample.reference([])[0] for module in modules] == [[0], [1]]
 
 
 def test_outputs_need_only_their_own_placeholders():

@@ -1,6 +1,6 @@
 """Reading and rewriting a GraphDef as a message, before TensorFlow builds anything from it."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from google.protobuf import text_format
@@ -54,9 +54,7 @@ def ancestors(graph: Any, roots: Iterable[str], fed: Collection[str] = ()) -> se
 
 def keep_only(graph: Any, names: Collection[str]) -> None:
     """Remove the other nodes, and the requests to be placed with them."""
-    for index in reversed(range(len(graph.node))):
-        if graph.node[index].name not in names:
-            del graph.node[index]
+    _remove(graph.node, lambda node: node.name not in names)
     for node in graph.node:
         if "_class" in node.attr:
             groups = node.attr["_class"].list.s
@@ -71,7 +69,22 @@ def remove_placeholders(graph: Any, tensors: Iterable[str]) -> None:
         node.input[:] = [name for name in node.input if not (name.startswith("^") and name[1:] in names)]
 
 
+def remove_unused_functions(graph: Any) -> None:
+    """A dump has the library of its whole process, parts of which TensorFlow cannot import."""
+    functions = {function.signature.name: function for function in graph.library.function}
+    gradients = {pair.function_name: pair.gradient_func for pair in graph.library.gradient}
+    used, nodes = set(), list(graph.node)
+    for node in nodes:
+        names = [node.op, *(reference.name for reference in function_references(node.attr))]
+        for name in {*names, *map(gradients.get, names)} & functions.keys() - used:
+            used.add(name)
+            nodes += functions[name].node_def
+    _remove(graph.library.function, lambda function: function.signature.name not in used)
+    _remove(graph.library.gradient, lambda pair: not {pair.function_name, pair.gradient_func} <= used)
+
+
 def rename_functions(graph: Any, suffix: str) -> None:
+    """Add `suffix` to the name of every function in the library, wherever it appears."""
     names = {function.signature.name for function in graph.library.function}
     for node in all_nodes(graph):
         node.op += suffix * (node.op in names)
@@ -101,6 +114,7 @@ def rename_internal_nodes(graph: Any) -> dict[str, str]:
 
 
 def renamed(tensor: str, names: Mapping[str, str]) -> str:
+    """Return the reference `tensor` with its node's new name, if `names` has one."""
     name = producer_name(tensor)
     return tensor.replace(name, names.get(name, name), 1)
 
@@ -123,6 +137,12 @@ def lower_signature(graph: Any, path: PathLike) -> tuple[list[str], list[str]]:
     for node in (*arguments, *results):
         del node.attr["index"]
     return [node.name for node in arguments], [node.name for node in results]
+
+
+def _remove(messages: Any, is_unwanted: Callable[[Any], bool]) -> None:
+    for index in reversed(range(len(messages))):
+        if is_unwanted(messages[index]):
+            del messages[index]
 
 
 def _by_index(graph: Any, ops: Collection[str], path: PathLike) -> list[Any]:

@@ -1,20 +1,23 @@
 """GraphDefs. TensorFlow makes a function of each, which is then loaded like any other."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from workbench.dialects.tf import HandleType, is_resource
 from workbench.files import without_compression
 from workbench.importers import graph_defs
 from workbench.importers.functions import load_concrete
 from workbench.importers.rehearsal import rehearsing
 from workbench.importers.screening import Screening, remove_labels
-from workbench.importers.tensorflow_package import import_tensorflow, reporting
-from workbench.ir import Module, WorkbenchError, restore
+from workbench.importers.tensorflow_package import import_tensorflow, is_registered_function, reporting
+from workbench.ir import Module, TensorType, WorkbenchError, restore
 from workbench.ir.provenance import Provenance, UntrustedError
 from workbench.passes.registry import unknown_name
+from workbench.protos import element_of, shape_of
 from workbench.runtime.trust import Guard
 
 _LAST_VERSION_WITHOUT_SCALAR_PLACEHOLDERS = 21
@@ -36,7 +39,7 @@ def load_graph(
     outputs = [outputs] if isinstance(outputs, str) else outputs
     if outputs is not None and not (isinstance(outputs, Sequence) and all(isinstance(name, str) for name in outputs)):
         raise WorkbenchError("outputs are a list of names, such as ['logits', 'split:1']")
-    file = _GraphFile(data, path, provenance.trusted, provenance.directory, outputs, len(examples), tuple(named))
+    file = _GraphFile(data, path, provenance, outputs, len(examples), tuple(named))
     with rehearsing(file.rehearse, f"{path} is not a GraphDef that TensorFlow can read; it crashes on it"):
         tf = import_tensorflow("loading a GraphDef")
     function = file.function(tf)
@@ -54,28 +57,51 @@ class GraphFunction(NamedTuple):
     """By name, the `TensorSpec` of each argument."""
     refusal: str
     """Why TensorFlow must not run it; empty if it may."""
+    held_types: Sequence[TensorType | None]
+    """For each argument, what the graph says that it holds, if it is a variable."""
 
     def module(self, tf: Any, given: Sequence[Any] | None = None, owner: object = None) -> Module:
         module = load_concrete(tf, self.concrete, given, owner)
-        module.entry()["sym_name"] = "main"
+        entry = module.entry()
+        entry["sym_name"] = "main"
+        for argument, held in zip(entry.arguments, self.held_types, strict=False):
+            if held and is_resource(argument.type):
+                argument.type = TensorType(argument.type.shape, HandleType("resource", [held]))
+        entry.update_signature()
         return module
 
 
 def function_of(
-    tf: Any, graph: Any, path: Path, screening: Screening | None, feeds: Sequence[str], fetches: Sequence[str]
+    tf: Any, graph: Any, path: Path, provenance: Provenance, feeds: Sequence[str], fetches: Sequence[str]
 ) -> GraphFunction:
     """Return the part of `graph` between two lists of tensors. Of `fetches`, `^node` runs but gives no result."""
     graph_defs.keep_only(graph, graph_defs.ancestors(graph, [*feeds, *fetches]))
-    refusal = screening.refusal_of_nodes(fetches, feeds) if screening else ""
-    if screening and screening.disable_the_rest():
-        # TensorFlow keeps one function of each name, and a trusted load of the file has other bodies.
-        graph_defs.rename_functions(graph, "_untrusted")
+    graph_defs.remove_unused_functions(graph)
+    refusal = ""
+    if not provenance.trusted:
+        screening = Screening(graph, provenance.directory)
+        refusal = screening.refusal_of_nodes(fetches, feeds)
+        screening.disable_the_rest()
+    # A process has one function of each name, and another file, or another load of this one, may have taken it.
+    names = [function.signature.name for function in graph.library.function]
+    suffixes = itertools.chain([""], (f"_{number}" for number in itertools.count(1)))
+    free = next(suffix for suffix in suffixes if not any(is_registered_function(name + suffix) for name in names))
+    graph_defs.rename_functions(graph, free)
+    handles = {node.name: _held_type(node) for node in graph.node if "_handle_dtypes" in node.attr}
     with reporting(f"{path} is not a GraphDef that TensorFlow can read"):
         specs = {name: _spec(tf, graph, name) for name in feeds}
         graph_defs.remove_placeholders(graph, feeds)
         # `prune` would be shorter, but drops the nodes and attributes that make a TPU cluster.
         concrete = tf.compat.v1.wrap_function(partial(_build, tf, graph, feeds, fetches), list(specs.values()))
-    return GraphFunction(concrete, specs, refusal)
+    return GraphFunction(concrete, specs, refusal, [handles.get(name) for name in feeds])
+
+
+def _held_type(node: Any) -> TensorType | None:
+    """Return the type of the variable that a dumped `_Arg` node stands for."""
+    dtypes, shapes = node.attr["_handle_dtypes"].list.type, node.attr.get("_handle_shapes")
+    if len(dtypes) != 1 or (element := element_of(dtypes[0])) is None:
+        return None
+    return TensorType(shape_of(shapes.list.shape[0]) if shapes and shapes.list.shape else None, element)
 
 
 def _spec(tf: Any, graph: Any, tensor: str) -> Any:
@@ -108,8 +134,11 @@ def _build(tf: Any, graph: Any, feeds: Sequence[str], fetches: Sequence[str], *a
             results += [nodes[node_name].values()[int(index)]] if index else nodes[node_name].outputs
     # A function cannot return a reference, and renames the nodes that it returns. When TensorFlow inlines one that
     # has results, it drops the effects that they do not wait for.
+    stem = "output"
+    while any(node.name.lower().startswith(stem) and node.name.endswith("_RetVal") for node in graph.node):
+        stem += "_of_main"
     with tf.control_dependencies(effects):
-        return [tf.identity(result, "output") for result in results]
+        return [tf.identity(result, stem) for result in results]
 
 
 def guard_reference(module: Module, provenance: Provenance, refusal: str) -> None:
@@ -161,8 +190,7 @@ class _GraphFile:
 
     data: bytes
     path: Path
-    trusted: bool
-    directory: Path | None
+    provenance: Provenance
     outputs: Sequence[str] | None
     positional_examples: int
     named_examples: tuple[str, ...]
@@ -182,8 +210,7 @@ class _GraphFile:
         else:
             fetches = [graph_defs.renamed(name if ":" in name else f"{name}:0", new_names) for name in self.outputs]
             feeds = self._feeds_for(graph, feeds, fetches)
-        screening = None if self.trusted else Screening(graph, self.directory)
-        return function_of(tf, graph, self.path, screening, feeds, fetches)
+        return function_of(tf, graph, self.path, self.provenance, feeds, fetches)
 
     @staticmethod
     def _default_fetches(graph: Any, feeds: Sequence[str], results: Sequence[str]) -> list[str]:
@@ -206,7 +233,7 @@ class _GraphFile:
         tf = import_tensorflow("loading a GraphDef")
         function = self.function(tf)
         module = function.module(tf)
-        guard_reference(module, Provenance(self.trusted, self.directory), function.refusal)
+        guard_reference(module, self.provenance, function.refusal)
         if inputs is not None and module.sample and module.sample.reference:
             module.sample.reference(inputs)
 

@@ -190,7 +190,7 @@ def _load_uninitialized(tf: Any, meta_graph: Any, file: Path, entry: str | None,
     else:
         signature = meta_graph.signature_def[entry]
         feeds, fetches = _tensor_names(signature.inputs), _tensor_names(signature.outputs)
-    module = function_of(tf, graph, file, Screening(graph, provenance.directory), feeds, fetches).module(tf)
+    module = function_of(tf, graph, file, provenance, feeds, fetches).module(tf)
     module.entry()["sym_name"] = entry or "main"
     guard_reference(module, provenance, provenance.refusal)
     return module

@@ -47,9 +47,8 @@ class Screening:
         count = len(self.functions[name].signature.input_arg) if name in self.functions else 0
         return self._follow([(name, _frozen([*[None] * (count - len(captured)), *captured]))], "")
 
-    def disable_the_rest(self) -> bool:
-        """Label each node that is neither harmless in any use nor cleared. Return whether a function has one."""
-        has_changed_a_function = False
+    def disable_the_rest(self) -> None:
+        """Label each node that is neither harmless in any use nor cleared."""
         for owner, nodes in [
             ("", self.graph.node),
             *((f.signature.name, f.node_def) for f in self.graph.library.function),
@@ -57,8 +56,6 @@ class Screening:
             for node in nodes:
                 if not self._is_cleared.get((owner, node.name)) and self._objection(node, lambda tensor: None):
                     node.attr[_LABEL_ATTRIBUTE].s = _NO_KERNEL.encode()
-                    has_changed_a_function |= bool(owner)
-        return has_changed_a_function
 
     def _follow(self, calls: list[tuple[str, _Arguments]], refusal: str) -> str:
         seen: dict[str, set[_Arguments]] = {}

@@ -48,6 +48,14 @@ def is_registered_op(name: str) -> bool:
     return op_def_registry.get(name) is not None
 
 
+def is_registered_function(name: str) -> bool:
+    """Return whether TensorFlow in this process already has a function of that name."""
+    from tensorflow.python.eager import context
+
+    context.ensure_initialized()
+    return bool(context.context().has_function(name))
+
+
 def saved_model_message() -> Any:
     """Return an empty `SavedModel` message."""
     from tensorflow.core.protobuf import saved_model_pb2
