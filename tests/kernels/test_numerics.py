@@ -7,7 +7,8 @@ import workbench as wb
 from tests.kernels.single_ops import legalized, make_op, on_device, on_host, type_for, wide_ops
 from tests.kernels.table import bf16, c64, f16, f32, f64, i8, i16, i32, ints, u8
 from workbench import protos
-from workbench.kernels import fold
+from workbench.kernels import evaluate, fold
+from workbench.kernels.handles import Reference
 from workbench.xla import choose_devices
 from workbench.xla.executable import Executable
 
@@ -34,6 +35,13 @@ def test_a_denormal_operand_counts_as_zero_but_moves_unchanged():
     assert on_host("tf.Log", x)[0].tolist() == [-np.inf] * 3
     assert on_host("tf.AddV2", x.astype(c64), np.complex64(0))[0].tolist() == [0] * 3
     assert on_host("tf.GatherV2", x, ints(2, 0, 1), np.int32(0))[0].tobytes() == x.tobytes()
+
+
+@pytest.mark.parametrize("name", ["tf.AssignAdd", "tf.AssignSub"])
+def test_a_reference_variable_is_updated_with_flushing(name):
+    variable = Reference(np.asarray(DENORMAL))
+    evaluate(op_on(name, DENORMAL, np.float32(0)), [variable, np.float32(0)])
+    assert variable.value.tobytes() == bytes(4)
 
 
 def test_a_product_that_takes_several_threads_is_flushed():

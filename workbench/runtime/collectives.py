@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from workbench.dialects.tf import attribute
 from workbench.ir import Op
 from workbench.kernels.arrays import require, widened
+from workbench.kernels.numerics import flushing_denormals
 from workbench.runtime.rules import PerCore, Values, rule
 from workbench.runtime.scopes import Scope
 
@@ -148,8 +149,9 @@ def _by_group(inputs: list[Tensor], groups: Tensor, combine: Callable[[list[Tens
 
 def _reduced(members: list[Tensor], kind: str) -> Tensor:
     require(kind in _REDUCERS, f"'{kind}' is none of {', '.join(_REDUCERS)}")
-    total = np.asarray(reduce(_REDUCERS[kind], map(widened, members)))
-    return (_divided(total, len(members)) if kind == "Mean" else total).astype(members[0].dtype)
+    with flushing_denormals():
+        total = np.asarray(reduce(_REDUCERS[kind], map(widened, members)))
+        return (_divided(total, len(members)) if kind == "Mean" else total).astype(members[0].dtype)
 
 
 def _divided(total: Tensor, count: int) -> Tensor:

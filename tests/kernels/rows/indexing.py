@@ -178,12 +178,12 @@ def histogram(draw):
     return call(draw.array((4, 9), low=-9, high=9), np.array([-4, 7], draw.dtype), np.int32(5))
 
 
-@row("TopKV2", REALS)
+@row("TopKV2", REALS, harsh=NO_NAN)  # With k = 1, the width of the processor's vectors decides what a NaN does.
 def top_k(draw):
     return call(draw.array((*draw.shape(0, 2), 6)), np.int32(draw.integer(0, 6)), index_type=draw.index_type())
 
 
-@row("TopKV2", rounds=6, compiles=False)
+@row("TopKV2", rounds=6, differs=True)
 def top_k_of_long_rows_with_nan(draw):
     size = draw.choice(5, 16, 40, 150)
     return call(draw.with_edges((6, size)), np.int32(draw.choice(size, size, 2, draw.integer(2, size))))

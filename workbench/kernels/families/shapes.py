@@ -7,6 +7,7 @@ import numpy as np
 
 from workbench.ir import Shape
 from workbench.kernels.arrays import Array, Constant, Library, axis_of, integers, require, sizes_of
+from workbench.kernels.numerics import comparable
 from workbench.kernels.registry import RANK, SHAPE, VALUE, kernel
 from workbench.kernels.shape_rules import Partial, broadcast, like_each, like_first, product, scalars
 
@@ -145,4 +146,4 @@ def data_format_vec_permute(x: Array, *, src_format: str, dst_format: str, xp: L
 
 @kernel("tf.ToBool", shape=scalars)
 def to_bool(x: Array, *, xp: Library) -> Array:
-    return x.size > 0 if x.ndim else x != (b"" if x.dtype == object else 0)
+    return x.size > 0 if x.ndim else comparable(x, xp) != (b"" if x.dtype == object else 0)

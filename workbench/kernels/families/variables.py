@@ -7,6 +7,7 @@ from workbench.ir import Op, node_name
 from workbench.kernels.arrays import Array, Constant, Library, require
 from workbench.kernels.calls import Context
 from workbench.kernels.handles import Reference, Variable
+from workbench.kernels.numerics import flushing_denormals
 from workbench.kernels.registry import kernel
 from workbench.kernels.shape_rules import like_first, scalars
 
@@ -101,11 +102,13 @@ def assign_reference(ref: Variable, value: Array, *, validate_shape: bool) -> Va
 
 @kernel("tf.AssignAdd", shape=like_first, host_only=_REFERENCE)
 def add_to_reference(ref: Variable, value: Array) -> Variable:
-    assign_add(ref, value, xp=np)
+    with flushing_denormals():
+        assign_add(ref, value, xp=np)
     return ref
 
 
 @kernel("tf.AssignSub", shape=like_first, host_only=_REFERENCE)
 def subtract_from_reference(ref: Variable, value: Array) -> Variable:
-    assign_sub(ref, value, xp=np)
+    with flushing_denormals():
+        assign_sub(ref, value, xp=np)
     return ref
