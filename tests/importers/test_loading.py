@@ -104,6 +104,12 @@ def test_a_log_with_something_before_each_line(tmp_path, prefix):
     assert stages == [("a", module, []), ("b", module.replace("Neg", "Abs"), [])]
 
 
+def test_a_log_that_was_copied_from_a_web_page(tmp_path):
+    log = "".join(f"// -----// IR Dump After P ({name}) //----- //\n{TEXT.decode()}" for name in "ab")
+    (tmp_path / "a.log").write_text(log.replace(" ", "\N{NO-BREAK SPACE}"), encoding="utf-8")
+    assert [(stage.name, len(stage.ops("tf.Neg"))) for stage in wb.load(tmp_path / "a.log")] == [("a", 1), ("b", 1)]
+
+
 def test_no_input_is_made_up_for_a_huge_argument():
     module = wb.parse(TEXT.decode().replace("2xf32", "1000000x1000000xf32"))
     with pytest.raises(wb.WorkbenchError, match=r"argument 0, .* is too large"):

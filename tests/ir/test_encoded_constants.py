@@ -34,6 +34,7 @@ def test_it_prints_as_written_and_runs_at_every_stage(value):
     trace = wb.trace(module, inputs=[np.ones(4, np.float32)])
     assert trace.programs and trace.check().ok
     assert trace.run().outputs[0].tolist() == [2.5, 1, 3, 3]
+    assert "dense<[1.5" in str(trace["xla-legalize-tf"])
     assert wb.trace(wb.parse(str(trace["xla-legalize-tf"])), []).run(np.ones(4, np.float32)).outputs[0][0] == 2.5
 
 

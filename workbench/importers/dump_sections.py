@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from workbench.files import decode, read_bytes, without_compression
-from workbench.importers.log_lines import without_colour, without_line_prefixes
+from workbench.importers.log_lines import with_plain_spaces, without_colour, without_line_prefixes
 from workbench.ir import FileLocation, WorkbenchError
 
 _HEADER = re.compile(r"(?:-----//|\*\*\*) IR Dump (Before|After) (.*?) ?(?://-----|\*\*\*).*")
@@ -55,6 +55,7 @@ class Section:
 
 
 def sections_of_log(log: str, file: str) -> list[Section]:
+    log = with_plain_spaces(log)
     headers = list(_HEADER.finditer(log))
     ends = [header.start() for header in headers[1:]] + [len(log)]
     sections, line, counted = [], 1, 0

@@ -6,6 +6,7 @@ from typing import Any
 from google.protobuf import text_format
 
 from workbench.files import PathLike, decode
+from workbench.importers.log_lines import without_colour
 from workbench.ir import WorkbenchError
 
 PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
@@ -16,7 +17,7 @@ RESULTS = ("_Retval", "_DeviceRetval")
 def parse_message(message: Any, data: bytes, path: PathLike, *, is_text: bool) -> Any:
     """Fill `message` from a file's content, and return it."""
     if is_text:
-        return text_format.Parse(decode(data, path), message)
+        return text_format.Parse(without_colour(decode(data, path)), message)
     message.ParseFromString(data)
     return message
 

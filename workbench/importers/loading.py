@@ -93,7 +93,7 @@ def _load_path(
 def load_text(text: str, file: str) -> Module | list[Stage]:
     """Return the module in a file's text, or the stages in a log."""
     text = without_colour(text)
-    if sections := sections_of_log(text, file) if "IR Dump " in text else []:
+    if sections := sections_of_log(text, file) if "Dump" in text else []:
         from workbench.importers.dumps import read_module, stages_of
 
         # One file of a dump is a module, which can be compiled further.

@@ -16,6 +16,11 @@ def without_colour(text: str) -> str:
     return _COLOUR.sub("", text) if "\x1b" in text else text
 
 
+def with_plain_spaces(log: str) -> str:
+    """Undo the no-break spaces of a log that was copied from a web page. MLIR prints its own as escapes."""
+    return log.replace("\N{NO-BREAK SPACE}", " ")
+
+
 def without_line_prefixes(text: str) -> str:
     """Return `text` without the prefix that stands before its first module or function, on each line that has it.
 

@@ -6,6 +6,7 @@ from workbench.dialects import tf
 from workbench.dialects.calls import PLAIN_CALLS
 from workbench.dialects.stablehlo import struct
 from workbench.ir import I1, I32, Block, Builder, Function, Module, Op, TensorType, Type, Value
+from workbench.ir.dense import spelled_dense
 from workbench.passes import ModulePass, expand, register_pass
 from workbench.passes.legalization.integer_products import widen_integer_products
 from workbench.passes.legalization.shape_resolver import resolve_shapes
@@ -100,7 +101,8 @@ def _legalize_constant(op: Op) -> None:
     elif tf.is_string(op.result.type) or tf.constant_value(op.result) is None:
         raise op.error(f"holds a {op.result.type} that a device cannot: {str(op['value'])[:60]}")
     else:
-        op.replace_with(Builder.before(op).op("stablehlo.constant", [], op.result_types, {"value": op["value"]}))
+        value = spelled_dense(op["value"])
+        op.replace_with(Builder.before(op).op("stablehlo.constant", [], op.result_types, {"value": value}))
 
 
 def _legalize_yield(op: Op) -> None:
