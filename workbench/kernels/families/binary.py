@@ -88,7 +88,9 @@ def floor_mod(x: Array, y: Array, *, xp: Library) -> Array:
 
 @kernel("tf.DivNoNan", shape=broadcasts)
 def div_no_nan(x: Array, y: Array, *, xp: Library) -> Array:
-    return xp.where(comparable(y, xp) == 0, 0, x / y)
+    # XLA multiplies by the reciprocal of a broadcast that only a division uses, and a huge divisor's flushes to 0.
+    x, y = xp.broadcast_arrays(x, comparable(y, xp))
+    return xp.where(y == 0, 0, x / y)
 
 
 @kernel("tf.MulNoNan", shape=broadcasts)
