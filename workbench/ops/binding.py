@@ -13,7 +13,7 @@ from workbench.dialects.tf import ShapeAttribute, facts, without_ref
 from workbench.dialects.tf.facts import group_sizes
 from workbench.ir import Dense, Dictionary, Op, Symbol, Type
 from workbench.ir.attributes import spell_attribute
-from workbench.ops.arrays import DType
+from workbench.ops.arrays import WIDE_TYPES, DType
 from workbench.ops.definition import VALUE, Constraint, OpDef, definition
 
 UPDATE = "workbench.update"
@@ -144,6 +144,13 @@ def bind(op: Op) -> Binding:
 def computing_definition(op: Op) -> OpDef:
     """The definition that says what `op` computes: its own, or that of the op which an update wraps."""
     return definition(op.require("op", str) if op.name == UPDATE else op.name)
+
+
+def needs_64_bits(op: Op) -> bool:
+    """Whether `op` must be compiled with 64-bit types on, which also makes the counters and indices of JAX wide."""
+    binding = bind(op)
+    types = (*op.operand_types, *op.result_types)
+    return binding.definition.uses_64_bits or binding.depends_on_op or any(type_.dtype in WIDE_TYPES for type_ in types)
 
 
 def _operand_groups(op: Op, defined: OpDef) -> dict[str, int | slice]:

@@ -107,6 +107,7 @@ class OpDef:
     """Why XLA cannot compile it, as words that follow the op's name."""
     widens: bool = False
     forwards: bool = False
+    uses_64_bits: bool = False
     lower: Lowering | None = None
     """Used in place of tracing `compute`, for StableHLO that JAX cannot spell."""
     verify: Callable[[Op], None] | None = None
@@ -155,6 +156,7 @@ def kernel(
     forwards: bool = False,
     random: bool = False,
     waives: Callable[[Op], Collection[str]] | None = None,
+    uses_64_bits: bool = False,
     traits: Iterable[Trait] = (),
     lower: Lowering | None = None,
     verify: Callable[[Op], None] | None = None,
@@ -173,6 +175,7 @@ def kernel(
     forwards: the kernel only passes operands on, so they stay on whatever device they are.
     random: results differ from call to call. Short for the trait `Random`.
     waives: those of `needs` that a given op can also take at run time. They arrive in NumPy only if they are known.
+    uses_64_bits: a built-in kernel needs 64-bit types for operands of fewer bits. Any other kernel always has them.
     traits, lower, verify: as in `OpDef`.
     """
     options = {option: value for option, value in locals().items() if value and option != "names"}
@@ -185,12 +188,24 @@ def kernel(
         package, _, family = (getattr(function, "__module__", None) or "").rpartition(".")
         for name in names:
             made = OpDef(
-                name, family, declared, needs or {}, waives, shape, function, reason, widens, forwards, lower, verify
+                name,
+                family,
+                declared,
+                needs or {},
+                waives,
+                shape,
+                function,
+                reason,
+                widens,
+                forwards,
+                uses_64_bits or family == "sampling",
+                lower,
+                verify,
             )
             if package == FAMILIES:
                 _register(made)
             else:
-                _override(replace(made, family="", options=options))
+                _override(replace(made, family="", uses_64_bits=True, options=options))
         return function
 
     return register

@@ -22,13 +22,14 @@ from workbench.ir import (
     type_of,
 )
 from workbench.ops.arrays import REFUSALS, Array, DType, Library, require, widened
-from workbench.ops.binding import Binding, bind, computing_definition
+from workbench.ops.binding import Binding, bind, computing_definition, needs_64_bits
 from workbench.ops.context import Context
 from workbench.ops.control_flow import Branch, ControlFlow, If, Loop, Wrapper
 from workbench.ops.definition import VALUE, Random, definition
 from workbench.ops.handles import HANDLES, Reference, Variable
 from workbench.ops.interfaces import TakesReference
 from workbench.ops.lazy_jax import jax, jnp, kernel_settings, lax, on_host_device
+from workbench.ops.numerics import flushing_denormals
 
 Frozen = tuple[int, DType, tuple[int, ...], bytes]
 """An operand's index and value, in a form that can be hashed."""
@@ -44,8 +45,11 @@ def evaluate(op: Op, operands: Sequence[Any], context: Context | None = None) ->
             _on_host(value.read() if isinstance(value, Reference) and index != kept else value, kernel.forwards)
             for index, value in enumerate(operands)
         ]
-        if kernel.host_only or kernel.forwards or "xp" in binding.supplied:
+        if kernel.host_only or kernel.forwards:
             results = call(binding, values, np, op, context)
+        elif "xp" in binding.supplied:
+            with flushing_denormals():
+                results = call(binding, values, np, op, context)
         elif binding.depends_on_op or any(isinstance(value, HANDLES) or value.dtype == object for value in values):
             with on_host_device():
                 results = call(binding, _on_device(binding, values), jnp, op, context)
@@ -64,7 +68,7 @@ def trace(op: Op, operands: Sequence[Any], context: Context | None = None) -> li
         if constraint is VALUE and isinstance(operands[index], jax.core.Tracer):
             name = next(name for name in binding.groups if index in binding.indices(name))
             raise op.error(f"needs the value of its operand '{name}' at compile time")
-    with errors_at(op, operands), kernel_settings():
+    with errors_at(op, operands), kernel_settings(needs_64_bits(op)):
         return call(binding, _on_device(binding, operands), jnp, op, context)
 
 
@@ -115,7 +119,9 @@ def specialized(binding: Binding, constants: tuple[Frozen, ...], op: Op | None =
 
 @lru_cache(maxsize=4096)
 def _compiled(binding: Binding, constants: tuple[Frozen, ...]) -> Any:
-    return jax.jit(specialized(binding, constants))
+    from workbench.xla import jaxlib
+
+    return jax.jit(specialized(binding, constants), compiler_options=jaxlib.CPU_FLAGS)
 
 
 def _bind_kernel(op: Op) -> Binding:

@@ -14,6 +14,7 @@ from workbench.ir import I1, I64, Block, Builder, Dense, Op, Shape, TensorType, 
 from workbench.ops.arrays import Constant, axis_of, require, widened
 from workbench.ops.definition import VALUE, Lowering, define
 from workbench.ops.interfaces import Exchange, OnEachReplica
+from workbench.ops.numerics import flushing_denormals
 from workbench.ops.shape_rules import Partial, like_first, replaced, scalars
 
 Operands = tuple[Value, ...]
@@ -115,8 +116,9 @@ def _reduction(op: Op) -> tuple[str, bool]:
 
 def reduced(op: Op, members: Sequence[Constant]) -> Constant:
     reducer, is_mean = _reduction(op)
-    total = reduce(getattr(np, reducer), map(widened, members))
-    return np.asarray(total / len(members) if is_mean else total).astype(members[0].dtype)
+    with flushing_denormals():
+        total = reduce(getattr(np, reducer), map(widened, members))
+        return np.asarray(total / len(members) if is_mean else total).astype(members[0].dtype)
 
 
 def _lower_reduction(builder: Builder, op: Op, name: str, value: Value, type_: Type, **attributes: object) -> Value:

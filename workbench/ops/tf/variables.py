@@ -9,6 +9,7 @@ from workbench.ops.context import Context
 from workbench.ops.definition import kernel
 from workbench.ops.handles import Reference, Variable
 from workbench.ops.interfaces import Reads, TakesReference, Writes
+from workbench.ops.numerics import flushing_denormals
 from workbench.ops.shape_rules import like_first, scalars
 
 _REFERENCE = "works on a V1 reference variable, which XLA does not have"
@@ -103,11 +104,13 @@ def assign_reference(ref: Variable, value: Array, *, validate_shape: bool) -> Va
 
 @kernel("tf.AssignAdd", shape=like_first, host_only=_REFERENCE, traits=[TakesReference()])
 def add_to_reference(ref: Variable, value: Array) -> Variable:
-    assign_add(ref, value, xp=np)
+    with flushing_denormals():
+        assign_add(ref, value, xp=np)
     return ref
 
 
 @kernel("tf.AssignSub", shape=like_first, host_only=_REFERENCE, traits=[TakesReference()])
 def subtract_from_reference(ref: Variable, value: Array) -> Variable:
-    assign_sub(ref, value, xp=np)
+    with flushing_denormals():
+        assign_sub(ref, value, xp=np)
     return ref

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ops.arrays import Array, Constant, DType, axis_of, integers, require
+from workbench.ops.arrays import Array, Constant, DType, axis_of, integers, is_float, require
 from workbench.ops.definition import VALUE, kernel
 from workbench.ops.lazy_jax import jax, jnp, lax
+from workbench.ops.numerics import total_order
 from workbench.ops.shape_rules import like_each, like_first
 
 Function = Callable[..., list[Array]]
@@ -182,12 +183,12 @@ def _mapped(function: Function) -> Any:
 
 @kernel("tf.XlaSort", shape=like_first)
 def sort(x: Array) -> Array:
-    return lax.sort(x)
+    return sort_by_key(x, x)[0] if is_float(x) else lax.sort(x)
 
 
 @kernel("tf.XlaKeyValueSort", shape=lambda keys, values: [keys.shape, values.shape])
 def sort_by_key(keys: Array, values: Array) -> list[Array]:
-    return list(lax.sort((keys, values)))
+    return list(lax.sort((total_order(keys, jnp), keys, values))[1:])
 
 
 @kernel("tf.XlaVariadicSort", needs={"axis": VALUE}, shape=lambda inputs, axis: like_each(inputs))

@@ -8,7 +8,7 @@ from workbench.dialects import tf
 from workbench.dialects.stablehlo import REPLICA_ID
 from workbench.ir import Block, Builder, Journal, Op, Value, WorkbenchError
 from workbench.ops.arrays import Array, Constant
-from workbench.ops.binding import bind
+from workbench.ops.binding import bind, needs_64_bits
 from workbench.ops.context import Context
 from workbench.ops.definition import Random, definition
 from workbench.ops.evaluate import errors_at, trace
@@ -112,7 +112,7 @@ def _lower(signature: _Signature) -> Block:
     types = [*op.operand_types, *[REPLICA_ID] * op.has(Random)]
     with Journal().recording(), kernel_settings():
         try:
-            block = jaxlib.lower(compute, types, signature.platform).entry("main").body
+            block = jaxlib.lower(compute, types, signature.platform, x64=needs_64_bits(op)).entry("main").body
         except NotImplementedError as problem:
             raise op.error(f"cannot be compiled for {signature.platform}: {problem}") from None
         for replica in block.arguments[count:]:

@@ -5,9 +5,11 @@ from workbench.analysis.tensor_lists import LIST_OPS
 from workbench.dialects import tf
 from workbench.dialects.stablehlo import struct
 from workbench.ir import I1, I32, Block, Builder, Function, Module, Op, TensorType, Type, Value
+from workbench.ir.dense import spelled_dense
 from workbench.ir.inlining import erase_unused_functions
 from workbench.ops.control_flow import Call, If, Loop
 from workbench.passes import ModulePass, expand, register_pass
+from workbench.passes.legalization.integer_products import widen_integer_products
 from workbench.passes.legalization.shape_resolver import resolve_shapes
 from workbench.passes.legalization.sharding import SHARDING, annotate
 from workbench.passes.legalization.templates import template
@@ -64,6 +66,8 @@ class LegalizeTensorFlow(ModulePass):
                 _legalize_yield(op)
             elif op.dialect not in STABLEHLO_DIALECTS and op.name not in (*HOST_TRANSFERS, "func.return"):
                 self._legalize_computation(op)
+        if self.platform == "gpu":
+            widen_integer_products(main)
         for number, op in enumerate(main.walk("stablehlo.all_reduce"), _FIRST_CHANNEL):
             if "channel_handle" in op:
                 op["channel_handle"] = struct("channel_handle", handle=number, type=1)
@@ -97,7 +101,8 @@ def _legalize_constant(op: Op) -> None:
     elif tf.is_string(op.result.type) or tf.constant_value(op.result) is None:
         raise op.error(f"holds a {op.result.type} that a device cannot: {str(op['value'])[:60]}")
     else:
-        op.replace_with(Builder.before(op).op("stablehlo.constant", [], op.result_types, {"value": op["value"]}))
+        value = spelled_dense(op["value"])
+        op.replace_with(Builder.before(op).op("stablehlo.constant", [], op.result_types, {"value": value}))
 
 
 def _legalize_yield(op: Op) -> None:
