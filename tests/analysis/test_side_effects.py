@@ -5,7 +5,7 @@ import pytest
 
 from tests.effectful_programs import UNKNOWN, assign, parsed_ops, read, send
 from workbench.analysis.effect_order import EffectOrder
-from workbench.analysis.op_effects import State
+from workbench.ops.effects import State
 from workbench.analysis.side_effects import UNKNOWN_STATE, Access, SideEffects, is_erasable, is_pure, must_execute
 from workbench.ir import Module, Op
 

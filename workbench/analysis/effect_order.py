@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from workbench.analysis.op_effects import UNKNOWN_STATE, Access, State
 from workbench.analysis.resource_aliases import Resource
 from workbench.ir import Op
+from workbench.ops.effects import UNKNOWN_STATE, Access, State
 
 
 class _Read(NamedTuple):

@@ -6,12 +6,12 @@ distinct unless `tf._resource_arg_unique_id` says that they are the same.
 
 from collections.abc import Sequence
 
-from workbench.analysis.op_effects import UNKNOWN_STATE, State, declares_effects, is_effect_free
 from workbench.dialects.tf import OpFacts, facts, is_resource
 from workbench.dialects.tf.variables import ANONYMOUS_NAME
 from workbench.dialects.tf_device import ParallelExecute, Replicate
 from workbench.ir import Function, Op, Value
 from workbench.ops.control_flow import Branch, Caller, Loop, Wrapper
+from workbench.ops.effects import UNKNOWN_STATE, State, declares_effects, is_effect_free
 from workbench.ops.interfaces import Forwards
 
 Resource = Value | State

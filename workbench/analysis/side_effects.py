@@ -3,7 +3,14 @@
 from collections.abc import Iterable, Iterator, Mapping
 
 from workbench.analysis.effect_order import EffectOrder
-from workbench.analysis.op_effects import (
+from workbench.analysis.resource_aliases import Resource, ResourceAliases
+from workbench.dialects.tf import is_resource
+from workbench.dialects.tf_device import ParallelExecute, Replicate
+from workbench.dialects.tf_executor import FETCH, Graph, Island
+from workbench.dialects.tf_executor.parallel_ids import parallel_branches
+from workbench.ir import Block, Function, Op, Value
+from workbench.ops.control_flow import Call, Caller, ControlFlow, DeviceCall, Loop, Wrapper
+from workbench.ops.effects import (
     UNKNOWN_STATE,
     Access,
     Effect,
@@ -12,13 +19,6 @@ from workbench.analysis.op_effects import (
     must_execute,
     own_effects,
 )
-from workbench.analysis.resource_aliases import Resource, ResourceAliases
-from workbench.dialects.tf import is_resource
-from workbench.dialects.tf_device import ParallelExecute, Replicate
-from workbench.dialects.tf_executor import FETCH, Graph, Island
-from workbench.dialects.tf_executor.parallel_ids import parallel_branches
-from workbench.ir import Block, Function, Op, Value
-from workbench.ops.control_flow import Call, Caller, ControlFlow, DeviceCall, Loop, Wrapper
 
 __all__ = ["UNKNOWN_STATE", "Access", "SideEffects", "is_erasable", "is_pure", "must_execute", "own_effects"]
 

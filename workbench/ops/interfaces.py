@@ -19,11 +19,58 @@ class Forwards(Trait):
 
 
 class Reads(Trait):
-    """The op reads the variables that it is given. Its shape rule sees what they hold, in place of their handles."""
+    """The op reads the resources that it is given, and leaves them as they are.
+
+    Its shape rule sees what they hold, in place of their handles. An op with neither this trait nor `Writes` is taken
+    to do both.
+    """
 
 
 class Writes(Trait):
-    """The op assigns the variables that it is given."""
+    """The op replaces the values of the variables that it is given, without reading them."""
+
+
+class Stateful(Trait):
+    """The op changes state that no handle stands for, so it keeps its order with others that use the same `kinds`.
+
+    Ops are ordered only within one instance of the state. `instance` names the attributes that tell instances apart,
+    or is a function of the op, which may return None to order it against nothing.
+    """
+
+    def __init__(
+        self, *kinds: str, instance: Sequence[str] | Callable[[Op], str | None] = (), only_reads: bool = False
+    ) -> None:
+        self.kinds = kinds
+        self.only_reads = only_reads
+        self._instance = instance
+
+    @property
+    def instance(self) -> str | None:
+        if callable(self._instance):
+            return self._instance(self.op)
+        return ";".join(str(self.op.get(name, "")) for name in self._instance)
+
+
+class MustExecute(Trait):
+    """The op runs although nothing depends on it."""
+
+
+class Reports(Trait):
+    """The op only prints or asserts, which a device does not do: XLA drops it."""
+
+
+class Executes(Trait):
+    """The op launches a compiled program on one TPU core."""
+
+
+class Embedding(Trait):
+    """The op feeds the TPU's embedding tables, or takes activations from them."""
+
+
+class NeedsReplicaId(Trait):
+    """The op has to be told its replica, in an attribute, when `tf_device.replicate` is unrolled."""
+
+    ATTRIBUTE = "_xla_replica_id"
 
 
 class TakesReference(Trait):

@@ -9,6 +9,7 @@ from functools import partial
 
 import numpy as np
 
+from workbench.dialects.tf.replication import METADATA, REPLICATED_INPUT, REPLICATED_OUTPUT
 from workbench.ir import Function, Op, Value, WorkbenchError
 from workbench.runtime.padding import padding_maps, trimmed
 from workbench.runtime.replicas import PerReplica, Replicas, in_replica
@@ -16,7 +17,6 @@ from workbench.runtime.rules import Rule, Values, rule
 from workbench.runtime.scheduling import Job
 from workbench.runtime.scopes import Scope, Settings
 
-INPUT, OUTPUT, METADATA = "tf.TPUReplicatedInput", "tf.TPUReplicatedOutput", "tf.TPUReplicateMetadata"
 _CLUSTER_ATTRIBUTES = ("_replication_info", "_tpu_replicate")
 
 
@@ -26,7 +26,7 @@ class Annotations:
     def __init__(self, function: Function, settings: Settings) -> None:
         describing = [op for op in function.walk(METADATA, "tf_device.launch_func") if _cluster_of(op)]
         self.counts = {_cluster_of(op): op.require("num_replicas", int) for op in describing if "num_replicas" in op}
-        inputs = list(function.walk(INPUT))
+        inputs = list(function.walk(REPLICATED_INPUT))
         self.paddings: dict[Op, list[tuple[int, Op]]] = {}
         """For a padded input, each padded dimension and the input that gives its real size."""
         for metadata in (op for op in describing if op.name == METADATA and op.get("padding_map")):
@@ -43,18 +43,18 @@ class Annotations:
         if op in self.paddings:
             sizes = [size for _, source in self.paddings[op] for size in source.operands]
             return partial(_padded_input, self.paddings[op]), [*operands, *sizes]
-        if op.name in (INPUT, OUTPUT, METADATA):
+        if op.name in (REPLICATED_INPUT, REPLICATED_OUTPUT, METADATA):
             return plain, operands
         name = _cluster_of(op)
         return partial(_in_each_replica, plain, name, self.counts.get(name)), operands
 
 
-@rule(INPUT)
+@rule(REPLICATED_INPUT)
 def replicated_input(op: Op, operands: Values, scope: Scope) -> Values:
     return operands if len(operands) == 1 else [PerReplica(operands)]
 
 
-@rule(OUTPUT)
+@rule(REPLICATED_OUTPUT)
 def replicated_output(op: Op, operands: Values, scope: Scope) -> Values:
     return operands[0] if isinstance(operands[0], PerReplica) else [operands[0]] * len(op.results)
 

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from workbench.dialects.tf.execution import ASSERT_COMPILED, COMPILE
 from workbench.ir import Module, Op, Type, WorkbenchError, from_bytes, to_bytes
 from workbench.runtime.compiling import Compiler
-from workbench.runtime.graph_order import ASSERT
-from workbench.runtime.programs import COMPILE, DeviceProgram, Specialization
+from workbench.runtime.programs import DeviceProgram, Specialization
 from workbench.runtime.rules import Values, rule
 from workbench.runtime.scopes import Run, Scope, Settings
 
@@ -60,7 +60,7 @@ def compile_program(op: Op, operands: Values, scope: Scope) -> Values:
     return [np.array(status, object), *keys]
 
 
-@rule(ASSERT)
+@rule(ASSERT_COMPILED)
 def assert_compiled(op: Op, operands: Values, scope: Scope) -> Values:
     if not _is_string(operands[0]):
         raise op.error("needs the status of a compile op")

@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 
 from workbench.analysis.devices import DeviceName, parse_device
+from workbench.dialects.tf.execution import EXECUTE, EXECUTE_AND_UPDATE
 from workbench.ir import Module, Op, omit
 from workbench.ops.handles import Variable
 from workbench.runtime.channels import Channel, Channels, Endpoint
@@ -19,8 +20,6 @@ from workbench.runtime.programs import DeviceProgram
 from workbench.runtime.rules import Values, rule
 from workbench.runtime.scheduling import Future
 from workbench.runtime.scopes import Run, Scope, Settings
-
-EXECUTE, EXECUTE_AND_UPDATE = "tf.TPUExecute", "tf.TPUExecuteAndUpdateVariables"
 
 Seat = tuple[int, Hashable]
 """A core, and something that tells its replica from the others."""

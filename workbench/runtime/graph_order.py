@@ -8,13 +8,11 @@ from enum import IntEnum
 
 from workbench.analysis.side_effects import SideEffects, is_pure, must_execute
 from workbench.dialects.tf import is_resource
+from workbench.dialects.tf.execution import ASSERT_COMPILED, COMPILE
 from workbench.dialects.tf_executor import Graph, is_control
 from workbench.ir import Function, Op, Value
+from workbench.ops.interfaces import Reads
 from workbench.passes.executor.islands import input_nodes
-from workbench.runtime.programs import COMPILE
-
-ASSERT = "tf.TPUCompileSucceededAssert"
-_READS = ("tf.ReadVariableOp", "tf.VariableShape", "tf.VarIsInitializedOp", "tf.ResourceGather", "tf.ResourceGatherNd")
 
 
 class Urgency(IntEnum):
@@ -71,7 +69,7 @@ def running_order(nodes: Sequence[Op], predecessors: Sequence[Sequence[int]]) ->
                 last_write[handle] = index
             else:
                 reads.setdefault(handle, []).append(index)
-        plain = Urgency.CHECKS_COMPILATION if any(node.walk(ASSERT)) else Urgency.TOUCHES_NO_VARIABLE
+        plain = Urgency.CHECKS_COMPILATION if any(node.walk(ASSERT_COMPILED)) else Urgency.TOUCHES_NO_VARIABLE
         urgencies.append(Urgency.TOUCHES_VARIABLE if writes else plain)
         for earlier in _not_before(index, conflicts, predecessors):
             urgencies[earlier] = Urgency.RACES
@@ -89,7 +87,7 @@ def _handles(node: Op) -> dict[Value, bool]:
     for op in node.walk():
         for value in op.operands:
             if is_resource(value.type):
-                writes[value] = writes.get(value, False) or op.name not in _READS
+                writes[value] = writes.get(value, False) or not op.has(Reads)
     return writes
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from workbench.analysis.value_flow import flows
 from workbench.dialects.tf import held_type, is_resource, without_ref
+from workbench.dialects.tf.variables import variable_element
 from workbench.dialects.tf_device import Replicate
 from workbench.dialects.tf_executor import YIELD
 from workbench.ir import (
@@ -24,8 +25,6 @@ from workbench.ir import (
     to_bytes,
 )
 from workbench.ops.handles import HANDLES, Reference, Variable, unshared
-
-_ACCESSES = ("tf.ReadVariableOp", "tf.ResourceGather", *(f"tf.Assign{kind}VariableOp" for kind in ("", "Add", "Sub")))
 
 
 class Parameter:
@@ -132,8 +131,8 @@ def _type_in_use(handle: Value, forwards: Mapping[Value, Sequence[Value]]) -> Ty
     aliases, seen = [handle], {handle}
     for alias in aliases:
         for user in alias.users:
-            if user.name in _ACCESSES:
-                return TensorType(None, (user.results or user.operands)[-1].type.element)
+            if element := variable_element(user):
+                return TensorType(None, element)
         aliases += [target for target in forwards.get(alias, ()) if target not in seen]
         seen.update(forwards.get(alias, ()))
     return None

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from workbench.dialects.tf import held_type, is_resource, most_refined
 from workbench.dialects.tf.constants import constant_value
+from workbench.dialects.tf.execution import COMPILE
 from workbench.dialects.tf_device import Launch
 from workbench.dialects.tf_executor import Island
 from workbench.ir import (
@@ -29,8 +30,6 @@ from workbench.ir import (
     to_bytes,
 )
 from workbench.protos import TPUCompileMetadataProto, decode_either, element_of, shape_of
-
-COMPILE = "tf._TPUCompileMlir"
 
 
 @dataclass(frozen=True)

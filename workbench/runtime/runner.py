@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from workbench.dialects.tf.execution import COMPILE
 from workbench.ir import Module, WorkbenchError
 from workbench.ops.handles import Variable
 from workbench.runtime.blocks import call
 from workbench.runtime.compiling import StandIn
 from workbench.runtime.inputs import accept_inputs, parameters_of
 from workbench.runtime.loading import HLO_DIALECTS, is_stablehlo
-from workbench.runtime.programs import COMPILE
 from workbench.runtime.result import HOST, Result
 from workbench.runtime.scopes import Observer, Run, Scope, Settings
 from workbench.runtime.stablehlo_ops import run_whole

@@ -14,11 +14,12 @@ from workbench.analysis.harmless_ops import (
     objection_to_op,
 )
 from workbench.dialects.tf import constant_value, facts
+from workbench.dialects.tf.execution import COMPILE
 from workbench.dialects.tf_executor import Island
 from workbench.ir import Function, Module, Op, Value, WorkbenchError, reachable_functions, symbol_users, to_bytes
 from workbench.ir.provenance import UntrustedError
 from workbench.passes.legalization.workbench_legalize_host_transfers import FRONTEND_ATTRIBUTES, NUMBER
-from workbench.runtime.programs import COMPILE, DeviceProgram
+from workbench.runtime.programs import DeviceProgram
 
 _CALLS = ("func.call", *(f"tf.{name}" for name in DIRECT_CALLS))
 _LONGEST_CHAIN = 50

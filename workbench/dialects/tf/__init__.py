@@ -3,7 +3,7 @@
 from workbench.dialects.tf import specs as _specs  # noqa: F401  (registers the ops)
 from workbench.dialects.tf.attributes import FunctionAttribute, ShapeAttribute
 from workbench.dialects.tf.constants import cast, cast_like, constant, constant_value, is_constant
-from workbench.dialects.tf.facts import OpFacts, attribute, facts, operand_groups
+from workbench.dialects.tf.facts import OpFacts, attribute, facts, op_names, operand_groups
 from workbench.dialects.tf.types import (
     RESOURCE,
     VARIANT,
@@ -41,6 +41,7 @@ __all__ = [
     "is_variant",
     "most_general",
     "most_refined",
+    "op_names",
     "operand_groups",
     "resource_of",
     "variant_of",

@@ -1,7 +1,7 @@
 """What TensorFlow declares about each op. scripts/generate_op_facts.py writes the data file."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -38,6 +38,11 @@ def facts(name: str) -> OpFacts | None:
     fields = json.loads(_lines()[name])[1]
     defaults = AttributeParser(fields.pop("defaults", ""), name).optional_dictionary()
     return OpFacts(**{field: tuple(items) for field, items in fields.items()}, defaults=defaults)
+
+
+def op_names() -> Collection[str]:
+    """The name of every op that TensorFlow has."""
+    return _lines().keys()
 
 
 def attribute(op: Op, name: str) -> Any:

@@ -1,7 +1,8 @@
 """Reading and assigning variables."""
 
+from workbench.dialects.tf.facts import facts, operand_groups
 from workbench.dialects.tf.types import held_type, is_resource
-from workbench.ir import Builder, Op, TensorType, Type, Value
+from workbench.ir import I64, Builder, Op, TensorType, Type, Value
 
 READ, ASSIGN = "tf.ReadVariableOp", "tf.AssignVariableOp"
 
@@ -16,6 +17,18 @@ def read(builder: Builder, handle: Value, element: Type) -> Value:
 
 def assign(builder: Builder, handle: Value, value: Value) -> Op:
     return builder.op(ASSIGN, [handle, value], (), {"validate_shape": False})
+
+
+def variable_element(op: Op) -> Type | None:
+    """The element type of the variables that `op` works on, from an operand or a result that must agree with them."""
+    if (declared := facts(op.name)) is None:
+        return None
+    groups = operand_groups(op)
+    if groups.keys() & {"alg", "algorithm"}:  # The state of a random generator.
+        return I64
+    alike = [value for name in ("grad", "delta", "updates", "value", "inputs") for value in groups.get(name, ())]
+    alike += op.results if "dtype" in declared.derived else ()
+    return next((value.type.element for value in alike if not is_resource(value.type)), None)
 
 
 def used_handles(op: Op) -> list[Value]:

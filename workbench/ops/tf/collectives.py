@@ -13,7 +13,7 @@ from workbench.dialects.stablehlo import constant, core_count, replica_count, re
 from workbench.ir import I1, I64, Block, Builder, Dense, Op, Shape, TensorType, Type, Value
 from workbench.ops.arrays import Constant, axis_of, require, widened
 from workbench.ops.definition import VALUE, Lowering, define
-from workbench.ops.interfaces import Exchange, OnEachReplica
+from workbench.ops.interfaces import Exchange, OnEachReplica, Stateful
 from workbench.ops.numerics import flushing_denormals
 from workbench.ops.shape_rules import Partial, like_first, replaced, scalars
 
@@ -40,7 +40,11 @@ def _define_grouped(name: str, meaning: WithinGroup, lower: Lowering, shape: Cal
 
     operands = (tf.facts(name) or tf.OpFacts()).operands
     needs = {operand: VALUE for operand in operands if operand in _NEEDED}
-    define(name, traits=[Exchange(combine)], needs=needs, shape=shape, lower=lower)
+    # Ordering tokens, where an op has them, take the place of the order that all keyed collectives share.
+    order = Stateful("collective", instance=lambda op: None if any(map(tf.is_resource, op.operand_types)) else "")
+    define(
+        name, traits=[Exchange(combine), *[order] * ("group_key" in operands)], needs=needs, shape=shape, lower=lower
+    )
 
 
 def _is_keyed(op: Op) -> bool:
@@ -161,7 +165,8 @@ for _name in "tf.CrossReplicaSum", "tf.XlaAllReduce", "tf.CollectiveReduceV2":
     _define_grouped(_name, _all_reduce, _lower_all_reduce, like_first)
 for _name in "tf.XlaReduceScatter", "tf.CollectiveReduceScatterV2":
     _define_grouped(_name, _reduce_scatter, _lower_reduce_scatter, _of_same_rank)
-define("tf.CollectiveReduce", "tf.NcclAllReduce", shape=like_first)
+define("tf.CollectiveReduce", shape=like_first)
+define("tf.NcclAllReduce", traits=[Stateful("nccl", instance=["device"])], shape=like_first)
 
 
 # Moving values between replicas

@@ -8,7 +8,7 @@ from workbench.ir import Op, Shape, Type, shapes_agree
 from workbench.ops.arrays import Array, Library, require
 from workbench.ops.binding import UPDATE
 from workbench.ops.definition import kernel
-from workbench.ops.interfaces import Forwards
+from workbench.ops.interfaces import Forwards, MustExecute
 from workbench.ops.list_constants import decode_list
 from workbench.ops.shape_rules import Partial, like_each, like_first, merge, spell_shape
 
@@ -80,7 +80,7 @@ def ensure_shape(x: Any, *, shape: Shape | None) -> Any:
     return x
 
 
-@kernel("tf.CheckNumerics", "tf.CheckNumericsV2", shape=like_first)
+@kernel("tf.CheckNumerics", "tf.CheckNumericsV2", shape=like_first, traits=[MustExecute()])
 def check_numerics(x: Array, *, message: str, xp: Library) -> Array:
     if xp is np:  # XLA cannot fail, and passes the tensor on.
         found = [name for name, test in (("Inf", np.isinf), ("NaN", np.isnan)) if test(x).any()]

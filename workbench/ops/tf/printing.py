@@ -9,6 +9,7 @@ from workbench.ir import from_bytes, to_bytes
 from workbench.ops.arrays import Constant, require, widened
 from workbench.ops.context import Context
 from workbench.ops.definition import ON_STRINGS, kernel
+from workbench.ops.interfaces import Reports
 from workbench.ops.shape_rules import like_first, scalars
 
 _PRINTS = "prints, an effect that only the host has"
@@ -52,7 +53,7 @@ def string_format(
     return np.array(to_bytes(text), object)
 
 
-@kernel("tf.PrintV2", host_only=_PRINTS)
+@kernel("tf.PrintV2", host_only=_PRINTS, traits=[Reports()])
 def print_text(text: Constant, *, output_stream: str, end: str, context: Context) -> None:
     require(text.ndim == 0, "the text must be a scalar")
     context.print(text.item().decode(errors="backslashreplace") + end, output_stream)
@@ -68,13 +69,13 @@ def _summary(data: list[Constant], summarize: int) -> list[str]:
     return summaries
 
 
-@kernel("tf.Print", shape=like_first, host_only=_PRINTS)
+@kernel("tf.Print", shape=like_first, host_only=_PRINTS, traits=[Reports()])
 def print_data(x: Any, data: list[Constant], *, message: str, summarize: int, context: Context) -> Any:
     context.print(f"{message}{''.join(_summary(data, summarize))}\n", "stderr")
     return x
 
 
-@kernel("tf.Assert", host_only="stops the run with a message, an effect that only the host has")
+@kernel("tf.Assert", host_only="stops the run with a message, an effect that only the host has", traits=[Reports()])
 def assert_true(condition: Constant, data: list[Constant], *, summarize: int) -> None:
     require(condition.size == 1, "the condition must be a scalar")
     if not condition:

@@ -12,6 +12,7 @@ from workbench.analysis.value_flow import ops_run_by
 from workbench.dialects import tf, tf_device
 from workbench.ir import I1, Block, Journal, Module, Op, Type, Value, is_integer
 from workbench.ops.control_flow import Branch, Call, ControlFlow, Loop, forwarded_from
+from workbench.ops.definition import VALUE, definition
 from workbench.ops.interfaces import Forwards
 from workbench.passes import ModulePass, register_pass
 from workbench.passes.clustering.trial_legalization import legalization_failure
@@ -25,17 +26,6 @@ _PLACED_OPS = (
     "tf._TPUCompileMlir",
 )
 _ANNOTATIONS = ("_tpu_replicate", "_replication_info", "_xla_compile_device_type")
-_MOVES = {
-    *Forwards.names(),
-    "tf.Const",
-    "tf.NoOp",
-    "tf.ReadVariableOp",
-    "tf.AssignVariableOp",
-    "tf.Shape",
-    "tf.ShapeN",
-    "tf.Size",
-    "tf.Rank",
-}
 _LARGEST_COUNTER = 8
 
 _ONE_TPU_CORE = {
@@ -202,9 +192,16 @@ def _list_objection(group: list[Op], block: Block) -> str | None:
 
 
 def _does_work(cluster: Cluster) -> bool:
-    computing = [op for op in cluster.ops if op.name not in _MOVES]
+    computing = [op for op in cluster.ops if not _only_moves(op)]
     types = {type_ for op in computing for type_ in (*op.operand_types, *op.result_types)}
     return any(op.has(ControlFlow) for op in computing) or not all(map(_is_counter, types))
+
+
+def _only_moves(op: Op) -> bool:
+    """Whether `op` hands values on, or reads their shapes, without computing on their elements."""
+    defined = definition(op.name)
+    reads_shapes = bool(defined.needs) and VALUE not in defined.needs.values() and is_integer(op.results[0].type)
+    return op.has(Forwards) or reads_shapes or (defined.forwards and not any(map(tf.is_variant, op.operand_types)))
 
 
 def _is_counter(type_: Type) -> bool:

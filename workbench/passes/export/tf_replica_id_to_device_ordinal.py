@@ -2,8 +2,8 @@ from dataclasses import dataclass
 
 from workbench.analysis.devices import module_devices
 from workbench.ir import Module
+from workbench.ops.interfaces import NeedsReplicaId
 from workbench.passes import ModulePass, register_pass
-from workbench.passes.export.replica_ids import NEED_REPLICA_ID, REPLICA_ID
 
 
 @register_pass("tf-replica-id-to-device-ordinal")
@@ -32,6 +32,6 @@ class ReplicaIdToDeviceOrdinal(ModulePass):
 
     def run(self, module: Module) -> None:
         if tpus := sum(device.type == "TPU" for device in module_devices(module)):
-            for op in module.walk(*NEED_REPLICA_ID):
-                if REPLICA_ID in op:
-                    op["device_ordinal"] = op.require(REPLICA_ID, int) % tpus
+            for op in module.walk(*NeedsReplicaId.names()):
+                if NeedsReplicaId.ATTRIBUTE in op:
+                    op["device_ordinal"] = op.require(NeedsReplicaId.ATTRIBUTE, int) % tpus

@@ -5,6 +5,7 @@ from workbench.dialects.tf import constant
 from workbench.dialects.tf_device import Replicate
 from workbench.dialects.tf_executor import Island
 from workbench.ir import I64, Builder, Function, Op
+from workbench.ops.interfaces import NeedsReplicaId
 from workbench.passes import FunctionPass, register_pass
 from workbench.passes.export.branches import (
     alone_in_islands,
@@ -13,7 +14,6 @@ from workbench.passes.export.branches import (
     pin_unused,
     replace_by_branches,
 )
-from workbench.passes.export.replica_ids import NEED_REPLICA_ID, REPLICA_ID
 
 
 @register_pass("tf-replicate-to-island")
@@ -70,8 +70,8 @@ def _replica(island: Island, replicate: Replicate, replica: int) -> Island:
     branch = branch_island(island, replicate, body)
     body.terminator.erase()
     for op in branch.walk():
-        if op.name in NEED_REPLICA_ID:
-            op[REPLICA_ID] = replica
+        if op.has(NeedsReplicaId):
+            op[NeedsReplicaId.ATTRIBUTE] = replica
         if op.name == "tf._TPUDeviceOrdinalPlaceholder":
             op.replace_with(constant(Builder.before(op), _device_ordinal(op, replicate, replica), I64))
         elif (alias := op.get("device")) in replicate.devices:

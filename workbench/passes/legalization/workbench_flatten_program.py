@@ -7,9 +7,8 @@ from workbench.ir import Builder, Function, Module, Value
 from workbench.ir.inlining import erase_unused_functions, inline_all, splice
 from workbench.ops.control_flow import Call
 from workbench.ops.definition import Random
+from workbench.ops.interfaces import Reports
 from workbench.passes import ModulePass, register_pass
-
-_UNCHECKED = ("tf.Assert", "tf.Print", "tf.PrintV2")
 
 
 @register_pass("workbench-flatten-program")
@@ -41,7 +40,7 @@ class FlattenProgram(ModulePass):
     def run(self, module: Module) -> None:
         main = module.entry()
         inline_calls(main)
-        for op in main.walk(*_UNCHECKED):
+        for op in main.walk(*Reports.names()):
             op.report("warning", f"'{op.name}' op does nothing on the device; use outside compilation to keep it")
             op.replace_with(op.operands[: len(op.results)], "a device can neither fail nor print")
         erase_unused_ops(main)

@@ -8,6 +8,7 @@ from workbench.ir import I1, I32, Block, Builder, Function, Module, Op, TensorTy
 from workbench.ir.dense import spelled_dense
 from workbench.ir.inlining import erase_unused_functions
 from workbench.ops.control_flow import Call, If, Loop
+from workbench.ops.interfaces import Reports
 from workbench.passes import ModulePass, expand, register_pass
 from workbench.passes.legalization.integer_products import widen_integer_products
 from workbench.passes.legalization.shape_resolver import resolve_shapes
@@ -18,7 +19,7 @@ _ALIAS = "tf.aliasing_output"
 _CONTROL_FLOW = {"tf.IfRegion": "stablehlo.if", "tf.CaseRegion": "stablehlo.case", "tf.WhileRegion": "stablehlo.while"}
 _UNPREPARED = {
     "tf-functional-control-flow-to-regions": ("tf.If", "tf.Case", "tf.While"),
-    "workbench-flatten-program": (*Call.names(), "tf.Assert", "tf.Print", "tf.PrintV2"),
+    "workbench-flatten-program": (*Call.names(), *Reports.names()),
     "workbench-resolve-shapes,tf-tensor-list-ops-decomposition": tuple(LIST_OPS),
 }
 _FIRST_CHANNEL = 1 << 20

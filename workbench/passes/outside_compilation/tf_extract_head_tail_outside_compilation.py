@@ -6,12 +6,10 @@ from workbench.dialects.tf import cast
 from workbench.dialects.tf.placement import OUTSIDE_COMPILATION
 from workbench.dialects.tf_device import Cluster, Launch, wrap
 from workbench.ir import Builder, Module, Op, types_of
+from workbench.ops.interfaces import Embedding
 from workbench.passes import ModulePass, register_pass
 from workbench.passes.outside_compilation.markers import MAP_MARKER, inputs, is_marked
 from workbench.passes.rewiring import erase_yielded, substitute
-
-_EMBEDDING_OPS = ("tf.EnqueueTPUEmbedding", "tf.RecvTPUEmbeddingActivations", "tf.SendTPUEmbeddingGradients")
-"""These meet through the embedding engine's queues, so their place among other effects is free."""
 
 
 @register_pass("tf-extract-head-tail-outside-compilation")
@@ -77,9 +75,9 @@ def _find_ends(cluster: Op, effects: SideEffects) -> tuple[list[Op], list[Op]]:
 
 def _binding(op: Op, neighbours: list[Op]) -> list[Op]:
     """Those of the `neighbours` of `op` by effects that it cannot be moved past."""
-    if op.name.startswith(_EMBEDDING_OPS):
+    if op.has(Embedding):
         return []
-    return [other for other in neighbours if not other.name.startswith(_EMBEDDING_OPS)]
+    return [other for other in neighbours if not other.has(Embedding)]
 
 
 def _launch(builder: Builder, cluster: Op, ops: list[Op], reason: str) -> Launch:

@@ -1,6 +1,7 @@
 from dataclasses import dataclass
 
 from workbench.ir import Module, Op
+from workbench.ops.interfaces import Embedding
 from workbench.passes import ModulePass, register_pass
 
 
@@ -29,7 +30,7 @@ class RefuseEmbeddingsAndDatasets(ModulePass):
 def _missing_pass(op: Op) -> str | None:
     if "_embedding_pipelining" in op:
         return "tf-embedding-pipelining, for TPU embeddings"
-    if "TPUEmbedding" in op.name and op.name.startswith(("tf.Recv", "tf.Send", "tf.Enqueue", "tf.DynamicEnqueue")):
+    if op.has(Embedding):
         return "tf-rewrite-tpu-embedding-ops, for TPU embeddings"
     if op.name == "tf.ReduceDataset" and "_xla_compile_device_type" in op:
         return "tf-decompose-reduce-dataset, for datasets"

@@ -8,6 +8,7 @@ from workbench.dialects.tf.variables import ASSIGN
 from workbench.dialects.tf_device import Cluster
 from workbench.ir import Block, Function, Module, Op, Value, omit, referenced_functions
 from workbench.ops.control_flow import Branch, Caller, Loop
+from workbench.ops.interfaces import Forwards
 from workbench.passes.control_flow.loop_conditions import normalize_loops
 from workbench.passes.resources.accesses import needs_exact_type
 from workbench.passes.resources.callees import Copier, functions_of
@@ -27,8 +28,8 @@ class HandleCleanup:
             return
         self.cleaned.add(scope)
         normalize_loops(scope)
-        for op in scope.walk("tf.Identity", "tf.IdentityN", "tf.Cast"):
-            if op.name != "tf.Cast" or is_resource(op.result.type):
+        for op in scope.walk(*Forwards.names()):
+            if op.name in ("tf.Identity", "tf.IdentityN") or any(map(is_resource, op.result_types)):
                 self.bypass(op, scope)
         erase_unread_variables(scope)
         for op in (*scope.walk(post_order=True), scope):

@@ -3,6 +3,7 @@ from dataclasses import dataclass
 from workbench.dialects.tf import is_resource
 from workbench.dialects.tf_device import Cluster
 from workbench.ir import Module, Op, Value
+from workbench.ops.control_flow import forwarded_from
 from workbench.passes import ModulePass, register_pass
 from workbench.passes.resources.device_code import device_scopes
 from workbench.passes.resources.lifting import Lifting
@@ -63,8 +64,7 @@ def _merge_handles(cluster: Op) -> None:
 
 
 def _variable(handle: Value) -> object:
-    while op := handle.producer("tf.Identity", "tf.IdentityN", "tf.Cast"):
-        handle = op.operands[handle.index]
+    handle = forwarded_from(handle)
     if (op := handle.producer("tf.VarHandleOp")) and op.get("shared_name") and not is_local_variable(op):
         return op.get("container"), op.get("shared_name"), op.get("device") or "", handle.type
     return handle

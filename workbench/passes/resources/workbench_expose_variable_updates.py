@@ -1,31 +1,12 @@
 from dataclasses import dataclass
 
-from workbench.dialects.tf import held_type, is_resource, operand_groups
-from workbench.dialects.tf.variables import assign, read
-from workbench.ir import I64, Builder, Module, Op, Type
+from workbench.dialects.tf import held_type, is_resource
+from workbench.dialects.tf.variables import assign, read, variable_element
+from workbench.ir import Builder, Module, Op
+from workbench.ops.definition import definition
+from workbench.ops.interfaces import Forwards, Reads
 from workbench.passes import ModulePass, register_pass
 from workbench.passes.resources.device_code import device_scopes
-
-_GENERATORS = (
-    "tf.RngReadAndSkip",
-    "tf.RngSkip",
-    "tf.StatefulRandomBinomial",
-    "tf.StatefulStandardNormal",
-    "tf.StatefulTruncatedNormal",
-    "tf.StatefulUniform",
-)
-_READERS = ("tf.ResourceGather", "tf.ReadVariableXlaSplitND")
-_FAMILIES = (
-    "tf.AssignVariableXlaConcatND",
-    "tf.ResourceApply",
-    "tf.ResourceCountUpTo",
-    "tf.ResourceScatter",
-    "tf.ResourceSparseApply",
-    "tf.ResourceStridedSliceAssign",
-    *_GENERATORS,
-    *_READERS,
-)
-"""How the names begin of the ops whose handles are all variables."""
 
 
 @register_pass("workbench-expose-variable-updates")
@@ -63,8 +44,14 @@ class ExposeVariableUpdates(ModulePass):
     def run(self, module: Module) -> None:
         for scope in device_scopes(module):
             for op in scope.walk():
-                if op.name.startswith(_FAMILIES):
+                if _computes_on_variables(op):
                     _expose(op)
+
+
+def _computes_on_variables(op: Op) -> bool:
+    defined = definition(op.name)
+    compiles = defined.compute is not None and not defined.host_only
+    return compiles and not (defined.forwards or op.has(Forwards)) and any(map(is_resource, op.operand_types))
 
 
 def _expose(op: Op) -> None:
@@ -72,24 +59,15 @@ def _expose(op: Op) -> None:
     handles = {index: operand for index, operand in enumerate(operands) if is_resource(operand.type)}
     for index, handle in handles.items():
         held = held_type(handle.type)
-        operands[index] = read(builder, handle, held.element if held else _element(op))
+        if (element := held.element if held else variable_element(op)) is None:
+            raise op.error("needs handles whose types say what the variables hold")
+        operands[index] = read(builder, handle, element)
     types = [*op.result_types, *(operands[index].type for index in handles)]
     update = builder.op(
         "workbench.update", operands, types, {**op.attributes, "op": op.name, "variables": list(handles)}
     )
-    if not op.name.startswith(_READERS):
+    if not op.has(Reads):
         for handle, value in zip(handles.values(), update.results[len(op.results) :], strict=True):
             assign(builder, handle, value)
     op.record_replacement(update)
     op.replace_with(update.results[: len(op.results)], "it works on values now, so that its variables can be lifted")
-
-
-def _element(op: Op) -> Type:
-    """The element type of the op's variables, from the operand or result that has to agree with them."""
-    if op.name.startswith(_GENERATORS):
-        return I64
-    groups = operand_groups(op)
-    alike = [value for name in ("grad", "delta", "updates", "value", "inputs") for value in groups.get(name, ())]
-    if not (alike or op.results):
-        raise op.error("needs handles whose types say what the variables hold")
-    return (alike or op.results)[0].type.element

@@ -5,14 +5,12 @@ from collections.abc import Sequence
 
 from workbench.analysis.devices import core_alias, host_alias
 from workbench.analysis.devices_of_clusters import Placement, place
+from workbench.dialects.tf.execution import ASSERT_COMPILED, COMPILE, EXECUTE
 from workbench.dialects.tf.replication import PARTITIONED_INPUT
 from workbench.dialects.tf_device import RETURN, Launch, ParallelExecute, Replicate
 from workbench.ir import STRING, Block, Builder, Module, Op, TensorType, Type, Value, callee, erase_all, to_bytes
 from workbench.passes.partitioning.shardings import INPUT_SHARDINGS, OUTPUT_SHARDINGS, Sharding
 from workbench.passes.runtime_lowering.compilation import (
-    ASSERT,
-    COMPILE,
-    EXECUTE,
     STATUS,
     deliver_status,
     dynamic_shapes,
@@ -84,7 +82,7 @@ def _assert_success(builder: Builder, status: Value, placeholders: Sequence[Op],
         # The graph may be asked for this node by name, so one with its location has to remain.
         identity = Builder(builder.block, builder.anchor, placeholder)
         status = identity.value("tf.Identity", [status], STATUS, {"device": placeholder.get("device") or device})
-    Launch.around(builder.op(ASSERT, [status]), device)
+    Launch.around(builder.op(ASSERT_COMPILED, [status]), device)
 
 
 def _execution_devices(cluster: Op, placement: Placement) -> list[str]:

@@ -18,8 +18,6 @@ from workbench.ir import (
 )
 from workbench.protos import TPUCompileMetadataProto, encode, to_text
 
-COMPILE, ASSERT, EXECUTE = "tf._TPUCompileMlir", "tf.TPUCompileSucceededAssert", "tf.TPUExecute"
-COMPILATION_RESULT = "tf.TPUCompilationResult"
 STATUS = TensorType((), STRING)
 
 

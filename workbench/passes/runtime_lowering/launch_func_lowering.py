@@ -2,12 +2,10 @@
 
 from collections.abc import Sequence
 
+from workbench.dialects.tf.execution import ASSERT_COMPILED, COMPILE, EXECUTE
 from workbench.ir import EMPTY, Builder, Op
 from workbench.passes.partitioning.shardings import on_core, read_sharding
 from workbench.passes.runtime_lowering.compilation import (
-    ASSERT,
-    COMPILE,
-    EXECUTE,
     STATUS,
     deliver_status,
     dynamic_shapes,
@@ -30,7 +28,7 @@ def lower_launch_func(launch: Op, placeholders: Sequence[Op], *, text_metadata: 
     compile_op = builder.op(COMPILE, shapes, [STATUS, STATUS], attributes)
     launch.record_replacement(compile_op)
     status, key = compile_op.results
-    builder.op(ASSERT, [status])
+    builder.op(ASSERT_COMPILED, [status])
     types = {"Targs": launch.operand_types, "Tresults": launch.result_types}
     launch.replace_with(builder.op(EXECUTE, [*launch.operands, key], launch.result_types, types))
     for placeholder in placeholders:

@@ -3,6 +3,7 @@ from dataclasses import dataclass
 
 from workbench.analysis.resource_aliases import Resource, ResourceAliases
 from workbench.dialects.tf import is_resource
+from workbench.dialects.tf.execution import EXECUTE, EXECUTE_AND_UPDATE
 from workbench.dialects.tf.variables import ASSIGN, READ, used_handles
 from workbench.dialects.tf_device import Launch, ParallelExecute, Replicate
 from workbench.ir import Builder, Function, Op, Value, erase_all, omit
@@ -44,7 +45,7 @@ class MergeVariablesWithExecute(FunctionPass):
         pairs = zip(function.arguments, function.argument_attributes, strict=True)
         devices = {argument: attributes.get("tf.device") for argument, attributes in pairs}
         for launch in function.walk(Launch):
-            if (execute := launch.wrapped) and execute.name == "tf.TPUExecute":
+            if (execute := launch.wrapped) and execute.name == EXECUTE:
                 _Merger(launch, execute, aliases, devices).run()
 
 
@@ -127,7 +128,7 @@ class _Merger:
             "device_var_updates_indices": [written.get(operands[index], -1) for index in reads],
         }
         builder = Builder.before(execute, [execute, *reads.values(), *writes.values()])
-        merged = builder.op("tf.TPUExecuteAndUpdateVariables", operands, omit(execute.result_types, writes), attributes)
+        merged = builder.op(EXECUTE_AND_UPDATE, operands, omit(execute.result_types, writes), attributes)
         terminator.operands = merged.results
         for op in (execute, *reads.values(), *writes.values()):
             op.record_replacement(merged)

@@ -1,5 +1,6 @@
 from dataclasses import dataclass
 
+from workbench.dialects.tf.execution import COMPILATION_RESULT
 from workbench.dialects.tf.replication import (
     OLD_CLUSTER_NAME,
     REPLICATED_INPUT,
@@ -11,7 +12,6 @@ from workbench.dialects.tf_device import CLUSTER_FUNC, LAUNCH_FUNC
 from workbench.ir import Function, Module, Op
 from workbench.passes import ModulePass, register_pass
 from workbench.passes.runtime_lowering.cluster_func_lowering import lower_cluster_func
-from workbench.passes.runtime_lowering.compilation import COMPILATION_RESULT
 from workbench.passes.runtime_lowering.launch_func_lowering import lower_launch_func
 
 _STATUS_OF = "_tpu_compilation_status"

@@ -2,9 +2,9 @@
 
 from functools import cache
 
-from workbench.analysis.op_effects import is_effect_free
 from workbench.dialects.tf import facts
 from workbench.ir import Op
+from workbench.ops.effects import is_effect_free
 
 
 def may_fold(op: Op) -> bool:

@@ -1,0 +1,21 @@
+"""TPU embedding ops, which work on tables that only a real TPU has."""
+
+import re
+
+from workbench.dialects.tf import op_names
+from workbench.ops.definition import define
+from workbench.ops.interfaces import Embedding, MustExecute, NeedsReplicaId, Stateful
+
+
+def _matching(pattern: str) -> list[str]:
+    return list(filter(re.compile(rf"tf\.{pattern}").fullmatch, op_names()))
+
+
+_READS_TABLES = (Stateful("embedding", only_reads=True), MustExecute())
+_ENQUEUES = (Embedding(), Stateful("embedding", instance=["device_ordinal"]))
+
+define(*_matching(r"((Load|Retrieve|XlaRecv|XlaSend)TPUEmbedding\w+)"), traits=_READS_TABLES)
+define("tf.RecvTPUEmbeddingActivations", "tf.SendTPUEmbeddingGradients", traits=[Embedding(), *_READS_TABLES])
+define(*_matching(r"EnqueueTPUEmbedding\w+TensorBatch"), traits=[*_ENQUEUES, NeedsReplicaId()])
+define(*_matching(r"EnqueueTPUEmbedding(Integer|Sparse|)Batch"), traits=_ENQUEUES)
+define(*_matching(r"DynamicEnqueueTPUEmbedding\w+"), traits=[Embedding(), Stateful("embedding")])

@@ -1,0 +1,9 @@
+"""Resources other than variables: iterators, tables and TensorArrays."""
+
+from workbench.ops.definition import define
+from workbench.ops.interfaces import Reads, Stateful
+
+define("tf.IteratorToStringHandle", "tf.MultiDeviceIteratorToStringHandle", "tf.SerializeIterator", traits=[Reads()])
+define("tf.GeneratorDataset", "tf.GeneratorDatasetRegion", traits=[Stateful("generator")])
+define("tf.LookupTableExportV2", "tf.LookupTableFindV2", "tf.LookupTableSizeV2", traits=[Reads()])
+define(*[f"tf.TensorArray{name}V3" for name in ("Concat", "Gather", "Read", "Size")], traits=[Reads()])
