@@ -11,10 +11,11 @@ import pytest
 
 import workbench as wb
 from workbench import examples
-from workbench.analysis.harmless_ops import objection_to_op
 from workbench.cli import main
+from workbench.dialects.tf.harmless_ops import objection_to_op
 from workbench.ir.provenance import UntrustedError
 from workbench.kernels import kernel, registry
+from workbench.kernels.inference import fold
 
 PRINTS = """func.func @main(%x: tensor<f32>) -> tensor<f32> {
   %y = "tf.StatefulPartitionedCall"(%x) {f = @log, config = "", config_proto = "", executor_type = ""} : (tensor<f32>) -> tensor<f32>
@@ -116,6 +117,20 @@ def test_a_kernel_of_the_users_reads_only_the_programs_own_files(load, tmp_path)
     for name in ("owner", "own/../owner", "own/link", "gs://own/words"):
         with pytest.raises(UntrustedError, match="outside the program's own directory"):
             trace.run(name)
+
+
+def test_compiling_reads_no_file(load):
+    text = """func.func @main() -> tensor<!tf_type.string> {
+      %name = "tf.Const"() {value = dense<"secret"> : tensor<!tf_type.string>} : () -> tensor<!tf_type.string>
+      %0 = "tf.ReadFile"(%name) : (tensor<!tf_type.string>) -> tensor<!tf_type.string>
+      return %0 : tensor<!tf_type.string>
+    }"""
+    names = []
+    kernel("tf.ReadFile", host_only=True)(lambda name: names.append(name) or name)
+    module = load(text)
+    read = next(module.walk("tf.ReadFile"))
+    assert fold(read, {0: np.array(b"secret", object)}) is None
+    assert wb.trace(module).last.ops("tf.ReadFile") and not names
 
 
 @pytest.mark.parametrize(

@@ -74,7 +74,8 @@ def remove_unused_functions(graph: Any) -> None:
     """A dump has the library of its whole process, parts of which TensorFlow cannot import."""
     functions = {function.signature.name: function for function in graph.library.function}
     gradients = {pair.function_name: pair.gradient_func for pair in graph.library.gradient}
-    used, nodes = set(), list(graph.node)
+    used: set[str] = set()
+    nodes = list(graph.node)
     for node in nodes:
         names = [node.op, *(reference.name for reference in function_references(node.attr))]
         for name in {*names, *map(gradients.get, names)} & functions.keys() - used:

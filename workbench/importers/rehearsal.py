@@ -96,8 +96,11 @@ def _serve() -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     answers = os.dup(sys.stdout.fileno())
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # A graph may print.
-    while sys.stdin.buffer.peek(1):
-        directory, task = pickle.load(sys.stdin.buffer)
+    while True:
+        try:
+            directory, task = pickle.load(sys.stdin.buffer)
+        except EOFError:  # The parent has ended.
+            return
         with suppress(Exception):
             os.chdir(directory)
             pickle.loads(task)()

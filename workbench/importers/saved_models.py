@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from workbench.analysis.harmless_ops import Strings
+from workbench.dialects.tf.harmless_ops import Strings
 from workbench.files import read_bytes
 from workbench.importers.functions import load_concrete, load_function
 from workbench.importers.graph_defs import parse_message, producer_name

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from workbench.analysis.harmless_ops import DIRECT_CALLS, Strings, objection_to_op
+from workbench.dialects.tf.harmless_ops import DIRECT_CALLS, Strings, objection_to_op
 from workbench.importers.graph_defs import ancestors, function_references, producer_name
 from workbench.importers.tensorflow_package import is_registered_op
 from workbench.ir import Module

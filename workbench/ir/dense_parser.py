@@ -87,7 +87,7 @@ def read_sparse(parser: AttributeParser) -> Attribute:
     def decode() -> NDArray[Any]:
         array = np.full(shape, b"", object) if type_.element is STRING else np.zeros(shape, type_.dtype)
         # Reversed, since in MLIR the first value for a place counts.
-        places = np.ravel_multi_index(tuple(indices.T), shape) if shape else np.zeros(len(indices), int)
+        places = np.ravel(np.ravel_multi_index(tuple(indices.T), shape)) if shape else np.zeros(len(indices), int)
         array.reshape(-1)[places[::-1]] = np.broadcast_to(values, len(places))[::-1]
         return array
 

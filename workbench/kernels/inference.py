@@ -8,6 +8,7 @@ from functools import lru_cache
 import numpy as np
 
 from workbench.dialects.tf import facts, held_type, is_resource, without_ref
+from workbench.dialects.tf.harmless_ops import may_reach_outside
 from workbench.ir import Op, Shape, TensorType, Type, WorkbenchError
 from workbench.kernels.arrays import Constant
 from workbench.kernels.binding import Binding, bind
@@ -77,6 +78,8 @@ def fold(op: Op, constants: Mapping[int, Constant]) -> list[Constant] | None:
     known = facts(op.name)
     has_effects = binding.kernel.host_only and known is not None and "stateful" in known.traits
     if binding.kernel.random or binding.depends_on_op or has_effects:
+        return None
+    if known and may_reach_outside(op.name.removeprefix("tf.")):  # Compiling a program must not read its files.
         return None
     operands = []
     for index, type_ in enumerate(op.operand_types):

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from workbench.analysis.harmless_ops import (
+from workbench.dialects.tf import constant_value, facts
+from workbench.dialects.tf.harmless_ops import (
     DIRECT_CALLS,
     FILE_READERS,
     Strings,
     objection_to_custom_call,
     objection_to_op,
 )
-from workbench.dialects.tf import constant_value, facts
 from workbench.dialects.tf_executor import Island
 from workbench.ir import Function, Module, Op, Value, WorkbenchError, reachable_functions, symbol_users, to_bytes
 from workbench.ir.provenance import UntrustedError

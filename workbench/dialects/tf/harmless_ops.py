@@ -86,6 +86,11 @@ def objection_to_op(
     return None
 
 
+def may_reach_outside(name: str) -> bool:
+    """Return whether the op `name`, with its default attributes, may touch a file, the network or Python."""
+    return objection_to_op(name, lambda key: [], lambda index: None, None) is not None
+
+
 def objection_to_custom_call(target: str) -> str | None:
     """Return why an untrusted program must not make XLA call `target`, or None if it may."""
     if target in _HARMLESS_TARGETS or target.startswith(_HARMLESS_TARGET_FAMILIES):
