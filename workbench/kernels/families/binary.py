@@ -203,7 +203,7 @@ def select_v2(condition: Array, t: Array, e: Array, *, xp: Library) -> Array:
 @kernel("tf.ClipByValue", shape=like_first)
 def clip_by_value(t: Array, low: Array, high: Array, *, xp: Library) -> Array:
     require(broadcast(t.shape, low.shape, high.shape) == t.shape, "the bounds must fit the shape of the tensor")
-    t, low, high = comparable(t, xp), nan_as_lowest(low, xp), nan_as_highest(high, xp)
+    t, low, high = (comparable(x, xp) for x in (t, nan_as_lowest(low, xp), nan_as_highest(high, xp)))
     # Where the bounds cross, the CPU kernel gives the lower one, and XLA the upper.
     return np.maximum(np.minimum(t, high), low) if xp is np else xp.minimum(xp.maximum(t, low), high)
 
