@@ -78,7 +78,7 @@ def remove_unused_functions(graph: Any) -> None:
     nodes = list(graph.node)
     for node in nodes:
         names = [node.op, *(reference.name for reference in function_references(node.attr))]
-        for name in {*names, *map(gradients.get, names)} & functions.keys() - used:
+        for name in {*names, *(gradients.get(name, "") for name in names)} & functions.keys() - used:
             used.add(name)
             nodes += functions[name].node_def
     _remove(graph.library.function, lambda function: function.signature.name not in used)
