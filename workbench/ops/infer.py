@@ -7,7 +7,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from workbench.dialects.tf import held_type, is_resource, without_ref
+from workbench.dialects.tf import facts, held_type, is_resource, without_ref
+from workbench.dialects.tf.harmless_ops import may_reach_outside
 from workbench.ir import InvalidArgumentError, Op, Shape, TensorType, Type, UnsupportedError, WorkbenchError
 from workbench.ops.arrays import REFUSALS, Constant
 from workbench.ops.binding import Binding, bind
@@ -82,6 +83,8 @@ def fold(op: Op, constants: Mapping[int, Constant]) -> list[Constant] | None:
         return None
     has_effects = binding.definition.host_only and "stateful" in binding.definition.facts.traits
     if op.has(Random) or binding.depends_on_op or has_effects:
+        return None
+    if facts(op.name) and may_reach_outside(op.name.removeprefix("tf.")):  # Compiling must not read files.
         return None
     operands = []
     for index, type_ in enumerate(op.operand_types):

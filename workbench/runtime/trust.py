@@ -6,22 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from workbench.analysis.harmless_ops import (
-    DIRECT_CALLS,
+from workbench.dialects.tf import constant_value, facts
+from workbench.dialects.tf.execution import COMPILE
+from workbench.dialects.tf.harmless_ops import (
     FILE_READERS,
     Strings,
     objection_to_custom_call,
     objection_to_op,
 )
-from workbench.dialects.tf import constant_value, facts
-from workbench.dialects.tf.execution import COMPILE
 from workbench.dialects.tf_executor import Island
 from workbench.ir import Function, Module, Op, Value, WorkbenchError, reachable_functions, symbol_users, to_bytes
 from workbench.ir.provenance import UntrustedError
+from workbench.ops.control_flow import Call
 from workbench.passes.legalization.workbench_legalize_host_transfers import FRONTEND_ATTRIBUTES, NUMBER
 from workbench.runtime.programs import DeviceProgram
 
-_CALLS = ("func.call", *(f"tf.{name}" for name in DIRECT_CALLS))
 _LONGEST_CHAIN = 50
 
 
@@ -101,7 +100,7 @@ class Guard:
         if not (isinstance(function, Function) and value in function.arguments and function.parent is self.module):
             return None
         calls = symbol_users(self.module).get(function.symbol, [])
-        if all(call.name in _CALLS and len(call.operands) == len(function.arguments) for call in calls):
+        if all(call.has(Call) and len(call.operands) == len(function.arguments) for call in calls):
             return [call.operands[value.index] for call in calls]
         return None
 
