@@ -198,7 +198,7 @@ def kernel(
                 reason,
                 widens,
                 forwards,
-                uses_64_bits or family == "sampling",
+                uses_64_bits,
                 lower,
                 verify,
             )

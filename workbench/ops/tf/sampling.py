@@ -3,6 +3,7 @@ or a variable."""
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from workbench.ir import Op
 from workbench.ops.arrays import Array, Constant, DType, Library, require, sizes_of, unsigned
 from workbench.ops.context import Context
-from workbench.ops.definition import VALUE, kernel
+from workbench.ops.definition import VALUE, Random, define, kernel
 from workbench.ops.generators import (
     BLOCKS_PER_SAMPLE,
     PHILOX,
@@ -24,8 +25,18 @@ from workbench.ops.generators import (
     joined,
 )
 from workbench.ops.handles import Variable
+from workbench.ops.interfaces import Stateful
 from workbench.ops.lazy_jax import lax
 from workbench.ops.shape_rules import Partial, like_first, scalars, spelled_by_first
+
+# TensorFlow keeps random ops in order with each other, all but `RandomUniform`.
+_SHARED_STATE = Stateful("random generator")
+_OWN_STATE = Stateful("random generator", instance=lambda op: str(op.id))
+
+_kernel = partial(kernel, uses_64_bits=True)
+"""Random bits are made from 64-bit counters."""
+
+define("tf.RandomGamma", "tf.RandomPoisson", "tf.RandomPoissonV2", traits=[Random(), _SHARED_STATE])
 
 
 def _own_generator(op: Op, blocks: int, context: Context, xp: Library) -> Philox:
@@ -66,19 +77,20 @@ def _register(draw: Callable[..., Array], own: str | None, seeded: str, in_varia
         return draw(_own_generator(op, blocks, context, xp), sizes, dtype, *more)
 
     if own:
-        kernel(own, needs={"shape": VALUE}, shape=spelled_by_first, random=True)(from_own_state)
+        state = _OWN_STATE if own == "tf.RandomUniform" else _SHARED_STATE
+        _kernel(own, needs={"shape": VALUE}, shape=spelled_by_first, random=True, traits=[state])(from_own_state)
 
-    @kernel(seeded, needs={"shape": VALUE}, shape=spelled_by_first)
+    @_kernel(seeded, needs={"shape": VALUE}, shape=spelled_by_first)
     def from_seed(shape: Constant, seed: Array, *more: Array, dtype: DType, xp: Library) -> Array:
         return draw(_seeded_generator(seed, xp), sizes_of(shape), dtype, *more)
 
-    @kernel(f"{seeded}V2", needs={"shape": VALUE, "algorithm": VALUE}, shape=spelled_by_first)
+    @_kernel(f"{seeded}V2", needs={"shape": VALUE, "algorithm": VALUE}, shape=spelled_by_first)
     def from_key(
         shape: Constant, key: Array, counter: Array, algorithm: Constant, *more: Array, dtype: DType, xp: Library
     ) -> Array:
         return draw(generator_for(algorithm.item(), key, counter, xp), sizes_of(shape), dtype, *more)
 
-    @kernel(in_variable, needs={"algorithm": VALUE, "shape": VALUE}, shape=lambda *operands: operands[2].as_shape())
+    @_kernel(in_variable, needs={"algorithm": VALUE, "shape": VALUE}, shape=lambda *operands: operands[2].as_shape())
     def from_variable(
         variable: Variable, algorithm: Constant, shape: Constant, *more: Array, dtype: DType, xp: Library
     ) -> Array:
@@ -99,34 +111,34 @@ _register(_method("bits"), None, "tf.StatelessRandomUniformFullInt", "tf.Statefu
 _register(_integers, "tf.RandomUniformInt", "tf.StatelessRandomUniformInt", "tf.StatefulUniformInt")
 
 
-@kernel("tf.StatelessRandomGetAlg", shape=scalars, forwards=True)
+@_kernel("tf.StatelessRandomGetAlg", shape=scalars, forwards=True)
 def get_algorithm() -> int:
     return PHILOX
 
 
-@kernel("tf.StatelessRandomGetKeyCounter", shape=lambda seed: [(1,), (2,)])
+@_kernel("tf.StatelessRandomGetKeyCounter", shape=lambda seed: [(1,), (2,)])
 def get_key_counter(seed: Array, *, xp: Library) -> list[Array]:
     generator = _seeded_generator(seed, xp)
     return [generator.key.reshape(1), xp.stack([generator.low, generator.high])]
 
 
-@kernel("tf.StatelessRandomGetKeyCounterAlg", shape=lambda seed: [(1,), (2,), ()])
+@_kernel("tf.StatelessRandomGetKeyCounterAlg", shape=lambda seed: [(1,), (2,), ()])
 def get_key_counter_algorithm(seed: Array, *, xp: Library) -> list[Any]:
     return [*get_key_counter(seed, xp=xp), PHILOX]
 
 
-@kernel("tf.RngReadAndSkip", needs={"algorithm": VALUE}, shape=lambda *operands: (3,))
+@_kernel("tf.RngReadAndSkip", needs={"algorithm": VALUE}, shape=lambda *operands: (3,))
 def read_and_skip(variable: Variable, algorithm: Constant, samples: Array, *, xp: Library) -> Array:
     state = _skip(variable, algorithm.item(), samples, xp)
     return xp.pad(state, (0, 3 - len(state)))
 
 
-@kernel("tf.RngSkip", needs={"algorithm": VALUE})
+@_kernel("tf.RngSkip", needs={"algorithm": VALUE})
 def skip(variable: Variable, algorithm: Constant, samples: Array, *, xp: Library) -> None:
     _skip(variable, algorithm.item(), samples, xp)
 
 
-@kernel("tf.XlaRngBitGenerator", needs={"algorithm": VALUE, "shape": VALUE})
+@_kernel("tf.XlaRngBitGenerator", needs={"algorithm": VALUE, "shape": VALUE})
 def rng_bit_generator(algorithm: Constant, state: Array, shape: Constant, *, results: Any, xp: Library) -> list[Array]:
     """The state is a key and a counter."""
     sizes, dtype = sizes_of(shape), results[1].dtype
@@ -154,13 +166,13 @@ def _samples_per_row(logits: Partial, count: Partial, *seed: Partial) -> tuple[i
     return logits.sizes(2)[0], count.integer
 
 
-@kernel("tf.Multinomial", needs={"count": VALUE}, shape=_samples_per_row, widens=True, random=True)
+@_kernel("tf.Multinomial", needs={"count": VALUE}, shape=_samples_per_row, widens=True, random=True)
 def multinomial(logits: Array, count: Constant, *, op: Op, context: Context, xp: Library) -> Array:
     samples = len(logits) * -(-int(count) // 4) * 4 * (2 if logits.dtype == np.float64 else 1)
     return _categorical(_own_generator(op, samples * BLOCKS_PER_SAMPLE, context, xp), logits, count, xp)
 
 
-@kernel("tf.StatelessMultinomial", needs={"count": VALUE}, shape=_samples_per_row, widens=True)
+@_kernel("tf.StatelessMultinomial", needs={"count": VALUE}, shape=_samples_per_row, widens=True)
 def stateless_multinomial(logits: Array, count: Constant, seed: Array, *, xp: Library) -> Array:
     return _categorical(_seeded_generator(seed, xp), logits, count, xp)
 
@@ -179,11 +191,11 @@ def _shuffled(generator: Generator, x: Array, xp: Library) -> Array:
     return x[order]
 
 
-@kernel("tf.RandomShuffle", shape=like_first, random=True)
+@_kernel("tf.RandomShuffle", shape=like_first, random=True, traits=[_SHARED_STATE])
 def shuffle(x: Array, *, op: Op, context: Context, xp: Library) -> Array:
     return _shuffled(_own_generator(op, (len(x) + 2) // 4 if x.ndim else 0, context, xp), x, xp)
 
 
-@kernel("tf.StatelessShuffle", needs={"algorithm": VALUE}, shape=like_first)
+@_kernel("tf.StatelessShuffle", needs={"algorithm": VALUE}, shape=like_first)
 def stateless_shuffle(x: Array, key: Array, counter: Array, algorithm: Constant, *, xp: Library) -> Array:
     return _shuffled(generator_for(algorithm.item(), key, counter, xp), x, xp)
