@@ -1,7 +1,7 @@
 """Regenerate workbench/dialects/tf/facts.jsonl from the installed TensorFlow package.
 
-MLIR's view of an op comes from the package's generated C++ header; defaults and statefulness
-come from its OpDef.
+MLIR's view of an op comes from the package's generated C++ header and from its verifier; defaults and
+statefulness come from its OpDef.
 """
 
 import json
@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
+from op_constraints import constraints
 from tensorflow.python.framework import op_def_registry
 
 from workbench.dialects.tf import ShapeAttribute
@@ -31,6 +32,9 @@ TRAITS = {
     "ResultsBroadcastableShape": "broadcasts",
     "SameOperandsAndResultType": "same_types",
     "SameOperandsAndResultShape": "same_shapes",
+    "SameOperandsAndResultElementType": "same_elements",
+    "OperandsSameAsResultsTypeOrRef": "compatible_types",
+    "ConstantLike": "constant",
     "ResourceHandleAllocatorInterface": "allocates_resource",
     "UniqueResourceAllocation": "allocates_unique_resource",
 }
@@ -50,16 +54,28 @@ def mlir_ops(header: str) -> Iterator[tuple[str, dict[str, Any]]]:
             for side in zip(names, kinds, strict=True)
         )
         inherent = re.findall(r"using (\w+)Ty = ", adaptors[class_name])
-        yield (
-            re.findall(r'StringLiteral\("tf\.(\w+)"\)', body)[0],
-            {
-                "operands": operands,
-                "results": results,
-                "inherent": inherent,
-                "derived": [name for name in re.findall(r'StringRef\("(\w+)"\)', body) if name not in inherent],
-                "traits": ["registered", *(ours for theirs, ours in TRAITS.items() if theirs in traits)],
-            },
-        )
+        stored = re.findall(r"(cast|dyn_cast_or_null)<::mlir::(\w*)Attr\w*>\(getProperties\(\)\.(\w+)\)", body)
+        facts = {
+            "operands": operands,
+            "results": results,
+            "inherent": inherent,
+            "derived": [name for name in re.findall(r'StringRef\("(\w+)"\)', body) if name not in inherent],
+            "traits": [
+                "registered",
+                *(ours for theirs, ours in TRAITS.items() if theirs in traits),
+                *checks(traits, body),
+            ],
+        }
+        op = re.findall(r'StringLiteral\("tf\.(\w+)"\)', body)[0]
+        yield op, facts | constraints(op, facts, [(name, storage, cast == "cast") for cast, storage, name in stored])
+
+
+def checks(traits: str, body: str) -> list[str]:
+    """The traits that say what an op's C++ class verifies by code of its own."""
+    infers = "InferTypeOpInterface" in traits and not re.search("SameOperandsAndResultType|ConstantLike", traits)
+    verifies = infers or bool(re.search(r"LogicalResult verify(Regions|SymbolUses)?\(", body))
+    uses_symbols = "SymbolUserOpInterface" in traits or (verifies and "SymbolRefAttr" in body)
+    return ["has_verifier"] * verifies + ["checks_result_shapes"] * infers + ["uses_symbols"] * uses_symbols
 
 
 def graph_op(definition: Any) -> dict[str, Any]:

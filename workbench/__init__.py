@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from workbench import dialects  # noqa: F401  (registers their syntax)
 from workbench.importers.text import parse
 from workbench.ir import Module, WorkbenchError
+from workbench.ops import verify as _verify  # noqa: F401  (registers the tf ops)
 
 if TYPE_CHECKING:
     from workbench.api import Trace, decode, load, reduce, to_hlo, trace

@@ -5,9 +5,10 @@ import workbench as wb
 
 
 def program(value, type_):
+    name = "tf.LogicalOr" if "i1>" in type_ else "tf.Add" if "string" in type_ else "tf.AddV2"
     return f"""func.func @main(%x: {type_}) -> {type_} {{
       %0 = "tf.Const"() {{value = {value} : {type_}}} : () -> {type_}
-      %1 = "tf.AddV2"(%x, %0) : ({type_}, {type_}) -> {type_}
+      %1 = "{name}"(%x, %0) : ({type_}, {type_}) -> {type_}
       return %1 : {type_}
     }}"""
 

@@ -214,7 +214,7 @@ module {
         ('"a.b"() : () -> () loc(#loc3)', "the location #loc3 is not defined"),
         ('"tf.AddV2"() : () -> () loc("elsewhere.py":9:9)', r"f.mlir:1:1: error: 'tf.AddV2' op has 0 operands"),
         (
-            '%0 = "tf.Placeholder"() : () -> i1\n"tf.Cast"(%0) {Truncate = @f} : (i1) -> i1',
+            '%0 = "tf.Placeholder"() : () -> tensor<i1>\n"tf.Cast"(%0) {Truncate = @f} : (tensor<i1>) -> tensor<i1>',
             "wrong kind of value for attribute 'Truncate'",
         ),
         ('"a.b"() {a = ' + "[" * 5000, f"deeper than the limit of {MAX_NESTING}"),
@@ -247,22 +247,25 @@ def test_an_error_is_at_the_innermost_line_of_the_user(location, place):
 @pytest.mark.parametrize(
     ("last", "message"),
     [
-        ('%d, %e = tf_executor.island wraps "tf.Neg"(%d) : (i1) -> i1', "uses operand #0 where"),
-        ('%d, %e = tf_executor.island(%a) wraps "tf.Neg"(%a) : (i1) -> i1', "%a is used as a !tf_executor.control"),
-        ('%d = tf_executor.island wraps "tf.Neg"(%a) : (i1) -> i1', "has 2 results, but 1 are named"),
-        ('%d, %e = tf_executor.island wraps "tf.Neg"(%a, %a) : (i1) -> i1', "2 operands, but 1 types"),
-        ('%d = "tf.Neg"(%a) : (i1) -> i1', "cannot be directly inside a graph"),
+        ('%d, %e = tf_executor.island wraps "tf.Neg"(%d) : (tensor<i8>) -> tensor<i8>', "uses operand #0 where"),
         (
-            '}\n%d, %e = tf_executor.island wraps "tf.Neg"(%x) : (i1) -> i1\ntf_executor.graph {',
+            '%d, %e = tf_executor.island(%a) wraps "tf.Neg"(%a) : (tensor<i8>) -> tensor<i8>',
+            "%a is used as a !tf_executor.control",
+        ),
+        ('%d = tf_executor.island wraps "tf.Neg"(%a) : (tensor<i8>) -> tensor<i8>', "has 2 results, but 1 are named"),
+        ('%d, %e = tf_executor.island wraps "tf.Neg"(%a, %a) : (tensor<i8>) -> tensor<i8>', "2 operands, but 1 types"),
+        ('%d = "tf.Neg"(%a) : (tensor<i8>) -> tensor<i8>', "cannot be directly inside a graph"),
+        (
+            '}\n%d, %e = tf_executor.island wraps "tf.Neg"(%x) : (tensor<i8>) -> tensor<i8>\ntf_executor.graph {',
             "must be directly inside",
         ),
     ],
 )
 def test_a_line_that_looks_familiar_is_still_checked(last, message, ending):
-    first = '%a, %b = tf_executor.island wraps "tf.Neg"(%x) : (i1) -> i1'
+    first = '%a, %b = tf_executor.island wraps "tf.Neg"(%x) : (tensor<i8>) -> tensor<i8>'
     with pytest.raises(WorkbenchError, match=message):
         parse(
-            f"func.func @f(%x: i1) {{ tf_executor.graph {{\n{first}{ending}{last}\n}}\nreturn }}".replace(
-                "i1\n", f"i1{ending}"
+            f"func.func @f(%x: tensor<i8>) {{ tf_executor.graph {{\n{first}{ending}{last}\n}}\nreturn }}".replace(
+                "tensor<i8>\n", f"tensor<i8>{ending}"
             )
         )

@@ -194,7 +194,7 @@ REFUSALS = [
     ("tf.FloorMod", [ints(1), ints(0)], {}, "division by zero"),
     ("tf.Pow", [ints(2), ints(-1)], {}, "negative integer powers"),
     ("tf.AddV2", [THREE, floats(1, 2)], {}, r"failed on \(tensor<3xf32>, tensor<2xf32>\)"),
-    ("tf.AddV2", [THREE], {}, r"has 1 operands, but its kernel takes \(x, y\)"),
+    ("tf.AddV2", [THREE], {}, r"has 1 operands, but takes \(x, y\)"),
     ("tf.Reshape", [THREE, ints(2, -1)], {}, "3 elements cannot be divided"),
     ("tf.Slice", [THREE, ints(2), ints(2)], {}, "does not fit"),
     ("tf.StridedSlice", [THREE, ints(3), ints(4), ints(1)], {"shrink_axis_mask": 1}, "index 3 is outside dimension 0"),

@@ -37,7 +37,7 @@ EXCHANGE = """%groups = "tf.Const"() {value = dense<[[0, 1]]> : tensor<1x2xi32>}
   "tf.XlaSendToHost"(%value) {key = "there"} : ($T) -> ()
   %back = "tf._XlaHostComputeMlir"() {send_key = "", recv_key = "back"} : () -> $T
   %next = "tf.CrossReplicaSum"(%back, %groups) : ($T, tensor<1x2xi32>) -> $T"""
-ANSWER = """%ordinal = "tf._TPUDeviceOrdinalPlaceholder"() : () -> tensor<i64>
+ANSWER = """%ordinal = "tf._TPUDeviceOrdinalPlaceholder"() {logical_core = 0 : i64} : () -> tensor<i64>
   %got = "tf._XlaRecvAtHostV2"(%key#1, %ordinal) {key = "there"} : ($K, tensor<i64>) -> $T
   %next = "tf.AddV2"(%got, %x) : ($T, $T) -> $T
   "tf._XlaSendFromHostV2"(%next, %key#1, %ordinal) {key = "back"} : ($T, $K, tensor<i64>) -> ()"""
@@ -104,7 +104,7 @@ def test_a_loop_tells_the_host_its_condition_even_if_xla_foresees_it():
     device = program().replace(
         '"tf.Yield"(%more)', '"tf.XlaSendToHost"(%more) {key = "more"} : ($B) -> ()\n"tf.Yield"(%more)'
     )
-    listening = """%ordinal = "tf._TPUDeviceOrdinalPlaceholder"() : () -> tensor<i64>
+    listening = """%ordinal = "tf._TPUDeviceOrdinalPlaceholder"() {logical_core = 0 : i64} : () -> tensor<i64>
       %more = "tf._XlaRecvAtHostV2"(%key#1, %ordinal) {key = "more"} : ($K, tensor<i64>) -> $B"""
     text = host().replace(compile_op(program(), replicas=2), compile_op(device, replicas=2))
     text = text.replace('%more = "tf.Less"(%i, %count) : ($I, $I) -> $B', listening, 1)

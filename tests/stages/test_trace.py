@@ -113,7 +113,7 @@ def test_any_stage_can_be_traced_on_from(trace):
 
 def test_tpu_embeddings_are_refused_by_name():
     text = STEP.replace('"tf.Tanh"', '"tf.RecvTPUEmbeddingActivations"').replace(
-        "(%x) : (!v) -> !v", "() : () -> !v", 1
+        "(%x) : (!v) -> !v", '() {config = ""} : () -> !v', 1
     )
     assert "tf-rewrite-tpu-embedding-ops" in str(wb.trace(wb.parse(text)).error)
 

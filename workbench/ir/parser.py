@@ -173,7 +173,8 @@ class Parser(LocationParser):
         op = Op.classes.get(name, Op)(name, values, outputs, attributes, (), location)
         if self._has_locations:
             self._relocate(op)
-        op._verified = op.snapshot()  # It is well formed if the first op with this ending is.
+        if not SPECS[name].reads_constants:
+            op._verified = op.snapshot()  # It is well formed if the first op with this ending is.
         return op
 
     def _unfamiliar_op(self, name: str, operands: list[str], location: Location) -> Op:

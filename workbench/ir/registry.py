@@ -52,6 +52,8 @@ class OpSpec:
     """Its regions use no value from outside."""
     refers_to_symbols: bool = False
     """Its verifier looks at other functions, so it runs even when the op is unchanged."""
+    reads_constants: bool = False
+    """Its verifier looks at the values of constant operands."""
 
     @property
     def is_self_contained(self) -> bool:

@@ -1,9 +1,8 @@
 """The vocabulary of kernels: array types, checks, and axes."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -15,19 +14,24 @@ Library: TypeAlias = Any
 """`numpy` on the host and `jax.numpy` on the device. A kernel that takes `xp` gets one of them."""
 DType: TypeAlias = np.dtype[Any]
 
-HALF_TYPES = (np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16))
 WIDE_TYPES = frozenset(map(np.dtype, (np.int64, np.uint64, np.float64, np.complex128)))
-
-float_info: Callable[[DType], Any] = ml_dtypes.finfo
-"""Like `numpy.finfo`, and also for bfloat16."""
-
 
 REFUSALS = (ValueError, IndexError, TypeError, ArithmeticError, NotImplementedError, MemoryError)
 """What `require`, NumPy and JAX raise for operands that do not fit. Anything else is a fault of the kernel."""
 
 
+class RequirementError(ValueError):
+    """Operands break a requirement that a kernel or a shape rule states."""
+
+
 def require(condition: object, problem: str) -> None:
     """Refuse the operands. The caller of the kernel adds the op, its place and its operand types."""
+    if not condition:
+        raise RequirementError(problem)
+
+
+def assume(condition: object, problem: str) -> None:
+    """As `require`, for what TensorFlow finds only when it runs the op. The verifier lets it pass."""
     if not condition:
         raise ValueError(problem)
 
@@ -44,16 +48,27 @@ def is_integral(x: Array) -> bool:
 
 
 def is_float(x: Array) -> bool:
-    return bool(x.dtype.kind == "f" or x.dtype in HALF_TYPES)
+    return bool(x.dtype.kind == "f" or _is_half(x.dtype))
 
 
 def is_complex(x: Array) -> bool:
     return bool(x.dtype.kind == "c")
 
 
+def _is_half(dtype: DType) -> bool:
+    return dtype.type.__name__ in ("float16", "bfloat16")
+
+
 def widened(x: Array) -> Array:
     """`x` as float32 if it has a 16-bit float type."""
-    return x.astype(np.float32) if x.dtype in HALF_TYPES else x
+    return x.astype(np.float32) if _is_half(x.dtype) else x
+
+
+def float_info(dtype: DType) -> Any:
+    """Like `numpy.finfo`, and also for bfloat16."""
+    import ml_dtypes  # It takes longer to import than all the rest of `workbench opt`.
+
+    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
 
 
 def unsigned(dtype: DType) -> DType:

@@ -53,15 +53,14 @@ class Binding:
     def _keywords_for(self, function: Callable[..., Any] | None) -> dict[str, Any]:
         """The arguments that `function` takes by name, except the `SUPPLIED` ones."""
         keywords: dict[str, Any] = {}
-        derived = {"results": self.results} | ({"dtype": self.dtypes[0]} if self.results else {})
         for position, parameter in enumerate(_parameters(function) if function else ()):
             is_positional = parameter.kind < parameter.KEYWORD_ONLY
             if parameter.kind is parameter.VAR_POSITIONAL or (is_positional and position < len(self.groups)):
                 continue
             if parameter.kind is parameter.VAR_KEYWORD:
                 keywords |= {name: _plain(value) for name, value in self.attributes.items() if _is_meaningful(name)}
-            elif parameter.name in derived:
-                keywords[parameter.name] = derived[parameter.name]
+            elif parameter.name == "results" or (parameter.name == "dtype" and self.results):
+                keywords[parameter.name] = self.results if parameter.name == "results" else self.dtypes[0]
             elif parameter.name in self.attributes:
                 keywords[parameter.name] = _plain(self.attributes[parameter.name])
             elif parameter.name not in SUPPLIED and parameter.default is parameter.empty:

@@ -111,7 +111,7 @@ class OpDef:
     lower: Lowering | None = None
     """Used in place of tracing `compute`, for StableHLO that JAX cannot spell."""
     verify: Callable[[Op], None] | None = None
-    """Raises for what the verifier cannot derive from the other fields."""
+    """The verifier asks this in place of the shape rule, for an op that TensorFlow verifies by code of its own."""
     options: Mapping[str, Any] | None = None
     """For a user's kernel, what `@kernel` was given, so that a pinned notebook can repeat it."""
 

@@ -53,10 +53,14 @@ def _is_small(value: Constant) -> bool:
 
 def _infer(op: Op, binding: Binding, constants: Mapping[int, Constant]) -> list[Type] | None:
     types = op.operand_types
+    shapes: list[Shape | None] | None
     if binding.variables:
         shapes = None if binding.results else [types[index].shape for index in binding.variables]
     elif binding.definition.shape:
-        shapes = _apply_rule(binding, types, constants)
+        try:
+            shapes = apply_rule(binding, types, constants)
+        except REFUSALS:
+            return None
     else:
         shapes = _trace_shapes(op, binding, constants)
     if shapes is None or len(shapes) != len(op.results):
@@ -109,25 +113,26 @@ def _binding(op: Op) -> Binding | None:
         return None
 
 
-def _apply_rule(
-    binding: Binding, types: Sequence[Type], constants: Mapping[int, Constant]
-) -> list[Shape | None] | None:
+def apply_rule(
+    binding: Binding, types: Sequence[Type], constants: Mapping[int, Constant], *, is_exact: bool = False
+) -> list[Shape | None]:
+    """The results' shapes by the shape rule, which may raise one of `REFUSALS`. `is_exact` is as in `Partial`."""
     rule = binding.definition.shape
     assert rule is not None
     reads = Reads in binding.definition.trait_by_class
-    operands = [_partial(type_, constants.get(index), reads) for index, type_ in enumerate(types)]
-    try:
-        shapes = rule(*binding.arguments(operands), **binding.rule_keywords)
-    except REFUSALS:
-        return None
+    # Parsing must not wait for ml_dtypes, which the dtype of a bf16 imports, unless the rule goes by dtypes.
+    typed = not is_exact or "dtype" in binding.rule_keywords
+    operands = [_partial(type_, constants.get(index), reads, is_exact, typed) for index, type_ in enumerate(types)]
+    shapes = rule(*binding.arguments(operands), **binding.rule_keywords)
     return shapes if isinstance(shapes, list) else [shapes]
 
 
-def _partial(type_: Type, value: Constant | None, dereference: bool) -> Partial:
+def _partial(type_: Type, value: Constant | None, dereference: bool, is_exact: bool, typed: bool) -> Partial:
     if dereference and is_resource(type_):
         held = held_type(type_)
-        return Partial(held.shape, held.dtype) if held else Partial(None)
-    return Partial(type_.shape if value is None else value.shape, without_ref(type_).dtype, value)
+        return Partial(held.shape, held.dtype if typed else None) if held else Partial(None)
+    dtype = without_ref(type_).dtype if typed else None
+    return Partial(type_.shape if value is None else value.shape, dtype, value, is_exact)
 
 
 def _trace_shapes(op: Op, binding: Binding, constants: Mapping[int, Constant]) -> list[Shape | None] | None:

@@ -17,7 +17,6 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from workbench.ops.arrays import Array, Library, extremes, float_info, is_float
@@ -85,7 +84,7 @@ def flushed(x: Array, xp: Library = np) -> Array:
 
 def comparable(x: Array, xp: Library) -> Array:
     """Return `x` such that a denormal compares equal to zero. Only bfloat16 changes: NumPy compares it by its bits."""
-    return flushed(x, xp) if x.dtype == ml_dtypes.bfloat16 else x
+    return flushed(x, xp) if x.dtype.type.__name__ == "bfloat16" else x
 
 
 # Rounding

@@ -8,7 +8,7 @@ from itertools import zip_longest
 from typing import Any
 
 from workbench.ir import Shape, Type, shapes_agree
-from workbench.ops.arrays import Constant, DType, integers, require
+from workbench.ops.arrays import Constant, DType, RequirementError, integers, require
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,13 @@ class Partial:
     shape: Shape | None
     dtype: DType | None = None
     value: Constant | None = None
+    is_exact: bool = False
+    """Whether a negative entry of `value` is that number. Otherwise it may stand for a size that is not known."""
+
+    @property
+    def entries(self) -> tuple[int, ...]:
+        """The numbers in `value`, if it is exact."""
+        return integers(self.value) if self.is_exact and self.value is not None else ()
 
     @property
     def rank(self) -> int | None:
@@ -70,7 +77,7 @@ def merge(*shapes: Shape | None) -> Shape | None:
     merged: Shape | None = None
     for shape in shapes:
         if not shapes_agree(merged, shape):
-            raise ValueError(f"the shapes {spell_shape(merged)} and {spell_shape(shape)} do not agree")
+            raise RequirementError(f"the shapes {spell_shape(merged)} and {spell_shape(shape)} do not agree")
         if merged is None or shape is None:
             merged = shape if merged is None else merged
         else:
@@ -90,7 +97,7 @@ def broadcast(*shapes: Shape | None) -> Shape | None:
     for column in zip_longest(*ranked, fillvalue=1):
         fixed = set(column) - {1, None}
         if len(fixed) > 1:
-            raise ValueError(f"the shapes {' and '.join(map(spell_shape, shapes))} cannot be broadcast together")
+            raise RequirementError(f"the shapes {' and '.join(map(spell_shape, shapes))} cannot be broadcast together")
         sizes.append(fixed.pop() if fixed else None if None in column else 1)
     return tuple(reversed(sizes))
 

@@ -196,7 +196,7 @@ def test_a_called_module_is_spliced_in(shape, platforms):
     function = jax.jit(lambda x: jnp.concatenate([jnp.cumsum(x), x]) * x.shape[0])
     exported = jax.export.export(function, platforms=platforms)(argument)
     module = parse("""func.func @main(%x: tensor<?xf32>) -> tensor<?xf32> {
-      %0 = "tf.XlaCallModule"(%x) {version = 9 : i64, Sout = []} : (tensor<?xf32>) -> tensor<?xf32>
+      %0 = "tf.XlaCallModule"(%x) {version = 9 : i64, Sout = [], module = ""} : (tensor<?xf32>) -> tensor<?xf32>
       return %0 : tensor<?xf32>
     }""")
     held = {"module": from_bytes(exported.mlir_module_serialized), "platforms": [name.upper() for name in platforms]}

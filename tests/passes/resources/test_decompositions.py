@@ -110,5 +110,5 @@ def test_skipping_random_numbers_carries_into_the_high_word(algorithm, state):
 
 def test_an_operand_of_the_wrong_kind_is_named():
     text = in_cluster(f"%x: {T}", f'"tf.AssignAddVariableOp"(%x, %x) : ({T}, {T}) -> ()')
-    with pytest.raises(WorkbenchError, match="needs a variable as 'resource'"):
+    with pytest.raises(WorkbenchError, match=r"\('resource'\), which must hold !tf_type.resource"):
         transformed(text, DECOMPOSE)

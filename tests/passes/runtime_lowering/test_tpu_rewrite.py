@@ -152,7 +152,7 @@ def test_a_status_reaches_a_user_that_stood_before_the_replicas():
         (program("tensor<4xf32>", "{devices=[4]0,1,2,3}", cores=2), "does not fit"),
         (program("tensor<4xf32>", "{devices=[1,2]0,1}", cores=2), "shards dimension 1"),
         (program("tensor<5x?xf32>", "{devices=[2,1]0,1}", cores=2), "fully known shape"),
-        (program("tensor<4xi7>"), "cannot take"),
+        (program("tensor<4xi7>").replace("tf.Neg", "tf.Unknown"), "cannot take"),
         (program(tpu_compile_options_proto="fast"), "TPUCompileOptions"),
         (host(f'%s = {status_of("gone")}\n"tf.Use"(%s) : ({STATUS}) -> ()'), "no such cluster"),
     ],

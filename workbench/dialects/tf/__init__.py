@@ -1,6 +1,5 @@
 """The `tf` dialect, with the `tf_type` types and attributes."""
 
-from workbench.dialects.tf import specs as _specs  # noqa: F401  (registers the ops)
 from workbench.dialects.tf.attributes import FunctionAttribute, ShapeAttribute
 from workbench.dialects.tf.constants import cast, cast_like, constant, constant_value, is_constant
 from workbench.dialects.tf.facts import OpFacts, attribute, facts, operand_groups

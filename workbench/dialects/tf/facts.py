@@ -5,10 +5,30 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from workbench.ir import EMPTY, Dictionary, Op, OpRecord, Value
 from workbench.ir.attribute_parser import AttributeParser
+
+HIGHEST_RANK = 6
+"""In `ValueConstraint.ranks`, it stands for all higher ranks too."""
+
+
+class ValueConstraint(NamedTuple):
+    """What MLIR allows for an operand or a result. An empty field allows anything."""
+
+    elements: str = ""
+    """The element types of a tensor, between spaces, or `any`."""
+    ranks: Sequence[int] = ()
+
+
+class AttributeConstraint(NamedTuple):
+    name: str
+    kind: str = ""
+    is_required: bool = False
+    choices: Sequence[str] = ()
+    minimum: int | None = None
+    """Of an integer, or of an array's length."""
 
 
 @dataclass(frozen=True)
@@ -22,6 +42,9 @@ class OpFacts:
     traits: tuple[str, ...] = ()
     """`registered` (MLIR defines it), `pure`, `stateful` (its OpDef says so), `commutative` and more."""
     defaults: Dictionary = EMPTY
+    values: tuple[ValueConstraint, ...] = ()
+    """One for each of `operands` and then `results`."""
+    attributes: tuple[AttributeConstraint, ...] = ()
 
 
 @cache
@@ -37,6 +60,8 @@ def facts(name: str) -> OpFacts | None:
         return None
     fields = json.loads(_lines()[name])[1]
     defaults = AttributeParser(fields.pop("defaults", ""), name).optional_dictionary()
+    for field, kind in ("values", ValueConstraint), ("attributes", AttributeConstraint):
+        fields[field] = [kind(**item) for item in fields.get(field, ())]
     return OpFacts(**{field: tuple(items) for field, items in fields.items()}, defaults=defaults)
 
 

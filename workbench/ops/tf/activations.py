@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from workbench.ir import Shape
+from workbench.ir import Shape, shapes_agree
 from workbench.ops.arrays import Array, Library, aligned, require, require_indices
 from workbench.ops.definition import kernel
 from workbench.ops.numerics import comparable
@@ -93,15 +93,21 @@ def _channel_axis(data_format: str) -> int:
     return 1 if data_format.startswith("NC") else -1
 
 
-@kernel("tf.BiasAdd", "tf.BiasAddV1", shape=like_first)
+def _channels(x: Partial, *, data_format: str) -> Shape:
+    require(x.rank is None or x.rank >= 2, "the operand must have a rank of 2 or more")
+    return (None if x.shape is None else x.shape[_channel_axis(data_format)],)
+
+
+def _biased(x: Partial, bias: Partial, *, data_format: str = "NHWC") -> Shape | None:
+    require(shapes_agree(bias.shape, _channels(x, data_format=data_format)), "there must be one bias for each channel")
+    return x.shape
+
+
+@kernel("tf.BiasAdd", "tf.BiasAddV1", shape=_biased)
 def bias_add(x: Array, bias: Array, *, data_format: str = "NHWC", xp: Library) -> Array:
     axis = _channel_axis(data_format)
     require(x.ndim >= 2 and bias.shape == (x.shape[axis],), "there must be one bias for each channel")
     return xp.add(x, aligned(bias, axis, x.ndim))
-
-
-def _channels(dy: Partial, *, data_format: str) -> Shape:
-    return (None if dy.shape is None else dy.shape[_channel_axis(data_format)],)
 
 
 @kernel("tf.BiasAddGrad", shape=_channels)

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ir import Shape, shapes_agree
-from workbench.ops.arrays import Array, Library, is_complex, is_integral, padded_to_rank, require
+from workbench.ir import Op, Shape, shapes_agree
+from workbench.ops.arrays import Array, Library, assume, is_complex, is_integral, padded_to_rank, require
 from workbench.ops.definition import kernel
 from workbench.ops.handles import OptionalValue, TensorList
 from workbench.ops.lazy_jax import lax
 from workbench.ops.numerics import comparable, flushed, nan_as_highest, nan_as_lowest
 from workbench.ops.shape_rules import Partial, broadcast, broadcasts, like_all, like_first, merge
+from workbench.ops.verify import verify_broadcast
 
 _IN_BOTH_LIBRARIES = {
     "Add": "add",
@@ -167,13 +168,18 @@ def _comparison_shape(x: Partial, y: Partial, *, incompatible_shape_error: bool)
     return None if x.shape and y.shape and None in (*x.shape, *y.shape) else broadcasts(x, y)
 
 
-@kernel("tf.Equal", shape=_comparison_shape)
+def _verify_comparison(op: Op) -> None:
+    if op.get("incompatible_shape_error", True):
+        verify_broadcast(op)
+
+
+@kernel("tf.Equal", shape=_comparison_shape, verify=_verify_comparison)
 def equal(x: Array, y: Array, *, incompatible_shape_error: bool, xp: Library) -> Array:
     x, y = comparable(x, xp), comparable(y, xp)
     return xp.equal(x, y) if incompatible_shape_error or _can_broadcast(x.shape, y.shape) else xp.asarray(False)
 
 
-@kernel("tf.NotEqual", shape=_comparison_shape)
+@kernel("tf.NotEqual", shape=_comparison_shape, verify=_verify_comparison)
 def not_equal(x: Array, y: Array, *, incompatible_shape_error: bool, xp: Library) -> Array:
     x, y = comparable(x, xp), comparable(y, xp)
     return xp.not_equal(x, y) if incompatible_shape_error or _can_broadcast(x.shape, y.shape) else xp.asarray(True)
@@ -185,7 +191,11 @@ def approximate_equal(x: Array, y: Array, *, tolerance: float, xp: Library) -> A
 
 
 def _select_shape(condition: Partial, t: Partial, e: Partial) -> Shape | None:
-    return merge(t.shape, e.shape, condition.shape if (condition.rank or 0) > 1 else None)
+    require(condition.rank != 1 or 0 not in (t.rank, e.rank), "a vector cannot choose between scalars")
+    shape, chosen = merge(t.shape, e.shape), condition.shape if (condition.rank or 0) > 1 else None
+    require(chosen is None or shape is None or len(chosen) == len(shape), "the condition has the wrong rank")
+    assume(shapes_agree(shape, chosen), "the condition must have the shape of the choices")
+    return merge(shape, chosen)
 
 
 @kernel("tf.Select", shape=_select_shape)

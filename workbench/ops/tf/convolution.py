@@ -44,6 +44,16 @@ class _Convolution:
 
     def output_shape(self, x: Partial, filters: Partial) -> Shape:
         shape, window = list(x.sizes(self.rank)), filters.sizes(self.rank)
+        depth, channels = window[-2], shape[self.channels]
+        require(
+            not (depth and channels and channels % depth), f"filters of depth {depth} do not divide {channels} channels"
+        )
+        require(len(self.dilations) == self.rank, "there must be as many dilations as strides")
+        if self.padding == "EXPLICIT":
+            require(
+                len(self.explicit) == 2 * self.rank and min(self.explicit) >= 0,
+                "explicit_paddings must have two sizes for each dimension",
+            )
         for axis, size in zip(self.spatial, window, strict=False):
             extent = size and dilated(size, self.dilations[axis])
             shape[axis] = window_count(
@@ -105,7 +115,8 @@ def _register(forward: str, input_gradient: str, filter_gradient: str, is_depthw
     def convolve(x: Array, filters: Array, **attributes: Any) -> Array:
         return _Convolution.of(attributes, is_depthwise).apply(x, filters)
 
-    @kernel(input_gradient, needs={"sizes": VALUE}, shape=_input_shape)
+    # TensorFlow's verifier asks only for ranks here, which the facts have.
+    @kernel(input_gradient, needs={"sizes": VALUE}, shape=_input_shape, verify=lambda op: None)
     def backprop_input(sizes: Constant, filters: Array, dy: Array, **attributes: Any) -> Array:
         return _Convolution.of(attributes, is_depthwise).input_gradient(sizes_of(sizes), filters, dy)
 

@@ -69,6 +69,8 @@ def lin_space(start: Array, stop: Array, num: Constant, *, xp: Library) -> Array
 
 
 def _one_hot_shape(indices: Partial, depth: Partial, *values: Partial, axis: int) -> Shape | None:
+    require(min(depth.entries, default=0) >= 0, "the depth must not be negative")
+    require(axis >= -1, "the axis must be -1 or more")
     if indices.shape is None:
         return None
     position = axis_of(axis, len(indices.shape) + 1)

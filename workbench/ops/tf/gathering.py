@@ -15,10 +15,12 @@ from workbench.ops.shape_rules import Partial, unknown
 def _gathered(params: Partial, indices: Partial, axis: Partial, *, batch_dims: int) -> Shape | None:
     if params.shape is None or indices.shape is None:
         return None
+    require(abs(batch_dims) <= len(indices.shape), f"the indices do not have {abs(batch_dims)} batch dimensions")
     taken = indices.shape[batch_dims:]
     if axis.value is None:
         return unknown(len(params.shape) - 1 + len(taken))
     position = axis_of(axis.value, len(params.shape))
+    require(len(indices.shape) - len(taken) <= position, f"batch_dims {batch_dims} must not be beyond axis {position}")
     return (*params.shape[:position], *taken, *params.shape[position + 1 :])
 
 

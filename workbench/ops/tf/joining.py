@@ -4,7 +4,8 @@ from itertools import accumulate
 
 import numpy as np
 
-from workbench.ir import Shape, Type
+from workbench.dialects.tf import operand_groups
+from workbench.ir import Op, Shape, Type
 from workbench.ops.arrays import Array, Constant, Library, along, axis_of, integers, require
 from workbench.ops.definition import VALUE, kernel
 from workbench.ops.handles import Variable
@@ -23,12 +24,21 @@ def _concatenated(values: list[Partial], axis: Partial) -> Shape | None:
     return replaced(common, position, total(shape[position] for shape in shapes))
 
 
-@kernel("tf.ConcatV2", needs={"axis": VALUE}, shape=_concatenated)
+def _verify_concat(op: Op) -> None:
+    """TensorFlow's verifier never looks at the axis."""
+    shapes = [value.type.shape for value in operand_groups(op)["values"] if value.type.shape is not None]
+    if len(set(map(len, shapes))) > 1 or sum(len({*sizes} - {None}) > 1 for sizes in zip(*shapes, strict=True)) > 1:
+        raise op.error("needs values of one rank, whose sizes differ in one dimension at most")
+
+
+@kernel("tf.ConcatV2", needs={"axis": VALUE}, shape=_concatenated, verify=_verify_concat)
 def concat(values: list[Array], axis: Constant, *, xp: Library) -> Array:
     return xp.concatenate(values, axis_of(axis, values[0].ndim))
 
 
-@kernel("tf.Concat", needs={"axis": VALUE}, shape=lambda axis, values: _concatenated(values, axis))
+@kernel(
+    "tf.Concat", needs={"axis": VALUE}, shape=lambda axis, values: _concatenated(values, axis), verify=_verify_concat
+)
 def concat_axis_first(axis: Constant, values: list[Array], *, xp: Library) -> Array:
     return concat(values, axis, xp=xp)
 
@@ -75,11 +85,15 @@ def _part_sizes(requested: Constant, whole: int | None) -> list[int | None]:
 
 
 def _uneven_shapes(x: Partial, sizes: Partial, axis: Partial, *, results: Results) -> list[Shape | None]:
+    require(sizes.length in (None, len(results)), f"there must be {len(results)} sizes, one for each result")
     if x.shape is None or axis.value is None:
         return [unknown(x.rank)] * len(results)
     position = axis_of(axis.value, len(x.shape))
     parts = (None,) * len(results) if sizes.value is None else _part_sizes(sizes.value, x.shape[position])
     require(all(size is None or size >= 0 for size in parts), "a size is negative")
+    require(sizes.entries.count(-1) <= 1, "more than one size is -1")
+    whole = x.shape[position]
+    require(None in (whole, *parts) or total(parts) == whole, f"the sizes {list(parts)} do not add up to {whole}")
     return [replaced(x.shape, position, size) for size in parts]
 
 

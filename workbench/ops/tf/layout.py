@@ -1,13 +1,14 @@
 """Ops that move or repeat elements."""
 
 import math
+from functools import partial
 
 import numpy as np
 
 from workbench.ir import Shape
-from workbench.ops.arrays import Array, Constant, Library, aligned, axes_of, integers, require, sizes_of
+from workbench.ops.arrays import Array, Constant, Library, aligned, axes_of, axis_of, integers, require, sizes_of
 from workbench.ops.definition import VALUE, kernel
-from workbench.ops.shape_rules import Partial, like_first, product, unknown
+from workbench.ops.shape_rules import Partial, like_first, merge, product, total, unknown
 from workbench.ops.tf.padding import pad
 
 
@@ -15,7 +16,7 @@ def _transposed(x: Partial, perm: Partial) -> Shape | None:
     if perm.value is None:
         return unknown(perm.length if x.rank is None else x.rank)
     sizes = x.sizes(perm.value.size)
-    return tuple(sizes[axis] for axis in integers(perm.value))
+    return tuple(sizes[axis_of(axis, len(sizes))] for axis in integers(perm.value))
 
 
 @kernel("tf.Transpose", needs={"perm": VALUE}, shape=_transposed)
@@ -57,6 +58,7 @@ def roll(x: Array, shifts: Array, axes: Constant, *, xp: Library) -> Array:
 
 def _tiled(x: Partial, multiples: Partial) -> Shape | None:
     counts = multiples.as_shape()
+    require(min(multiples.entries, default=0) >= 0, "a multiple is negative")
     if counts is None:
         return unknown(x.rank)
     return tuple(map(product, zip(x.sizes(len(counts)), counts, strict=True)))
@@ -70,7 +72,38 @@ def tile(x: Array, multiples: Constant, *, xp: Library) -> Array:
     return xp.broadcast_to(spread, [size for pair in pairs for size in pair]).reshape([a * b for a, b in pairs])
 
 
-@kernel("tf.SpaceToBatchND", needs={"block_shape": VALUE, "paddings": VALUE})
+def _regrouped(x: Partial, blocks: Partial, margins: Partial, *, to_batch: bool) -> Shape | None:
+    """The shape after blocks move from the padded spatial dimensions to the batch, or back and are cropped."""
+    count = Partial(merge(margins.shape, (blocks.length, 2))).length
+    require(min(blocks.entries, default=1) > 0, "the sizes of a block must be positive")
+    require(min(margins.entries, default=0) >= 0, "paddings and crops must not be negative")
+    require(x.rank is None or x.rank > (count or 0), "the operand needs a batch and each dimension of the block")
+    if x.shape is None or count is None:
+        return unknown(x.rank)
+    block = blocks.as_shape() or (None,) * count
+    extra = (None,) * count if margins.value is None else margins.value.sum(1).tolist()
+    spatial = list(zip(x.shape[1:], block, extra, strict=False))
+    if to_batch:
+        sizes = [product((x.shape[0], *block)), *(_quotient(total((size, by)), step) for size, step, by in spatial)]
+    else:
+        sizes = [
+            _quotient(x.shape[0], product(block)),
+            *(total((product((size, step)), by and -by)) for size, step, by in spatial),
+        ]
+    require(all(size is None or size >= 0 for size in sizes), "the crops do not fit the result")
+    return (*sizes, *x.shape[count + 1 :])
+
+
+def _quotient(size: int | None, divisor: int | None) -> int | None:
+    require(not (size and divisor and size % divisor), f"blocks of {divisor} do not divide a dimension of {size}")
+    return None if size is None or not divisor else size // divisor
+
+
+def _uncropped(x: Partial, crops: Partial, *, block_size: int) -> Shape | None:
+    return _regrouped(Partial(x.sizes(4)), Partial((2,), value=np.full(2, block_size)), crops, to_batch=False)
+
+
+@kernel("tf.SpaceToBatchND", needs={"block_shape": VALUE, "paddings": VALUE}, shape=partial(_regrouped, to_batch=True))
 def space_to_batch_nd(x: Array, block_shape: Constant, paddings: Constant, *, xp: Library) -> Array:
     blocks = sizes_of(block_shape)
     count, rest = len(blocks), x.shape[1 + len(blocks) :]
@@ -82,7 +115,7 @@ def space_to_batch_nd(x: Array, block_shape: Constant, paddings: Constant, *, xp
     return split.transpose(order).reshape([len(x) * math.prod(blocks), *grid, *rest])
 
 
-@kernel("tf.BatchToSpaceND", needs={"block_shape": VALUE, "crops": VALUE})
+@kernel("tf.BatchToSpaceND", needs={"block_shape": VALUE, "crops": VALUE}, shape=partial(_regrouped, to_batch=False))
 def batch_to_space_nd(x: Array, block_shape: Constant, crops: Constant, *, xp: Library) -> Array:
     blocks = sizes_of(block_shape)
     count, (batch, spare) = len(blocks), divmod(len(x), math.prod(blocks))
@@ -99,7 +132,7 @@ def space_to_batch(x: Array, paddings: Constant, *, block_size: int, xp: Library
     return space_to_batch_nd(x, np.full(2, block_size), paddings, xp=xp)
 
 
-@kernel("tf.BatchToSpace", needs={"crops": VALUE})
+@kernel("tf.BatchToSpace", needs={"crops": VALUE}, shape=_uncropped)
 def batch_to_space(x: Array, crops: Constant, *, block_size: int, xp: Library) -> Array:
     return batch_to_space_nd(x, np.full(2, block_size), crops, xp=xp)
 

@@ -5,8 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from workbench.ir import Shape
-from workbench.ops.arrays import Array, DType, Library, is_complex, require, widened
+from workbench.ir import Op, Shape, shapes_agree
+from workbench.ops.arrays import Array, DType, Library, assume, is_complex, require, widened
 from workbench.ops.definition import kernel
 from workbench.ops.numerics import flushed
 from workbench.ops.shape_rules import Partial, broadcast, like_all, merge
@@ -20,7 +20,7 @@ def _batch_product_shape(x: Partial, y: Partial, *, adj_x: bool, adj_y: bool) ->
     if x.shape is None or y.shape is None:
         return None
     (rows, inner), (other, columns) = x.shape[-2:][:: -1 if adj_x else 1], y.shape[-2:][:: -1 if adj_y else 1]
-    merge((inner,), (other,))
+    assume(shapes_agree((inner,), (other,)), f"a matrix with {inner} columns meets one with {other} rows")
     return (*(broadcast(x.shape[:-2], y.shape[:-2]) or ()), rows, columns)
 
 
@@ -45,7 +45,8 @@ def matmul(a: Array, b: Array, *, transpose_a: bool, transpose_b: bool, dtype: D
     return _product(a.T if transpose_a else a, b.T if transpose_b else b, dtype, xp)
 
 
-@kernel("tf.BatchMatMul", "tf.BatchMatMulV2", "tf.BatchMatMulV3", shape=_batch_product_shape)
+@kernel("tf.BatchMatMul", shape=_batch_product_shape, verify=lambda op: None)  # TensorFlow takes any batch sizes.
+@kernel("tf.BatchMatMulV2", "tf.BatchMatMulV3", shape=_batch_product_shape)
 def batch_matmul(x: Array, y: Array, *, adj_x: bool, adj_y: bool, dtype: DType, xp: Library) -> Array:
     require(min(x.ndim, y.ndim) >= 2, "both operands must have a rank of 2 or more")
     return _product(adjoint_of(x) if adj_x else x, adjoint_of(y) if adj_y else y, dtype, xp)
@@ -68,7 +69,13 @@ def _einsum_shape(inputs: list[Partial], *, equation: str) -> Shape | None:
     return None if batch is None else (*before, *batch, *after)
 
 
-@kernel("tf.Einsum", shape=_einsum_shape)
+def _verify_einsum(op: Op) -> None:
+    """TensorFlow's verifier never looks at the equation."""
+    if len(op.operands) not in (1, 2):
+        raise op.error(f"takes one or two operands, not {len(op.operands)}")
+
+
+@kernel("tf.Einsum", shape=_einsum_shape, verify=_verify_einsum)
 def einsum(inputs: list[Array], *, equation: str, xp: Library) -> Array:
     _einsum_shape([Partial(x.shape) for x in inputs], equation=equation)  # Labelled sizes do not broadcast.
     terms, output = equation.replace(" ", "").replace("...", ".").split("->")

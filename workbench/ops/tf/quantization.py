@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from workbench.dialects.tf import attribute, operand_groups
+from workbench.ir import Op, Shape
 from workbench.ops.arrays import Array, Library, require
-from workbench.ops.definition import kernel
+from workbench.ops.definition import define, kernel
 from workbench.ops.numerics import round_half_away, round_half_up
-from workbench.ops.shape_rules import like_first
+from workbench.ops.shape_rules import Partial, like_first
 from workbench.ops.tf.activations import masked
 from workbench.ops.tf.reductions import sum_over
 
@@ -49,7 +51,12 @@ class _Grid:
         return (x >= self.start) & (x <= self.stop)
 
 
-@kernel("tf.FakeQuantWithMinMaxVars", "tf.FakeQuantWithMinMaxVarsPerChannel", shape=like_first)
+def _quantized(x: Partial, *bounds: Partial, num_bits: int) -> Shape | None:
+    require(2 <= num_bits <= 16, "num_bits must be from 2 to 16")
+    return x.shape
+
+
+@kernel("tf.FakeQuantWithMinMaxVars", "tf.FakeQuantWithMinMaxVarsPerChannel", shape=_quantized)
 def fake_quantize(x: Array, low: Array, high: Array, *, xp: Library, **attributes: Any) -> Array:
     if xp is not np and low.ndim:
         low, high = xp.broadcast_to(low, x.shape), xp.broadcast_to(high, x.shape)
@@ -74,7 +81,7 @@ def _fixed_grid(attributes: dict[str, Any]) -> _Grid:
     return _Grid.of(low, high, attributes, np)
 
 
-@kernel("tf.FakeQuantWithMinMaxArgs", shape=like_first)
+@kernel("tf.FakeQuantWithMinMaxArgs", shape=_quantized)
 def fake_quantize_fixed(x: Array, *, xp: Library, **attributes: Any) -> Array:
     return _fixed_grid(attributes).nearest(x, xp)
 
@@ -82,3 +89,17 @@ def fake_quantize_fixed(x: Array, *, xp: Library, **attributes: Any) -> Array:
 @kernel("tf.FakeQuantWithMinMaxArgsGradient", shape=like_first)
 def fake_quantize_fixed_grad(dy: Array, x: Array, *, xp: Library, **attributes: Any) -> Array:
     return masked(dy, _fixed_grid(attributes).holds(x), xp)
+
+
+def _verify_granularity(op: Op) -> None:
+    """Scales and zero points are scalars for a whole tensor, and vectors along a quantization axis."""
+    for name, (operand,) in operand_groups(op).items():
+        if (prefix := name.removesuffix("scales").removesuffix("zero_points")) != name:
+            axis = attribute(op, f"{prefix}quantization_axis")
+            if operand.type.rank not in (None, rank := int(axis != -1)):
+                raise op.error(f"has {prefix}quantization_axis = {axis}, so '{name}' must have rank {rank}")
+
+
+_UNIFORM = "Quantize", "Dequantize", "Requantize", "QuantizedAdd", "QuantizedClipByValue"
+_PRODUCTS = [f"Quantized{product}{kind}" for product in ("Dot", "Convolution") for kind in ("", "Hybrid")]
+define(*[f"tf.Uniform{name}" for name in (*_UNIFORM, *_PRODUCTS)], verify=_verify_granularity)

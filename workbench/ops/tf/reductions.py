@@ -22,7 +22,7 @@ from workbench.ops.arrays import (
 from workbench.ops.definition import VALUE, kernel
 from workbench.ops.lazy_jax import lax
 from workbench.ops.numerics import flushed, nan_as_highest, nan_as_lowest
-from workbench.ops.shape_rules import Partial, like_first, scalars, unknown
+from workbench.ops.shape_rules import Partial, scalars, unknown
 from workbench.ops.tf.binary import divide
 
 Axes = tuple[int, ...]
@@ -32,7 +32,7 @@ Reducer = Callable[[Array, Axes, Library], Array]
 def reduced(x: Partial, axes: Partial, *, keep_dims: bool = False) -> Shape | None:
     if x.shape is None or axes.value is None:
         return unknown(x.rank) if keep_dims else None
-    gone = axes_of(axes.value, len(x.shape))
+    gone = {axis_of(axis, len(x.shape)) for axis in axes.value.flat}
     return tuple(1 if axis in gone else size for axis, size in enumerate(x.shape) if keep_dims or axis not in gone)
 
 
@@ -102,8 +102,14 @@ def _place_of(function: str, x: Array, axis: int, dtype: DType, xp: Library) -> 
     return getattr(lax, function)(x, axis, np.promote_types(dtype, np.int32))
 
 
+def _scanned(x: Partial, axis: Partial) -> Shape | None:
+    if x.rank is not None and axis.value is not None:
+        axis_of(axis.value, x.rank)
+    return x.shape
+
+
 def _scan(name: str, identity: float, scan: Callable[[Array, int, Library], Array]) -> None:
-    @kernel(name, needs={"axis": VALUE}, shape=like_first, widens=True)
+    @kernel(name, needs={"axis": VALUE}, shape=_scanned, widens=True)
     def cumulate(x: Array, axis: Constant, *, exclusive: bool, reverse: bool, xp: Library) -> Array:
         require(axis.ndim == 0, "the axis must be a scalar")
         position = axis_of(axis, x.ndim)

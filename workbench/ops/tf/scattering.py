@@ -2,11 +2,12 @@
 
 import numpy as np
 
+from workbench.ir import Shape
 from workbench.ops.arrays import Array, Constant, Library, is_integral, require, require_indices, sizes_of, zeros
 from workbench.ops.definition import VALUE, kernel
 from workbench.ops.handles import Variable
 from workbench.ops.numerics import nan_as_highest, nan_as_lowest
-from workbench.ops.shape_rules import like_first
+from workbench.ops.shape_rules import Partial, like_first, merge
 from workbench.ops.tf.binary import divide
 from workbench.ops.tf.gathering import points_inside
 
@@ -101,7 +102,20 @@ for _combiner in ("Add", "Sub", "Update"):
     _register_inplace(_combiner)
 
 
-@kernel("tf.DynamicStitch", "tf.ParallelDynamicStitch", needs={"indices": VALUE})
+def _stitched(indices: list[Partial], data: list[Partial]) -> Shape | None:
+    require(indices, "there must be something to stitch")
+    row = None
+    for places, part in zip(indices, data, strict=True):
+        require(min(places.entries, default=0) >= 0, "an index is negative")
+        if places.rank is not None and part.shape is not None:
+            merge(places.shape, part.shape[: places.rank])
+            row = merge(row, part.shape[places.rank :])
+    known = [places.value for places in indices if places.value is not None]
+    count = max(int(value.max(initial=-1)) for value in known) + 1 if len(known) == len(indices) else None
+    return None if row is None else (count, *row)
+
+
+@kernel("tf.DynamicStitch", "tf.ParallelDynamicStitch", needs={"indices": VALUE}, shape=_stitched)
 def dynamic_stitch(indices: list[Constant], data: list[Array], *, xp: Library) -> Array:
     row = data[0].shape[indices[0].ndim :]
     rows = [part.reshape(places.size, *row) for places, part in zip(indices, data, strict=True)]

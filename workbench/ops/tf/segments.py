@@ -16,7 +16,7 @@ from workbench.ops.arrays import (
 )
 from workbench.ops.definition import DATA_DEPENDENT, VALUE, kernel
 from workbench.ops.numerics import flushing_denormals
-from workbench.ops.shape_rules import Partial
+from workbench.ops.shape_rules import Partial, merge
 from workbench.ops.tf.binary import divide
 from workbench.ops.tf.gathering import gather_rows
 from workbench.ops.tf.scattering import scatter
@@ -25,7 +25,11 @@ _COMBINERS = {"Sum": "Add", "Prod": "Mul", "Min": "Min", "Max": "Max"}
 
 
 def _segmented(data: Partial, ids: Partial, count: Partial) -> Shape | None:
-    return None if data.shape is None or ids.rank is None else (count.integer, *data.shape[ids.rank :])
+    require(min(count.entries, default=0) >= 0, "the number of segments is negative")
+    if data.shape is None or ids.rank is None:
+        return None
+    merge(data.shape[: ids.rank], ids.shape)
+    return (count.integer, *data.shape[ids.rank :])
 
 
 def _reduce(reduction: str, data: Array, ids: Array, count: int, xp: Library, *, finite: bool = True) -> Array:

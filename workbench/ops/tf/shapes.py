@@ -5,19 +5,37 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ir import Shape
-from workbench.ops.arrays import Array, Constant, Library, axis_of, integers, require, sizes_of
+from workbench.dialects.tf import held_type
+from workbench.ir import Op, Shape, Type, shapes_agree
+from workbench.ops.arrays import Array, Constant, Library, assume, axis_of, integers, require, sizes_of
 from workbench.ops.definition import RANK, SHAPE, VALUE, kernel
+from workbench.ops.interfaces import Reads
 from workbench.ops.numerics import comparable
 from workbench.ops.shape_rules import Partial, broadcast, like_each, like_first, product, scalars
 
 
-@kernel("tf.Shape", needs={"x": SHAPE}, shape=lambda x: (x.rank,), forwards=True)
+def verify_shape_lengths(op: Op) -> None:
+    """TensorFlow's verifier takes any vector for the shape of a scalar."""
+    if len(op.results) != len(op.operands):
+        raise op.error(f"has {len(op.results)} results for {len(op.operands)} operands")
+    for operand, result in zip(op.operand_types, op.result_types, strict=True):
+        rank = (held_type(operand) or operand.element).rank if op.has(Reads) else operand.rank
+        if rank and not shapes_agree(result.shape, (rank,)):
+            raise op.error(f"has {result} for the shape of a tensor of rank {rank}")
+
+
+@kernel("tf.Shape", needs={"x": SHAPE}, shape=lambda x: (x.rank,), forwards=True, verify=verify_shape_lengths)
 def shape_of(x: Any) -> Constant:
     return np.array(np.shape(x), np.int64)
 
 
-@kernel("tf.ShapeN", needs={"inputs": SHAPE}, shape=lambda inputs: [(x.rank,) for x in inputs], forwards=True)
+@kernel(
+    "tf.ShapeN",
+    needs={"inputs": SHAPE},
+    shape=lambda inputs: [(x.rank,) for x in inputs],
+    forwards=True,
+    verify=verify_shape_lengths,
+)
 def shape_of_each(inputs: list[Any]) -> list[Constant]:
     return [shape_of(x) for x in inputs]
 
@@ -32,9 +50,12 @@ def rank_of(x: Any) -> int:
     return len(np.shape(x))
 
 
-def _reshaped(x: Partial, shape: Partial) -> Shape | None:
-    sizes = shape.as_shape()
+def _reshaped(x: Partial, shape: Partial, *, results: tuple[Type, ...] = ()) -> Shape | None:
+    sizes, given = shape.as_shape(), list(shape.entries)
     count = None if x.shape is None else product(x.shape)
+    require(min(given, default=0) >= -1 and given.count(-1) <= 1, f"{given} is not a shape with at most one -1")
+    for result in results if None not in (x.shape or ()) else ():
+        require(None in (count, result.size) or count == result.size, f"{count} elements do not make a {result}")
     if sizes is None or count is None or sizes.count(None) != 1:
         return sizes
     # As in TensorFlow, sizes of zero on both sides cancel.
@@ -67,7 +88,7 @@ def _squeezed(x: Partial, *, squeeze_dims: tuple[int, ...]) -> Shape | None:
     if x.shape is None or (not squeeze_dims and None in x.shape):
         return None
     axes = {axis_of(axis, len(x.shape)) for axis in squeeze_dims}
-    require(all(x.shape[axis] in (1, None) for axis in axes), "only dimensions of size 1 can be squeezed")
+    assume(all(x.shape[axis] in (1, None) for axis in axes), "only dimensions of size 1 can be squeezed")
     return tuple(size for axis, size in enumerate(x.shape) if (axis not in axes if axes else size != 1))
 
 

@@ -2,22 +2,27 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, repeat
 from typing import Any
 
 import numpy as np
 
 from workbench.dialects.tf import constant_value, is_constant
 from workbench.ir import Op, Shape, Value
-from workbench.ops.arrays import Array, Constant, Library, along, axis_of, integers, require, sizes_of, zeros
+from workbench.ops.arrays import Array, Constant, Library, along, assume, axis_of, integers, require, sizes_of, zeros
 from workbench.ops.definition import VALUE, kernel
 from workbench.ops.handles import Variable
 from workbench.ops.lazy_jax import lax
-from workbench.ops.shape_rules import Partial, like_first, replaced, spelled_by_first, unknown
+from workbench.ops.shape_rules import Partial, like_first, merge, replaced, unknown
 
 
 def _sliced(x: Partial, begin: Partial, size: Partial) -> Shape | None:
-    if size.value is None:
+    if begin.length is not None:
+        merge(begin.shape, size.shape, (x.rank,))
+    for whole, start, length in zip(x.shape or (), begin.entries or repeat(0), size.entries or repeat(0), strict=False):
+        require(start >= 0 and (whole is None or start + max(length, 0) <= whole), "the slice does not fit the operand")
+    # TensorFlow's verifier holds the sizes against the result only if it also knows where the slice begins.
+    if size.value is None or (size.is_exact and begin.value is None):
         return unknown(next((rank for rank in (x.rank, size.length, begin.length) if rank is not None), None))
     sizes = integers(size.value)
     starts = (None,) * len(sizes) if begin.value is None else integers(begin.value)
@@ -67,7 +72,7 @@ class _Masks:
         new_axes = self.new_axis & ~self.ellipsis & ((1 << count) - 1)
         has_ellipsis = 0 < self.ellipsis < 1 << count
         skipped = len(shape) - (count - new_axes.bit_count() - has_ellipsis)
-        require(skipped >= 0, f"there are too many indices for a tensor of rank {len(shape)}")
+        assume(skipped >= 0, f"there are too many indices for a tensor of rank {len(shape)}")
         picks: list[Any] = []
         sizes: list[int | None] = []
         for entry in range(count + (not has_ellipsis)):
@@ -97,7 +102,7 @@ class _Masks:
 def _index(index: Any, size: int | None, axis: int) -> Any:
     if size is None or not isinstance(index, np.integer):
         return index
-    require(-size <= index < size, f"index {index} is outside dimension {axis}, of size {size}")
+    assume(-size <= index < size, f"index {index} is outside dimension {axis}, of size {size}")
     return int(index) % size
 
 
@@ -133,8 +138,24 @@ def _run_time_gradient_bounds(op: Op) -> tuple[str, ...]:
     return ("begin", "end") if strides is not None and (strides == 1).all() else _run_time_bounds(op)
 
 
+def _entry_count(begin: Partial, end: Partial, strides: Partial, masks: Mapping[str, Any]) -> int | None:
+    static = [vector for vector in (begin, end, strides) if vector.shape is not None and None not in vector.shape]
+    count = Partial(merge(*[vector.sizes(1) for vector in static])).length
+    require((count or 0) < 32, "the masks have room for only 31 entries")
+    require(0 not in strides.entries, "a stride is 0")
+    require(_Masks.of(masks).ellipsis.bit_count() <= 1, "there is more than one ellipsis")
+    return count
+
+
+def _gradient_shape(
+    shape: Partial, begin: Partial, end: Partial, strides: Partial, dy: Partial, **masks: Any
+) -> Shape | None:
+    _entry_count(begin, end, strides, masks)
+    return shape.as_shape()
+
+
 def _strided_shape(x: Partial, begin: Partial, end: Partial, strides: Partial, **masks: Any) -> Shape | None:
-    count = next((vector.length for vector in (strides, begin, end) if vector.length is not None), None)
+    count = _entry_count(begin, end, strides, masks)
     if x.shape is None or count is None:
         return None
     return _Masks.of(masks).select(x.shape, count, begin.value, end.value, strides.value)[1]
@@ -210,7 +231,7 @@ def strided_slice(x: Array, begin: Array, end: Array, strides: Constant, *, xp: 
 
 
 @kernel(
-    "tf.StridedSliceGrad", needs={"shape": VALUE, **_BOUNDS}, waives=_run_time_gradient_bounds, shape=spelled_by_first
+    "tf.StridedSliceGrad", needs={"shape": VALUE, **_BOUNDS}, waives=_run_time_gradient_bounds, shape=_gradient_shape
 )
 def strided_slice_grad(
     shape: Constant, begin: Array, end: Array, strides: Constant, dy: Array, *, xp: Library, **masks: Any

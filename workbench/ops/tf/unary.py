@@ -137,8 +137,10 @@ def cast(x: Array, *, Truncate: bool, dtype: DType | None, xp: Library) -> Array
     return x.astype(dtype)
 
 
-def _bitcast_shape(x: Partial, *, dtype: DType) -> Shape | None:
-    if x.shape is None or x.dtype is None or x.dtype.itemsize == dtype.itemsize:
+def _bitcast_shape(x: Partial, *, dtype: DType | None) -> Shape | None:
+    if x.shape is None or x.dtype is None or dtype is None:
+        return None
+    if x.dtype.itemsize == dtype.itemsize:
         return x.shape
     return (*x.shape, x.dtype.itemsize // dtype.itemsize) if x.dtype.itemsize > dtype.itemsize else x.shape[:-1]
 

@@ -11,6 +11,7 @@ from workbench.ops.handles import Reference, Variable
 from workbench.ops.interfaces import Reads, TakesReference, Writes
 from workbench.ops.numerics import flushing_denormals
 from workbench.ops.shape_rules import like_first, scalars
+from workbench.ops.tf.shapes import verify_shape_lengths
 
 _REFERENCE = "works on a V1 reference variable, which XLA does not have"
 
@@ -61,7 +62,13 @@ def assign_sub(variable: Variable, value: Array, *, xp: Library) -> None:
     variable.update(xp.subtract(variable.read(), _change(variable, value)))
 
 
-@kernel("tf.VariableShape", shape=lambda variable: (variable.rank,), forwards=True, traits=[Reads()])
+@kernel(
+    "tf.VariableShape",
+    shape=lambda variable: (variable.rank,),
+    forwards=True,
+    traits=[Reads()],
+    verify=verify_shape_lengths,
+)
 def variable_shape(variable: Variable) -> Constant:
     return np.array(variable.read().shape, np.int64)
 
