@@ -12,11 +12,12 @@ each_pass = pytest.mark.parametrize("name", BUILT_IN)
 
 @each_pass
 def test_example(name):
-    before, after = BUILT_IN[name].example()
-    assert_becomes(before, name, after)
+    example = BUILT_IN[name].example()
+    assert_becomes(example.before, f"{name}{{{example.options}}}", example.after)
 
 
 @each_pass
 def test_locations_survive(name):
-    module = transformed(BUILT_IN[name].example().before, name)
+    example = BUILT_IN[name].example()
+    module = transformed(example.before, f"{name}{{{example.options}}}")
     assert [op for op in module.walk() if op.location is UNKNOWN] == []

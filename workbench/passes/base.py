@@ -13,6 +13,12 @@ class Example(NamedTuple):
     before: str
     after: str
 
+    @property
+    def options(self) -> str:
+        """What the pass is given, which a first line `// options: ...` of `before` says."""
+        found = re.match(r"// options: (.*)", self.before)
+        return found[1] if found else ""
+
 
 class Pass(ABC):
     """A frozen dataclass whose fields are its options.

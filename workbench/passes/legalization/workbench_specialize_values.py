@@ -17,16 +17,16 @@ from workbench.passes import ModulePass, register_pass
 class SpecializeValues(ModulePass):
     """Read constants in place of the arguments whose values the program is compiled for.
 
-    With `arguments=0 values="dense<3> : tensor<i32>"`, the function below would return a constant 3.
-
     Before:
+        // options: arguments=0 values="dense<3> : tensor<i32>"
         func.func @main(%n: tensor<i32>) -> tensor<i32> {
           return %n : tensor<i32>
         }
 
     After:
         func.func @main(%n: tensor<i32>) -> tensor<i32> {
-          return %n : tensor<i32>
+          %three = "tf.Const"() {value = dense<3> : tensor<i32>} : () -> tensor<i32>
+          return %three : tensor<i32>
         }
     """
 

@@ -11,16 +11,15 @@ from workbench.passes import ModulePass, register_pass
 class SpecializeInputs(ModulePass):
     """Narrow the entry function's argument types to those of the inputs that it will be run on.
 
-    With `types=tensor<4xf32>`, the argument below would become a `tensor<4xf32>`.
-
     Before:
+        // options: types=tensor<4xf32>
         func.func @main(%x: tensor<?xf32>) -> tensor<?xf32> {
           return %x : tensor<?xf32>
         }
 
     After:
-        func.func @main(%x: tensor<?xf32>) -> tensor<?xf32> {
-          return %x : tensor<?xf32>
+        func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
+          return %x : tensor<4xf32>
         }
     """
 
