@@ -10,6 +10,7 @@ import numpy as np
 from workbench.dialects.tf import HandleType
 from workbench.importers.python_locations import shorten_locations
 from workbench.importers.tensorflow_package import import_tensorflow, reporting
+from workbench.importers.tensorflow_settings import is_jit_compiled, record_settings
 from workbench.importers.text import parse
 from workbench.ir import Function, Module, Sample, TensorType, WorkbenchError, collector_paused, type_of
 from workbench.kernels import Variable
@@ -41,6 +42,7 @@ def load_concrete(tf: Any, concrete: Any, given: Sequence[Any] | None, owner: ob
         module = parse(text)
         shorten_locations(module)
     entry, captured = module.entry(), concrete.captured_inputs
+    record_settings(tf, concrete, module)
     tensors = [*(given or [None] * (len(entry.arguments) - len(captured))), *captured]
     with reporting("TensorFlow cannot read what the function captures"):
         inputs = tuple(None if tensor is None else _value_of(tf, tensor) for tensor in tensors)
@@ -152,7 +154,10 @@ class _Reference:
                     variables[index] = tf.Variable(initial, shape=tf.TensorShape(None))
                     arguments.append(variables[index].handle)
             types = [result.type for result in signature.output_arg]
-            outputs = tf.raw_ops.StatefulPartitionedCall(args=arguments, Tout=types, f=self.concrete) or []
+            if is_jit_compiled(self.concrete):  # A call op would run it without XLA.
+                outputs = self.concrete._inference_function.call_flat(*arguments) or []
+            else:
+                outputs = tf.raw_ops.StatefulPartitionedCall(args=arguments, Tout=types, f=self.concrete) or []
             finals = {index: _array(tf, variable.read_value()) for index, variable in variables.items()}
             return [_value_of(tf, output) for output in outputs], finals
 

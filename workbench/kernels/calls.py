@@ -5,13 +5,12 @@ from __future__ import annotations
 import secrets
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from workbench.dialects.tf import attribute
 from workbench.ir import Block, Function, Op, Value, callee, resolve
 from workbench.kernels.arrays import Array
 from workbench.kernels.execution import trace
@@ -29,7 +28,7 @@ class Context:
     def __init__(self) -> None:
         self.variables: dict[tuple[str, str], Variable] = {}
         """Those that ops have named, by container and name."""
-        self._streams: dict[int, tuple[int, int]] = {}
+        self._streams: dict[Hashable, tuple[int, int]] = {}
         self._lock = threading.Lock()
 
     def print(self, text: str, stream: str) -> None:
@@ -38,18 +37,24 @@ class Context:
 
     def draw(self, op: Op, blocks: int) -> tuple[int, int]:
         """The Philox key and counter for a stateful random op on the host, whose stream then moves on by `blocks`."""
+        return self.draw_from(op.id, seeds_of(op), blocks)
+
+    def draw_from(self, stream: Hashable, seeds: tuple[int, int], blocks: int) -> tuple[int, int]:
+        """As `draw`, for the stream of any name. It starts from `seeds`, or from fresh ones if both are 0."""
         with self._lock:
-            if op.id not in self._streams:
-                seeds = [attribute(op, name) % 2**64 for name in ("seed", "seed2")]
-                key, high = seeds if any(seeds) else (secrets.randbits(64), secrets.randbits(64))
-                self._streams[op.id] = key, high << 64
-            key, counter = self._streams[op.id]
-            self._streams[op.id] = key, (counter + blocks) % 2**128
+            if stream not in self._streams:
+                key, high = seeds if any(seeds) else self.fresh_seeds()
+                self._streams[stream] = key, high << 64
+            key, counter = self._streams[stream]
+            self._streams[stream] = key, (counter + blocks) % 2**128
         return key, counter
 
-    def device_seed(self, op: Op) -> Array:
-        """Six uint32 words that differ each time the compiled program reaches `op`. Like TensorFlow's XLA kernels,
-        this ignores the op's seeds."""
+    def fresh_seeds(self) -> tuple[int, int]:
+        """Return two 64-bit seeds for an op that has none."""
+        return secrets.randbits(64), secrets.randbits(64)
+
+    def device_seed(self, op: Op, blocks: int = 1) -> Array:
+        """As `draw`, in a compiled program: the key and the counter as six uint32 words, low ones first."""
         return lax.rng_uniform(np.uint32(0), np.uint32(2**32 - 1), (6,))
 
     def call(self, function: Function, arguments: Sequence[Array]) -> list[Array]:
@@ -86,6 +91,11 @@ class Context:
             blocks = _blocks(op) or [resolve(op, branch).body for branch in op["branches"]]
             index = jnp.where(choice < 0, len(blocks) - 1, choice)
         return list(lax.switch(index, [partial(self._trace_block, block, values) for block in blocks], *arguments))
+
+
+def seeds_of(op: Op) -> tuple[int, int]:
+    """Return the `seed` and `seed2` of `op` as unsigned numbers."""
+    return op.get("seed", 0) % 2**64, op.get("seed2", 0) % 2**64
 
 
 def _blocks(op: Op, *attributes: str) -> list[Block]:

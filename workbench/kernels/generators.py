@@ -17,7 +17,7 @@ BLOCKS_PER_SAMPLE = 256
 
 _LOW = np.uint64(0xFFFFFFFF)
 _MULTIPLIERS = np.uint64(0xD2511F53), np.uint64(0xCD9E8D57)
-_KEY_STEPS = np.array(0x9E3779B9, np.uint32), np.array(0xBB67AE85, np.uint32)  # Scalars would warn as they wrap.
+_KEY_STEPS = np.uint32(0x9E3779B9), np.uint32(0xBB67AE85)
 _TRUNCATION = 2.0
 
 Sizes = tuple[int, ...]
@@ -31,10 +31,10 @@ def joined(low: Array, high: Array) -> Array:
     return low.astype(np.uint64) | (high.astype(np.uint64) << 32)
 
 
-def advanced(low: Array, high: Array, steps: Array) -> tuple[Array, Array]:
-    """A 128-bit counter, `steps` further on."""
-    moved = low + steps
-    return moved, high + (moved < low).astype(np.uint64)
+def advanced(low: Array, high: Array, steps: Array, xp: Library) -> tuple[Array, Array]:
+    """Return a 128-bit counter, `steps` further on."""
+    moved = xp.add(low, steps)  # With `+`, NumPy's scalars warn as they wrap.
+    return moved, xp.add(high, (moved < low).astype(np.uint64))
 
 
 def _unit_interval(bits: Array, dtype: DType) -> Array:
@@ -62,13 +62,13 @@ class Philox:
 
     def blocks(self, offsets: Array) -> Array:
         """The four words at each of `offsets` from the counter, along a new last axis."""
-        low, high = advanced(self.low, self.high, offsets)
+        low, high = advanced(self.low, self.high, offsets, self.xp)
         (a, b), (c, d), keys = _halves(low), _halves(high), _halves(self.key)
         for _ in range(10):
             low_a, high_a = _halves(a.astype(np.uint64) * _MULTIPLIERS[0])
             low_c, high_c = _halves(c.astype(np.uint64) * _MULTIPLIERS[1])
             a, b, c, d = high_c ^ b ^ keys[0], low_c, high_a ^ d ^ keys[1], low_a
-            keys = keys[0] + _KEY_STEPS[0], keys[1] + _KEY_STEPS[1]
+            keys = self.xp.add(keys[0], _KEY_STEPS[0]), self.xp.add(keys[1], _KEY_STEPS[1])
         return self.xp.stack([a, b, c, d], -1)
 
     def words(self, count: int) -> Array:
@@ -105,7 +105,8 @@ class Philox:
 def _box_muller(pairs: Array, axis: int, xp: Library) -> Array:
     """Two normal samples for the two uniform ones along `axis`."""
     first, second = xp.moveaxis(pairs, axis, 0)
-    radius, angle = xp.sqrt(-2 * xp.log(xp.maximum(first, 1e-7))), 2 * math.pi * second
+    wide, least = _at_least_float32(pairs.dtype), float(pairs.dtype.type(1e-7))
+    radius, angle = xp.sqrt(-2 * xp.log(xp.maximum(first.astype(wide), least))), (2 * math.pi * second).astype(wide)
     return xp.stack([xp.sin(angle) * radius, xp.cos(angle) * radius], axis)
 
 
@@ -121,39 +122,69 @@ def _uniforms(words: Array, dtype: DType) -> Array:
     return _unit_interval(joined(words[1::2], words[::2]) if dtype.itemsize == 8 else words, dtype)
 
 
-@dataclass(frozen=True)
-class ThreeFry:
-    """XLA's ThreeFry, with samples as in TensorFlow's XLA kernels: its CPU kernels do not have this generator."""
+@dataclass
+class XlaGenerator:
+    """Philox or ThreeFry, with samples laid out as in TensorFlow's XLA kernels. Each draw moves `counter` on."""
 
+    algorithm: int
     key: Array
-    counter: Array
+    counter: tuple[Array, Array]
+    """Its low and its high uint64 word. ThreeFry uses only the first."""
     xp: Library
 
     def bits(self, shape: Sizes, dtype: DType) -> Array:
-        def generate() -> Array:
-            state = jnp.stack([self.key, self.counter])
+        def threefry() -> Array:
+            state = jnp.stack([self.key, self.counter[0]])
             return lax.rng_bit_generator(state, shape, unsigned(dtype), lax.RandomAlgorithm.RNG_THREE_FRY)[1]
 
-        return self._with_jax(generate)
+        count, is_wide = math.prod(shape), dtype.itemsize == 8
+        if self.algorithm == THREEFRY:
+            bits, blocks = self._with_jax(threefry), count if is_wide else math.prod(halved(shape)[1])
+        else:
+            bits, blocks = Philox(self.key, *self.counter, self.xp).bits(shape, dtype), -(-count // (4 >> is_wide))
+        self.counter = advanced(*self.counter, np.uint64(blocks), self.xp)
+        return bits
 
     def uniform(self, shape: Sizes, dtype: DType) -> Array:
-        return _unit_interval(self.bits(shape, dtype) >> (8 * dtype.itemsize - float_info(dtype).nmant), dtype)
+        drawn = drawn_as(dtype)
+        bits = self.bits(shape, drawn)
+        # The mantissa is the high bits, except in float16.
+        mantissa = bits if drawn == np.float16 else bits >> (8 * drawn.itemsize - float_info(drawn).nmant)
+        return _cut_to(_unit_interval(mantissa, drawn), dtype)
+
+    def positive_uniform(self, shape: Sizes, dtype: DType) -> Array:
+        return self.uniform(shape, dtype) + dtype.type(float_info(dtype).tiny)
 
     def normal(self, shape: Sizes, dtype: DType) -> Array:
         axis, half = halved(shape)
-        pairs = self.uniform((*half[: axis + 1], 2, *half[axis + 1 :]), _at_least_float32(dtype))
+        pairs = self.uniform((*half[: axis + 1], 2, *half[axis + 1 :]), drawn_as(dtype))
         samples = _box_muller(pairs, axis + 1, self.xp).reshape(*half[:axis], 2 * half[axis], *half[axis + 1 :])
-        return samples[along(axis, slice(shape[axis]))] if shape else samples[0]
+        return _cut_to(samples[along(axis, slice(shape[axis]))] if shape else samples[0], dtype)
 
     def truncated_normal(self, shape: Sizes, dtype: DType) -> Array:
-        uniform, bound = self.uniform(shape, _at_least_float32(dtype)), math.erf(_TRUNCATION / math.sqrt(2))
-        return self._with_jax(lambda: math.sqrt(2) * lax.erf_inv((2 * uniform - 1) * bound))
+        """The inverse of the distribution function, at uniform samples."""
+        uniform, bound = self.positive_uniform(shape, drawn_as(dtype)), math.erf(_TRUNCATION / math.sqrt(2))
+        centred = (2 * uniform.astype(_at_least_float32(dtype)) - 1) * bound
+        samples = self._with_jax(lambda: jnp.clip(math.sqrt(2) * lax.erf_inv(centred), -_TRUNCATION, _TRUNCATION))
+        return _cut_to(samples, dtype)
 
     def _with_jax(self, compute: Any) -> Array:
         if self.xp is not np:
             return compute()
         with on_host_device():
             return np.asarray(compute())
+
+
+def drawn_as(dtype: DType) -> DType:
+    """Return the type in which XLA's kernels draw samples of `dtype`."""
+    return np.dtype(np.float32) if dtype.name == "bfloat16" else dtype
+
+
+def _cut_to(samples: Array, dtype: DType) -> Array:
+    """Convert to bfloat16 by dropping bits: rounding could reach the end of the range."""
+    if dtype.name != "bfloat16":
+        return samples
+    return (samples.view(np.uint32) >> 16).astype(np.uint16).view(dtype)
 
 
 def halved(shape: Sizes) -> tuple[int, Sizes]:
@@ -163,12 +194,14 @@ def halved(shape: Sizes) -> tuple[int, Sizes]:
     return axis, (*sizes[:axis], (sizes[axis] + 1) // 2, *sizes[axis + 1 :])
 
 
-Generator = Philox | ThreeFry
+Generator = Philox | XlaGenerator
 
 
-def generator_for(algorithm: int, key: Array, counter: Array, xp: Library) -> Generator:
-    if algorithm == THREEFRY:
-        return ThreeFry(key.ravel()[0], counter[0], xp)
-    if algorithm not in (PHILOX, AUTO_SELECT) or len(counter) < 2:
+def generator_for(algorithm: int, key: Array, counter: Array, xp: Library, *, as_xla: bool) -> Generator:
+    """Return the generator of an op that takes a key and a counter. Only XLA's kernels have ThreeFry."""
+    if algorithm != THREEFRY and (algorithm not in (PHILOX, AUTO_SELECT) or len(counter) < 2):
         raise ValueError(f"algorithm {algorithm} with a counter of {len(counter)} words is not Philox or ThreeFry")
-    return Philox(key.ravel()[0], counter[0], counter[1], xp)
+    words = counter[0], counter[0 if algorithm == THREEFRY else 1]
+    if as_xla or algorithm == THREEFRY:
+        return XlaGenerator(algorithm, key.ravel()[0], words, xp)
+    return Philox(key.ravel()[0], *words, xp)

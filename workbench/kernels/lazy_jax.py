@@ -28,7 +28,12 @@ special: Any = _LazyModule("jax.scipy.special")
 @contextmanager
 def kernel_settings(x64: bool = True) -> Iterator[None]:
     """The JAX settings that kernels are written for, whatever the user's own are."""
-    with jax.enable_x64(x64), jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+    with (
+        jax.enable_x64(x64),
+        jax.numpy_rank_promotion("allow"),
+        jax.numpy_dtype_promotion("standard"),
+        jax.default_matmul_precision(None),
+    ):
         yield
 
 

@@ -1,7 +1,7 @@
 """One evaluator for every stage of a program, from the imported graph to the exported one."""
 
 # Importing these registers their rules.
-from workbench.runtime import collectives, device_regions, execute_ops, graphs, manual_sharding, shortcuts  # noqa: F401
+from workbench.runtime import collectives, device_regions, execute_ops, graphs, manual_sharding, sampling, shortcuts  # noqa: F401
 from workbench.runtime.compiling import StandIn
 from workbench.runtime.distributed import join_job
 from workbench.runtime.npz import read_inputs, write_result

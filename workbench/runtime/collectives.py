@@ -1,6 +1,7 @@
 """What replicas compute together, in NumPy: the meaning against which compiled collectives are checked."""
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial, reduce
 from typing import Any
 
@@ -11,6 +12,7 @@ from workbench.dialects.tf import attribute
 from workbench.ir import Op
 from workbench.kernels.arrays import require, widened
 from workbench.kernels.numerics import flushing_denormals
+from workbench.runtime.replicas import Combine, whole_groups
 from workbench.runtime.rules import PerCore, Values, rule
 from workbench.runtime.scopes import Scope
 
@@ -33,7 +35,8 @@ def collective(*names: str) -> Callable[[Exchange], Exchange]:
             combine = partial(_exchange, exchange, op)
             if scope.replicas is None:
                 return combine([operands])
-            return [await scope.replicas.meet(scope.run.scheduler, op, scope.replica, operands, combine)]
+            in_groups = partial(_exchange_in_groups, op, scope.replicas.count, combine)
+            return [await scope.replicas.meet(scope.run.scheduler, op, scope.replica, operands, combine, in_groups)]
 
         rule(*names)(meet)
         return exchange
@@ -115,6 +118,18 @@ def _exchange(exchange: Exchange, op: Op, operands: list[Values]) -> Sequence[Te
         return exchange(op, inputs, *others)
     except (ValueError, IndexError, TypeError) as problem:
         raise op.error(f"failed in {len(inputs)} replicas: {problem}") from None
+
+
+def _exchange_in_groups(op: Op, count: int, combine: Combine, present: Mapping[int, Values]) -> dict[int, Any]:
+    """Return the results of the replicas whose whole group is `present`, of `count` replicas."""
+    listed = np.asarray(next(iter(present.values()))[1])
+    if op.name.endswith("V2"):
+        keys = {replica: np.asarray(own[2]).item() for replica, own in sorted(present.items())}
+        sizes = Counter(keys.values())
+        members = [replica for replica, key in keys.items() if sizes[key] == listed.item()]
+        return dict(zip(members, combine([present[member] for member in members]), strict=True)) if members else {}
+    is_grouped = op.name != "tf.CollectivePermute" and listed.ndim == 2 and sorted(listed.flat) == list(range(count))
+    return whole_groups(listed.tolist(), combine, present) if is_grouped else {}
 
 
 def _exchange_shards(exchange: Exchange, op: Op, operands: list[Values]) -> list[Any]:

@@ -10,6 +10,7 @@ from typing import TypeVar
 from workbench.dialects.tf import is_resource
 from workbench.ir import Builder, Dense, Integer, Module, Shape, TensorType, Type, WorkbenchError, restore
 from workbench.passes import run_pass
+from workbench.passes.legalization.precision import callers_precision
 from workbench.protos import HloProto
 from workbench.runtime.distributed import devices_for
 from workbench.runtime.loading import LoadedProgram, is_stablehlo
@@ -106,6 +107,7 @@ class Compiler:
         return LoadedProgram(module, self.devices, program.cores, warnings)
 
     def _cached(self, key: Hashable, make: Callable[[], Cached]) -> Cached:
+        key = key, callers_precision()
         if key not in self._cache:
             self._cache[key] = make()
             if len(self._cache) > MAX_SPECIALIZATIONS:

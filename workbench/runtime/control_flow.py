@@ -80,4 +80,5 @@ async def _evaluate_region(op: Op, index: int, scope: Scope, arguments: Values) 
 
 
 def _inside(op: Op, scope: Scope) -> Scope:
+    scope = scope.called_by(op)
     return replace(scope, is_on_host=True) if OUTSIDE_COMPILATION in op else scope

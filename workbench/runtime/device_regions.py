@@ -28,7 +28,7 @@ async def cluster(op: Op, operands: Values, scope: Scope) -> Values:
 
 @rule(CLUSTER_FUNC, LAUNCH_FUNC)
 async def outlined(op: Op, operands: Values, scope: Scope) -> Values:
-    return await call(callee(op, "func"), unpadded(op, operands, padding_maps(op)), scope)
+    return await call(callee(op, "func"), unpadded(op, operands, padding_maps(op)), scope.called_by(op))
 
 
 @rule(Launch.NAME)

@@ -159,6 +159,7 @@ async def _evaluate(module: Module, replica: Replica, group: Replicas) -> list[V
     first, tilings = replica.first, replica.compiler.result_tilings
     arguments = [replica.whole(index) for index in range(len(replica.shards[0]))]
     scope = replace(first.scope, replicas=group, replica=replica.number, is_on_host=False, endpoint=first.endpoint)
+    scope.is_under_xla = True
     for argument in arguments:
         if isinstance(argument, Variable):
             group.adopt(argument, replica.number)

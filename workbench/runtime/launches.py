@@ -5,16 +5,20 @@ from __future__ import annotations
 import queue
 import threading
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from time import perf_counter
 
 import numpy as np
 
 from workbench.ir import Op, type_of
+from workbench.runtime.blocks import call
 from workbench.runtime.channels import Channels, Endpoint
 from workbench.runtime.loading import LoadedProgram, Transfer
+from workbench.runtime.replicas import Replicas
 from workbench.runtime.rules import Values
 from workbench.runtime.scheduling import Future
-from workbench.runtime.scopes import Run
+from workbench.runtime.scopes import Run, Scope
+from workbench.runtime.votes import DisagreementError
 
 WIND_DOWN_SECONDS = 5.0
 """How long a failed run waits for its program, which receives zeros from then on, to end."""
@@ -32,17 +36,33 @@ async def launch(
 ) -> Sequence[Values]:
     """The results on each device. `ops` has the op that each device works for, `endpoints` a name for each replica."""
     program.prepare()
-    start = perf_counter()
-    if program.needs_thread:
-        results = await _Conversation(program, endpoints, run).hold(arguments)
-    else:
-        results = program.run(arguments)
+    start, context = perf_counter(), run.settings.context
+    state = program.instrumented.state(context, ops[0].id)
+    given = [[*own, *state] for own in arguments] if state else arguments
+    results = await _Conversation(program, endpoints, run).hold(given) if program.needs_thread else program.run(given)
+    try:
+        results = program.instrumented.settle(context, ops[0].id, state, results)
+    except DisagreementError as error:
+        if error.is_decisive or program.transfers or program.cores > 1:
+            raise
+        return await _evaluate(program, arguments, error, run)
     end = perf_counter()
     run.devices[program.devices] = None
     run.warnings.update(dict.fromkeys(program.warnings))
     for op, device in zip(ops, program.devices.members, strict=True):
         run.events.append((f"{program.devices.kind}:{device.id}", op.name, op.id, start, end))
     return results
+
+
+async def _evaluate(
+    program: LoadedProgram, arguments: Sequence[Values], doubt: DisagreementError, run: Run
+) -> list[Values]:
+    """Run a program whose replicas parted ways, but may yet meet at every collective. Op by op, every wait is known."""
+    main, replicas = program.module.entry("main"), Replicas(program.replicas)
+    message = f"{doubt.message}, so the program was evaluated op by op on the host"
+    run.warnings[replace(doubt.diagnostics[0], severity="warning", message=message)] = None
+    jobs = (call(main, own, Scope(run, {}, replicas, number)) for number, own in enumerate(arguments))
+    return await run.scheduler.gather(jobs)
 
 
 class _Conversation:

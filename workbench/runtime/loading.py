@@ -19,6 +19,8 @@ from workbench.passes.legalization.workbench_legalize_host_transfers import (
     SEND_KEY,
 )
 from workbench.runtime.distributed import from_all_processes
+from workbench.runtime.divergence import COLLECTIVES
+from workbench.runtime.instrumenting import Instrumented
 from workbench.runtime.rules import Values
 from workbench.runtime.shard_results import with_shard_results
 from workbench.xla import Devices
@@ -27,17 +29,6 @@ if TYPE_CHECKING:
     from workbench.xla.executable import Executable, HostCallback
 
 HLO_DIALECTS = ("stablehlo", "chlo", "mhlo", "xla_hlo", "sdy")
-COLLECTIVES = tuple(
-    f"stablehlo.{name}"
-    for name in (
-        "all_gather",
-        "all_reduce",
-        "all_to_all",
-        "collective_broadcast",
-        "collective_permute",
-        "reduce_scatter",
-    )
-)
 
 
 def is_stablehlo(module: Module) -> bool:
@@ -107,9 +98,10 @@ class LoadedProgram:
         self._local = devices.local
         if self.transfers and len(self._local) < len(devices):
             raise self.transfers[0].op.error("exchanges values with the host, which works only within one process")
-        self._code = _Code(hashlib.sha256(to_bytes(module.text())).hexdigest(), devices, cores, module)
-        is_conditional = any(op.enclosing("stablehlo.if", "stablehlo.case") for op in module.walk(*COLLECTIVES))
-        may_block = bool(self.transfers) or is_conditional or any(module.walk("stablehlo.while"))
+        self.instrumented = Instrumented(module, self.replicas, cores)
+        compiled = self.instrumented.module
+        self._code = _Code(hashlib.sha256(to_bytes(compiled.text())).hexdigest(), devices, cores, compiled)
+        may_block = bool(self.transfers) or any(module.walk("stablehlo.while"))
         # Processes must launch their programs in one order, so they use no threads.
         self.needs_thread = may_block and len(self._local) == len(devices)
         """It talks to the host, or may never end; and a thread that is inside XLA cannot be interrupted."""
@@ -127,7 +119,7 @@ class LoadedProgram:
             self._idle.append(self._new_instance())
 
     def run(self, arguments: Sequence[Values]) -> Sequence[Values]:
-        """From the arguments of each device, its results."""
+        """From the arguments of each device, its results. Both end with the state of `instrumented`."""
         if len(self._local) == len(arguments):
             return self._executable.run(arguments)
         return from_all_processes(self._executable.run([arguments[index] for index in self._local]), self.devices)

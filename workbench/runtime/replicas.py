@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from workbench.ir import Op
@@ -20,12 +20,28 @@ def in_replica(value: Any, replica: int) -> Any:
     return value[replica] if isinstance(value, PerReplica) else value
 
 
+Combine = Callable[[list[Any]], Sequence[Any]]
+"""From the share of each replica, what each gets."""
+CombineSome = Callable[[Mapping[int, Any]], Mapping[int, Any]]
+"""From the shares of some replicas, what those get that need no others."""
+
+
+def whole_groups(groups: Sequence[Sequence[int]], combine: Combine, shares: Mapping[int, Any]) -> dict[int, Any]:
+    """Return what the members of each of `groups` get, if all of that group have a share."""
+    members = [member for group in groups if shares.keys() >= set(group) for member in group]
+    if not members:
+        return {}
+    # What stands in for an absent replica reaches only its own group.
+    results = combine([shares.get(replica, shares[members[0]]) for replica in range(sum(map(len, groups)))])
+    return {member: results[member] for member in members}
+
+
 class Replicas:
     def __init__(self, count: int) -> None:
         self.count = count
         self._owners: dict[Variable, int] = {}
         self._copies: dict[Variable, list[Variable]] = {}
-        self._meetings: dict[Op, tuple[dict[int, Any], Future[Sequence[Any]]]] = {}
+        self._meetings: dict[Op, dict[int, tuple[Any, Future[Any]]]] = {}
 
     def hand_out(self, values: Iterable[Any]) -> None:
         """Note that `values` go to one replica each, so that mirrored variables stay separate."""
@@ -45,17 +61,25 @@ class Replicas:
         return copies[replica]
 
     async def meet(
-        self, scheduler: Scheduler, op: Op, replica: int, share: Any, combine: Callable[[list[Any]], Sequence[Any]]
+        self, scheduler: Scheduler, op: Op, replica: int, share: Any, combine: Combine, combine_some: CombineSome
     ) -> Any:
-        """Wait until every replica is at `op`. `combine` turns their shares into what each of them gets."""
-        shares, outcome = self._meetings.setdefault(op, ({}, Future()))
-        shares[replica] = share
-        if len(shares) == self.count:
-            del self._meetings[op]
-            scheduler.resolve(outcome, combine([shares[index] for index in range(self.count)]))
+        """Wait until every replica is at `op`, or else this one's group, and return what this replica gets."""
+        waiting = self._meetings.setdefault(op, {})
+        outcome: Future[Any] = Future()
+        waiting[replica] = share, outcome
+
+        def release(results: Mapping[int, Any]) -> bool:
+            for member, result in results.items():
+                scheduler.resolve(waiting.pop(member)[1], result)
+            return bool(results)
+
+        def go_ahead() -> bool:
+            return release(combine_some({member: own for member, (own, _) in waiting.items()}))
 
         def absentees() -> str:
-            missing = [str(index) for index in range(self.count) if index not in shares]
+            missing = [str(index) for index in range(self.count) if index not in waiting]
             return f"replica{'s' * (len(missing) > 1)} {', '.join(missing)} of {self.count} to reach it"
 
-        return (await scheduler.wait(outcome, op, absentees))[replica]
+        if len(waiting) == self.count:
+            release(dict(enumerate(combine([waiting[index][0] for index in range(self.count)]))))
+        return await scheduler.wait(outcome, op, absentees, go_ahead)

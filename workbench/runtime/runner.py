@@ -18,6 +18,7 @@ from workbench.runtime.programs import COMPILE
 from workbench.runtime.result import HOST, Result
 from workbench.runtime.scopes import Observer, Run, Scope, Settings
 from workbench.runtime.stablehlo_ops import run_whole
+from workbench.runtime.streams import JobContext
 from workbench.runtime.support import require_support
 from workbench.runtime.trust import Guard
 from workbench.xla import choose_devices
@@ -49,7 +50,7 @@ class Runner:
             choose_devices(1, device)
         if programs and (unknown := programs.keys() - {op.id for op in module.walk(COMPILE)}):
             raise WorkbenchError(f"the module has no compile op with the id {min(unknown)}")
-        self._settings = Settings(device, dict(programs or {}), trust_edges, op_by_op)
+        self._settings = Settings(device, dict(programs or {}), trust_edges, op_by_op, JobContext(module))
         self._parameters = parameters_of(self.function)
         if not op_by_op and is_stablehlo(module) and any(op.dialect in HLO_DIALECTS for op in module.walk()):
             self._call = run_whole

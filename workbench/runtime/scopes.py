@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from time import perf_counter
 from typing import Any, TypeVar
 
 import numpy as np
 
 from workbench.dialects.tf.placement import OUTSIDE_COMPILATION
+from workbench.dialects.tf.sampling import is_under_xla
 from workbench.ir import Diagnostic, Op, Value, WorkbenchError, collector_paused
 from workbench.kernels import Context, Variable
 from workbench.runtime.programs import Specialization
@@ -36,7 +37,7 @@ class Settings:
     stand_ins: Mapping[int, Any]
     trust_edges: bool
     op_by_op: bool
-    context: Context = field(default_factory=Context)
+    context: Context
     _prepared: dict[Hashable, Any] = field(default_factory=dict)
 
     def prepared(self, prepare: Callable[[Key, Settings], Kept], subject: Key) -> Kept:
@@ -92,6 +93,8 @@ class Scope:
     device: str = ""
     is_on_host: bool = False
     """Placed on the host, whose variables all replicas share."""
+    is_under_xla: bool = False
+    """In a function that TensorFlow would compile."""
     endpoint: Hashable = None
     """In a device program that is evaluated op by op, the name by which the host knows this replica."""
     clusters: dict[str, Replicas] = field(default_factory=dict)
@@ -104,6 +107,11 @@ class Scope:
         view = self.replicas.view
         return [view(value, self.replica) if isinstance(value, Variable) else value for value in operands]
 
+    def called_by(self, op: Op) -> Scope:
+        """Return the scope for the functions that `op` calls."""
+        answer = self.run.settings.prepared(_under_xla, op)[0]
+        return self if answer in (None, self.is_under_xla) else replace(self, is_under_xla=bool(answer))
+
     def add_replica(self, error: WorkbenchError) -> None:
         if self.replicas is not None or self.exported_from:
             error.note(f"in replica {self.replica}")
@@ -113,3 +121,7 @@ class Scope:
         if len(events := self.run.events) < MAX_HOST_EVENTS:
             lane = f"{HOST}, replica {self.replica}" if self.replica else HOST
             events.append((lane, label or op.name, op.id, start, perf_counter()))
+
+
+def _under_xla(op: Op, settings: Settings) -> tuple[bool | None]:
+    return (is_under_xla(op),)  # In a tuple, since `prepared` does not keep None.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from time import perf_counter
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from workbench.dialects.stablehlo import TOKEN
 from workbench.ir import Block, Builder, Function, Integer, Module, Op, Type, rename_references, restore, type_of
+from workbench.passes.legalization.precision import callers_precision
 from workbench.passes.legalization.workbench_legalize_host_transfers import (
     FRONTEND_ATTRIBUTES,
     NUMBER,
@@ -20,8 +22,10 @@ from workbench.protos import decode_sharding
 from workbench.runtime.channels import exchange_with_host
 from workbench.runtime.control_flow import branch, loop, switch
 from workbench.runtime.distributed import devices_for
+from workbench.runtime.divergence import COLLECTIVES, replica_groups
 from workbench.runtime.launches import launch
-from workbench.runtime.loading import COLLECTIVES, HLO_DIALECTS, LoadedProgram
+from workbench.runtime.loading import HLO_DIALECTS, LoadedProgram
+from workbench.runtime.replicas import whole_groups
 from workbench.runtime.rules import Values, rule
 from workbench.runtime.scopes import Scope, Settings
 from workbench.runtime.tiles import Tiling
@@ -33,7 +37,7 @@ _REPLICATED = (*COLLECTIVES, "stablehlo.replica_id")
 async def run_whole(function: Function, arguments: Values, scope: Scope) -> Values:
     """The results of a function that is all StableHLO. Every replica gets `arguments`, and the first one answers."""
     settings = scope.run.settings
-    program = settings.prepared(_whole_program, (function, tuple(map(type_of, arguments))))
+    program = settings.prepared(_whole_program, (function, tuple(map(type_of, arguments)), callers_precision()))
     main, cores = program.module.entry("main"), program.cores
     tiles = [
         _tiling(notes, cores).split(value, cores)
@@ -61,9 +65,14 @@ def create_token(op: Op, operands: Values, scope: Scope) -> Values:
     return [None]
 
 
+@rule("stablehlo.replica_id")
+def replica_id(op: Op, operands: Values, scope: Scope) -> Values:
+    return [np.array(scope.replica, np.uint32)]
+
+
 @rule(*HLO_DIALECTS)
 async def single_op(op: Op, operands: Values, scope: Scope) -> Values:
-    """XLA compiles the op by itself; control flow around tf ops, calls or transfers is followed here."""
+    """XLA compiles the op by itself; control flow around tf ops, calls, transfers or collectives is followed here."""
     if op.get("call_target_name") == "Sharding":
         return operands
     if op.name == "stablehlo.custom_call" and NUMBER in (notes := op.get(FRONTEND_ATTRIBUTES, {})):
@@ -71,27 +80,29 @@ async def single_op(op: Op, operands: Values, scope: Scope) -> Values:
         message = await exchange_with_host(op, (notes.get(SEND_KEY), notes.get(RECEIVE_KEY)), sent, scope)
         return [token, *(value for value in message if value.size)]
     if op.name in _CONTROL_FLOW and (
-        TOKEN in op.result_types or any(own.dialect not in HLO_DIALECTS for own in op.walk())
+        TOKEN in op.result_types or any(own.dialect not in HLO_DIALECTS or own.name in _REPLICATED for own in op.walk())
     ):
         return await _CONTROL_FLOW[op.name](op, operands, scope)
     start, settings = perf_counter(), scope.run.settings
     values = [*operands, *(scope.frame[value] for value in op.captured_values())]
-    replicas = scope.replicas if op.name in _REPLICATED or any(op.walk(*_REPLICATED)) else None
+    replicas = scope.replicas if op.name in COLLECTIVES else None
     program = settings.prepared(
         _single_op_program, (op, tuple(map(type_of, values)), replicas.count if replicas else 1)
     )
     if replicas is None:
-        results = program.run([values])[0]
+        state = program.instrumented.state(settings.context, op.id)
+        results = program.instrumented.settle(settings.context, op.id, state, program.run([[*values, *state]]))[0]
     else:
-        results = await replicas.meet(scope.run.scheduler, op, scope.replica, values, program.run)
+        in_groups = partial(whole_groups, replica_groups(op, replicas.count), program.run)
+        results = await replicas.meet(scope.run.scheduler, op, scope.replica, values, program.run, in_groups)
     scope.record(op, start)
     return [np.asarray(result) for result in results]
 
 
-def _whole_program(subject: tuple[Function, Sequence[Type]], settings: Settings) -> LoadedProgram:
+def _whole_program(subject: tuple[Function, Sequence[Type], str], settings: Settings) -> LoadedProgram:
     from workbench.xla import jaxlib
 
-    function, types = subject
+    function, types, _ = subject
     module = restore(Module.around(function).snapshot())
     main = module.entry(function.symbol)
     if main.symbol != "main":

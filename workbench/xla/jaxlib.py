@@ -2,8 +2,9 @@
 
 import os
 import re
+import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, NoReturn
@@ -54,6 +55,7 @@ _PATIENT_COLLECTIVES = " ".join(
 _CONSTANTS_STAY = mlir.LoweringParameters(hoist_constants_as_args=False)
 _MOST_UNTUPLED_TPU_ARGUMENTS = 2000
 _CPU_DEVICES_PER_PROCESS = 8
+_KEY_VALUE_MILLISECONDS = 60_000
 _LOG_INFO, _LOG_ERROR = 0, 2
 # JAX 0.12 deprecates the class.
 _single_device_sharding = (
@@ -304,6 +306,16 @@ def _make_collectives_patient() -> None:
             del os.environ["XLA_FLAGS"]
         else:
             os.environ["XLA_FLAGS"] = given
+
+
+@cache
+def job_secret() -> str:
+    """Return a random string that is the same in every process of the job. No process waits for another."""
+    client, key = distributed.global_state.client, "workbench/secret"
+    assert client is not None
+    with suppress(XlaError):  # Another process was first.
+        client.key_value_set(key, secrets.token_hex())
+    return str(client.blocking_key_value_get(key, _KEY_VALUE_MILLISECONDS))
 
 
 def new_cpu_devices(count: int) -> list[Any]:

@@ -1,5 +1,8 @@
 """Random samples. Each distribution comes with four sources of bits: the op's own state, a seed, a key and a counter,
-or a variable."""
+or a variable.
+
+`_xla_sampling` asks for the samples of TensorFlow's XLA kernels; see `workbench.dialects.tf.sampling`.
+"""
 
 import math
 from collections.abc import Callable
@@ -10,6 +13,7 @@ import numpy as np
 from workbench.ir import Op
 from workbench.kernels.arrays import Array, Constant, DType, Library, require, sizes_of, unsigned
 from workbench.kernels.calls import Context
+from workbench.kernels.categorical import categorical
 from workbench.kernels.generators import (
     BLOCKS_PER_SAMPLE,
     PHILOX,
@@ -17,9 +21,9 @@ from workbench.kernels.generators import (
     Generator,
     Philox,
     Sizes,
+    XlaGenerator,
     advanced,
     generator_for,
-    halved,
     joined,
 )
 from workbench.kernels.handles import Variable
@@ -32,21 +36,28 @@ def _own_generator(op: Op, blocks: int, context: Context, xp: Library) -> Philox
     if xp is np:
         key, counter = context.draw(op, blocks)
         return Philox(np.uint64(key), np.uint64(counter % 2**64), np.uint64(counter >> 64), xp)
-    words = context.device_seed(op)
+    words = context.device_seed(op, blocks)
     key, low, high = joined(words[::2], words[1::2])
     return Philox(key, low, high, xp)
 
 
-def _seeded_generator(seed: Array, xp: Library) -> Philox:
+def _key_and_counter(seed: Array, as_xla: bool, xp: Library) -> list[Array]:
     require(seed.shape == (2,), "the seed must have the shape [2]")
-    return Philox.from_seed(seed, xp)
+    # XLA's kernels take 32 bits of each half, without a sign.
+    generator = Philox.from_seed(seed.astype(np.uint32) if as_xla else seed, xp)
+    return [generator.key.reshape(1), xp.stack([generator.low, generator.high])]
+
+
+def _seeded_generator(seed: Array, as_xla: bool, xp: Library) -> Generator:
+    key, counter = _key_and_counter(seed, as_xla, xp)
+    return generator_for(PHILOX, key, counter, xp, as_xla=as_xla)
 
 
 def _skip(variable: Variable, algorithm: int, samples: Array, xp: Library) -> Array:
     """Move the state on, and return the old one: the counter's words, then the key."""
     state, size = variable.read().astype(np.uint64), 1 if algorithm == THREEFRY else 2
     require(state.ndim == 1 and len(state) > size, f"the generator's state must have {size + 1} words")
-    counter = advanced(state[0], state[1], xp.asarray(samples).astype(np.uint64) * BLOCKS_PER_SAMPLE)[:size]
+    counter = advanced(state[0], state[1], xp.asarray(samples).astype(np.uint64) * BLOCKS_PER_SAMPLE, xp)[:size]
     variable.update(xp.concatenate([xp.stack(counter), state[size:]]))
     return state[: size + 1]
 
@@ -69,21 +80,42 @@ def _register(draw: Callable[..., Array], own: str | None, seeded: str, in_varia
         kernel(own, needs={"shape": VALUE}, shape=spelled_by_first, random=True)(from_own_state)
 
     @kernel(seeded, needs={"shape": VALUE}, shape=spelled_by_first)
-    def from_seed(shape: Constant, seed: Array, *more: Array, dtype: DType, xp: Library) -> Array:
-        return draw(_seeded_generator(seed, xp), sizes_of(shape), dtype, *more)
+    def from_seed(
+        shape: Constant, seed: Array, *more: Array, dtype: DType, xp: Library, _xla_sampling: bool = False
+    ) -> Array:
+        return draw(_seeded_generator(seed, _xla_sampling, xp), sizes_of(shape), dtype, *more)
 
     @kernel(f"{seeded}V2", needs={"shape": VALUE, "algorithm": VALUE}, shape=spelled_by_first)
     def from_key(
-        shape: Constant, key: Array, counter: Array, algorithm: Constant, *more: Array, dtype: DType, xp: Library
+        shape: Constant,
+        key: Array,
+        counter: Array,
+        algorithm: Constant,
+        *more: Array,
+        dtype: DType,
+        xp: Library,
+        _xla_sampling: bool = False,
     ) -> Array:
-        return draw(generator_for(algorithm.item(), key, counter, xp), sizes_of(shape), dtype, *more)
+        generator = generator_for(algorithm.item(), key, counter, xp, as_xla=_xla_sampling)
+        return draw(generator, sizes_of(shape), dtype, *more)
 
     @kernel(in_variable, needs={"algorithm": VALUE, "shape": VALUE}, shape=lambda *operands: operands[2].as_shape())
     def from_variable(
-        variable: Variable, algorithm: Constant, shape: Constant, *more: Array, dtype: DType, xp: Library
+        variable: Variable,
+        algorithm: Constant,
+        shape: Constant,
+        *more: Array,
+        dtype: DType,
+        xp: Library,
+        _xla_sampling: bool = False,
     ) -> Array:
         state = _skip(variable, algorithm.item(), math.prod(sizes_of(shape)), xp)
-        return from_key(shape, state[-1], state[:-1], algorithm, *more, dtype=dtype, xp=xp)
+        generator = generator_for(algorithm.item(), state[-1], state[:-1], xp, as_xla=_xla_sampling)
+        samples = draw(generator, sizes_of(shape), dtype, *more)
+        if _xla_sampling and isinstance(generator, XlaGenerator):  # It moves on by only the blocks that it used.
+            counter = xp.stack(generator.counter[: len(state) - 1])
+            variable.update(xp.concatenate([counter, variable.read().astype(np.uint64)[len(counter) :]]))
+        return samples
 
 
 def _method(name: str) -> Callable[..., Array]:
@@ -105,14 +137,13 @@ def get_algorithm() -> int:
 
 
 @kernel("tf.StatelessRandomGetKeyCounter", shape=lambda seed: [(1,), (2,)])
-def get_key_counter(seed: Array, *, xp: Library) -> list[Array]:
-    generator = _seeded_generator(seed, xp)
-    return [generator.key.reshape(1), xp.stack([generator.low, generator.high])]
+def get_key_counter(seed: Array, *, xp: Library, _xla_sampling: bool = False) -> list[Array]:
+    return _key_and_counter(seed, _xla_sampling, xp)
 
 
 @kernel("tf.StatelessRandomGetKeyCounterAlg", shape=lambda seed: [(1,), (2,), ()])
-def get_key_counter_algorithm(seed: Array, *, xp: Library) -> list[Any]:
-    return [*get_key_counter(seed, xp=xp), PHILOX]
+def get_key_counter_algorithm(seed: Array, *, xp: Library, _xla_sampling: bool = False) -> list[Any]:
+    return [*_key_and_counter(seed, _xla_sampling, xp), PHILOX]
 
 
 @kernel("tf.RngReadAndSkip", needs={"algorithm": VALUE}, shape=lambda *operands: (3,))
@@ -133,36 +164,28 @@ def rng_bit_generator(algorithm: Constant, state: Array, shape: Constant, *, res
     state, is_threefry = state.astype(np.uint64), algorithm == THREEFRY
     # With a counter of one word, XLA's Philox takes the key for the other.
     counter = state[1:] if is_threefry or len(state) > 2 else state[::-1]
-    bits = generator_for(algorithm.item(), state[0], counter, xp).bits(sizes, dtype)
-    if dtype.itemsize == 8:
-        blocks = bits.size if is_threefry else -(-bits.size // 2)
-    else:
-        blocks = math.prod(halved(sizes)[1]) if is_threefry else -(-bits.size // 4)
-    moved = advanced(state[1], state[-1], np.uint64(blocks))[: 1 if is_threefry else len(state) - 1]
+    generator = generator_for(algorithm.item(), state[0], counter, xp, as_xla=True)
+    assert isinstance(generator, XlaGenerator)
+    bits = generator.bits(sizes, dtype)
+    moved = generator.counter[: 1 if is_threefry else len(state) - 1]
     return [xp.concatenate([state[:1], xp.stack(moved), state[1 + len(moved) :]]), bits]
-
-
-def _categorical(generator: Philox, logits: Array, count: Constant, xp: Library) -> Array:
-    require(logits.ndim == 2 and logits.shape[1] and count >= 0, "the logits must be a matrix with at least one class")
-    logits = xp.where(xp.isfinite(logits), logits, -np.inf).astype(np.float64)
-    totals = xp.cumsum(xp.exp(logits - xp.max(logits, 1, keepdims=True)), 1)
-    targets = generator.uniform((len(logits), int(count)), np.dtype(np.float64)) * totals[:, -1:]
-    return (~(targets[..., None] < totals[:, None])).sum(-1)
 
 
 def _samples_per_row(logits: Partial, count: Partial, *seed: Partial) -> tuple[int | None, ...]:
     return logits.sizes(2)[0], count.integer
 
 
-@kernel("tf.Multinomial", needs={"count": VALUE}, shape=_samples_per_row, widens=True, random=True)
+@kernel("tf.Multinomial", needs={"count": VALUE}, shape=_samples_per_row, random=True)
 def multinomial(logits: Array, count: Constant, *, op: Op, context: Context, xp: Library) -> Array:
-    samples = len(logits) * -(-int(count) // 4) * 4 * (2 if logits.dtype == np.float64 else 1)
-    return _categorical(_own_generator(op, samples * BLOCKS_PER_SAMPLE, context, xp), logits, count, xp)
+    samples = len(logits) * -(-int(count) // 4) * 4 * 2  # Each sample is a float64, of two words.
+    return categorical(_own_generator(op, samples * BLOCKS_PER_SAMPLE, context, xp), logits, int(count), xp)
 
 
-@kernel("tf.StatelessMultinomial", needs={"count": VALUE}, shape=_samples_per_row, widens=True)
-def stateless_multinomial(logits: Array, count: Constant, seed: Array, *, xp: Library) -> Array:
-    return _categorical(_seeded_generator(seed, xp), logits, count, xp)
+@kernel("tf.StatelessMultinomial", needs={"count": VALUE}, shape=_samples_per_row)
+def stateless_multinomial(
+    logits: Array, count: Constant, seed: Array, *, xp: Library, _xla_sampling: bool = False
+) -> Array:
+    return categorical(_seeded_generator(seed, _xla_sampling, xp), logits, int(count), xp)
 
 
 def _shuffled(generator: Generator, x: Array, xp: Library) -> Array:
@@ -186,4 +209,4 @@ def shuffle(x: Array, *, op: Op, context: Context, xp: Library) -> Array:
 
 @kernel("tf.StatelessShuffle", needs={"algorithm": VALUE}, shape=like_first)
 def stateless_shuffle(x: Array, key: Array, counter: Array, algorithm: Constant, *, xp: Library) -> Array:
-    return _shuffled(generator_for(algorithm.item(), key, counter, xp), x, xp)
+    return _shuffled(generator_for(algorithm.item(), key, counter, xp, as_xla=False), x, xp)

@@ -4,13 +4,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
+import numpy as np
+
 from workbench.dialects import tf
 from workbench.ir import Block, Builder, Journal, Op, Value, WorkbenchError
 from workbench.kernels import Array, Constant, Context, find_kernel, is_random, trace
 from workbench.kernels.binding import bind, needs_64_bits
+from workbench.kernels.calls import seeds_of
 from workbench.kernels.families.called_modules import specialized_module
 from workbench.kernels.lazy_jax import kernel_settings
 from workbench.passes.legalization import collectives, sharding
+from workbench.passes.legalization.random_streams import Stream
 from workbench.passes.legalization.workbench_flatten_program import inline_calls
 
 Writer = Callable[[Builder, Op, tuple[Value, ...]], Sequence[Value]]
@@ -94,14 +98,16 @@ class _Signature:
 
 
 class _ReplicaContext(Context):
-    """Replicas draw different random numbers, even where their generators are in the same state."""
+    """Replica 0 draws the op's own stream, and each other replica that of another key."""
 
-    def __init__(self, replica: Array) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.replica = replica
+        self.replica: Array = None
+        self.blocks = 0
 
-    def device_seed(self, op: Op) -> Array:
-        return super().device_seed(op) ^ self.replica
+    def device_seed(self, op: Op, blocks: int = 1) -> Array:
+        self.blocks = max(self.blocks, blocks)
+        return super().device_seed(op) ^ (self.replica * np.array([0, 1, 0, 0, 0, 0], np.uint32))
 
 
 @lru_cache(maxsize=8192)
@@ -109,11 +115,14 @@ def _lower(signature: _Signature) -> Block:
     from workbench.xla import jaxlib
 
     op = signature.example.pop()
-    constants, count = constant_operands(op), len(op.operands)
+    constants, count, context = constant_operands(op), len(op.operands), _ReplicaContext()
 
     def compute(*arguments: Array) -> list[Array]:
         operands = [constants.get(index, argument) for index, argument in enumerate(arguments[:count])]
-        return trace(op, operands, _ReplicaContext(arguments[count]) if is_random(op) else None)
+        if not is_random(op):
+            return trace(op, operands)
+        context.replica = arguments[count]
+        return trace(op, operands, context)
 
     types = [*op.operand_types, *[collectives.REPLICA_ID] * is_random(op)]
     with Journal().recording(), kernel_settings():
@@ -124,4 +133,6 @@ def _lower(signature: _Signature) -> Block:
         for replica in block.arguments[count:]:
             replica.replace_uses(Builder.at_start(block, op).value("stablehlo.replica_id", [], replica.type))
         block.erase_arguments(range(count, len(types)))
+        if is_random(op):
+            Stream(seeds_of(op), context.blocks).mark(block)
     return block

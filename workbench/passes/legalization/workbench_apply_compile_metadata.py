@@ -3,8 +3,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from workbench.dialects.tf.sampling import decide_sampling
 from workbench.ir import Dictionary, Function, Integer, Module
 from workbench.passes import ModulePass, register_pass
+from workbench.passes.legalization.precision import DEFAULT, metadata_precision, request_precision
 from workbench.passes.legalization.sharding import SHARDING, sharding_in
 from workbench.protos import OpSharding, TPUCompileMetadataProto, sharding_text
 
@@ -15,7 +17,8 @@ class ApplyCompileMetadata(ModulePass):
     """Write the counts of replicas and cores, and the shardings, as XLA reads them.
 
     Shardings are XLA's text without its braces, with `;` between them. Where they give none, the one on the argument
-    or result holds. On one core there are none.
+    or result holds. On one core there are none. `precision` is the least for matrix products: `default`, `high` or
+    `highest`. With `xla-sampling`, stateless random ops follow TensorFlow's XLA kernels unless they say otherwise.
 
     Before:
         func.func @main(%x: tensor<2xf32> {mhlo.sharding = ""}) -> tensor<2xf32> {
@@ -34,16 +37,22 @@ class ApplyCompileMetadata(ModulePass):
     cores: int = 1
     argument_shardings: str = ""
     result_shardings: str = ""
+    precision: str = DEFAULT
+    xla_sampling: bool = False
 
     @staticmethod
     def of(metadata: TPUCompileMetadataProto) -> ApplyCompileMetadata:
         cores = max(metadata.num_cores_per_replica, 1)
         sides = [_joined(item.sharding for item in side if cores > 1) for side in (metadata.args, metadata.retvals)]
-        return ApplyCompileMetadata(max(metadata.num_replicas, 1), cores, *sides)
+        replicas, precision = max(metadata.num_replicas, 1), metadata_precision(metadata)
+        return ApplyCompileMetadata(replicas, cores, sides[0], sides[1], precision, xla_sampling=True)
 
     def run(self, module: Module) -> None:
         module.update({"mhlo.num_replicas": Integer(self.replicas), "mhlo.num_partitions": Integer(self.cores)})
         main = module.entry()
+        request_precision(module, self.precision)
+        if self.xla_sampling:
+            decide_sampling([main], under_xla=True)
         main.argument_attributes = self._sharded(main, main.argument_attributes, self.argument_shardings)
         main.result_attributes = self._sharded(main, main.result_attributes, self.result_shardings)
 

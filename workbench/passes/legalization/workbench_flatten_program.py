@@ -4,6 +4,7 @@ from workbench.analysis.side_effects import is_erasable
 from workbench.analysis.value_flow import bodies
 from workbench.dialects import tf
 from workbench.dialects.calls import PLAIN_CALLS
+from workbench.dialects.tf.sampling import decide_sampling
 from workbench.dialects.tf_device import Cluster, Launch
 from workbench.ir import UNKNOWN, Block, Builder, Function, Module, Op, erase_all, reachable_functions
 from workbench.ir.locations import CallSiteLocation
@@ -41,6 +42,7 @@ class FlattenProgram(ModulePass):
 
     def run(self, module: Module) -> None:
         main = module.entry()
+        decide_sampling([main])
         inline_calls(main)
         for op in main.walk(*_UNCHECKED):
             op.report("warning", f"'{op.name}' op does nothing on the device; use outside compilation to keep it")

@@ -8,7 +8,6 @@ import numpy as np
 from workbench.dialects.stablehlo import TOKEN, fields_of, struct
 from workbench.ir import (
     F32,
-    Block,
     Builder,
     Dense,
     Function,
@@ -19,10 +18,9 @@ from workbench.ir import (
     Type,
     Value,
     WorkbenchError,
-    erase_all,
-    symbol_users,
 )
 from workbench.passes import ModulePass, register_pass
+from workbench.passes.legalization.state_threading import thread_state
 
 TRANSFERS = ("tf._XlaHostComputeMlir", "tf.XlaHostCompute", "tf.XlaSendToHost", "tf.XlaRecvFromHost")
 
@@ -68,80 +66,22 @@ class LegalizeHostTransfers(ModulePass):
     def run(self, module: Module) -> None:
         if self.platform not in ("cpu", "gpu", "tpu"):
             raise WorkbenchError(f"there is no platform '{self.platform}'; choose cpu, gpu or tpu")
-        if not (carriers := _carriers(module)):
-            return
-        for loop in module.walk("stablehlo.while", post_order=True):
-            if not carriers.isdisjoint(loop.body.ops):
-                _move_condition_out(loop)
-        callers, carriers = symbol_users(module), _carriers(module)
-        lowering = _Lowering(module, self.platform, carriers)
-        for function in module.functions:
-            if function in carriers and function.symbol in callers:
-                lowering.thread_and_return(function.body, function.add_argument(TOKEN))
-                function.update_signature()
-            elif function in carriers:
-                token = Builder.at_start(function.body, function).value("stablehlo.create_token", [], TOKEN)
-                lowering.thread(function.body, token)
+        thread_state(module, TOKEN, lambda op: op.name in TRANSFERS, _Lowering(module, self.platform).lower, _new_token)
 
 
-def _carriers(module: Module) -> set[Op]:
-    """The transfers, and the ops that hold or call one."""
-    pending, carriers = list(module.walk(*TRANSFERS)), set()
-    callers = symbol_users(module) if pending else {}
-    while pending:
-        if (op := pending.pop()) not in carriers:
-            carriers.add(op)
-            pending += callers.get(op.symbol, ()) if isinstance(op, Function) else [op.parent or op]
-    return carriers
-
-
-def _move_condition_out(loop: Op) -> None:
-    """Compute the condition before the loop and at the end of its body: XLA skips one whose outcome it foresees."""
-    condition, body = (region.block for region in loop.regions)
-    ops, (predicate,) = condition.ops_without_terminator, condition.terminator.operands
-    for user in (loop, body.terminator):
-        values = dict(zip(condition.arguments, user.operands, strict=True))
-        user.block.extend([op.clone(values) for op in ops], before=user)
-        user.operands = [*user.operands, values.get(predicate, predicate)]
-    body.add_argument(predicate.type, loop.location)
-    loop.add_result(predicate.type)
-    condition.terminator.operands = [condition.add_argument(predicate.type, loop.location)]
-    erase_all(ops)
+def _new_token(function: Function) -> Value:
+    return Builder.at_start(function.body, function).value("stablehlo.create_token", [], TOKEN)
 
 
 class _Lowering:
-    def __init__(self, module: Module, platform: str, carriers: set[Op]) -> None:
-        self.platform, self.carriers = platform, carriers
+    def __init__(self, module: Module, platform: str) -> None:
+        self.platform = platform
         taken = [fields_of(op["channel_handle"]).get("handle", 0) for op in module.walk() if "channel_handle" in op]
         self.channels, self.numbers = itertools.count(max(taken, default=0) + 1), itertools.count()
         # Only the first core talks to the host.
         self.placement = {"mhlo.sharding": "{maximal device=0}"} if module.get("mhlo.num_partitions", 1) > 1 else {}
 
-    def thread(self, block: Block, token: Value) -> Value:
-        for op in block.ops:
-            if op in self.carriers:
-                token = self._lower(op, token) if op.name in TRANSFERS else self._pass_through(op, token)
-        return token
-
-    def thread_and_return(self, block: Block, token: Value) -> None:
-        token = self.thread(block, token)
-        block.terminator.operands = [*block.terminator.operands, token]
-
-    def _pass_through(self, op: Op, token: Value) -> Value:
-        if op.name == "stablehlo.while":
-            condition, body = (region.block for region in op.regions)
-            condition.add_argument(TOKEN, op.location)
-            self.thread_and_return(body, body.add_argument(TOKEN, op.location))
-        elif op.name in ("stablehlo.if", "stablehlo.case"):
-            for region in op.regions:
-                self.thread_and_return(region.block, token)
-        elif op.name != "func.call":
-            raise op.error("cannot hold a host transfer; only StableHLO's loops and branches, and calls, can")
-        if op.name in ("stablehlo.while", "func.call"):
-            op.operands = [*op.operands, token]
-        return op.add_result(TOKEN)
-
-    def _lower(self, op: Op, token: Value) -> Value:
+    def lower(self, op: Op, token: Value) -> Value:
         for type_ in (*op.operand_types, *op.result_types):
             if not type_.is_static or type_.dtype is None or type_.dtype.kind == "O":
                 raise op.error(f"exchanges a {type_} with the host; only numbers in a static shape can travel")

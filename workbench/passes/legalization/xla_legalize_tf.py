@@ -5,10 +5,12 @@ from workbench.analysis.tensor_lists import LIST_OPS
 from workbench.dialects import tf
 from workbench.dialects.calls import PLAIN_CALLS
 from workbench.dialects.stablehlo import struct
+from workbench.dialects.tf.sampling import decide_sampling
 from workbench.ir import I1, I32, Block, Builder, Function, Module, Op, TensorType, Type, Value
 from workbench.ir.dense import spelled_dense
 from workbench.passes import ModulePass, expand, register_pass
 from workbench.passes.legalization.integer_products import widen_integer_products
+from workbench.passes.legalization.precision import apply_precision
 from workbench.passes.legalization.shape_resolver import resolve_shapes
 from workbench.passes.legalization.sharding import SHARDING, annotate
 from workbench.passes.legalization.templates import template
@@ -30,7 +32,8 @@ _FIRST_CHANNEL = 1 << 20
 class LegalizeTensorFlow(ModulePass):
     """Replace each tf op of the entry function by the StableHLO of its kernel.
 
-    Arguments need static shapes. Host transfers stay for the next pass. `platform` is `cpu`, `gpu` or `tpu`.
+    Arguments need static shapes. Host transfers stay for the next pass. `platform` is `cpu`, `gpu` or `tpu`. Matrix
+    products get the precision that the module or `jax.default_matmul_precision` asks for.
 
     Before:
         func.func @main(%x: tensor<2x3xf32>) -> tensor<*xf32> {
@@ -52,6 +55,7 @@ class LegalizeTensorFlow(ModulePass):
         main = module.entry()
         if self.platform not in ("cpu", "gpu", "tpu"):
             raise main.error(f"cannot be legalized for '{self.platform}'; the platforms are cpu, gpu and tpu")
+        decide_sampling([main])
         for pipeline, names in _UNPREPARED.items():
             for step in expand(pipeline) if any(main.walk(*names)) else ():
                 step.pass_.apply(module)
@@ -73,6 +77,7 @@ class LegalizeTensorFlow(ModulePass):
                 op["channel_handle"] = struct("channel_handle", handle=number, type=1)
         _keep_sound_aliases(main)
         erase_unused_functions(main)
+        apply_precision(module)
 
     def _legalize_computation(self, op: Op) -> None:
         block = template(op, self.platform)

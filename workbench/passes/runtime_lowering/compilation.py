@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from workbench.dialects.tf.sampling import decide_sampling
 from workbench.dialects.tf_device import Replicate
 from workbench.ir import (
     I64,
@@ -16,6 +17,7 @@ from workbench.ir import (
     referenced_functions,
     rename_references,
 )
+from workbench.passes.legalization.precision import DEFAULT, MATMUL_PRECISION, request_precision
 from workbench.protos import TPUCompileMetadataProto, encode, to_text
 
 COMPILE, ASSERT, EXECUTE = "tf._TPUCompileMlir", "tf.TPUCompileSucceededAssert", "tf.TPUExecute"
@@ -43,6 +45,9 @@ def embedded_module(cluster: Op, attributes: Mapping[str, object]) -> str:
         module.add(copy)
     if renamed := {function.symbol: copy.symbol for function, copy in copies.items() if function.symbol != copy.symbol}:
         rename_references(module, renamed)
+    request_precision(module, Module.around(cluster).get(MATMUL_PRECISION, DEFAULT))
+    if "policy" in cluster:
+        decide_sampling([copies[entry]], under_xla=False)
     return module.embed()
 
 

@@ -4,11 +4,12 @@ from functools import cache
 
 from workbench.analysis.op_effects import is_effect_free
 from workbench.dialects.tf import facts
+from workbench.dialects.tf.sampling import is_undecided
 from workbench.ir import Op
 
 
 def may_fold(op: Op) -> bool:
-    return _is_foldable(op.name) and not op.regions and not op.attributes.symbols
+    return _is_foldable(op.name) and not op.regions and not op.attributes.symbols and not is_undecided(op)
 
 
 @cache

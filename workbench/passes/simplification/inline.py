@@ -3,6 +3,7 @@ from dataclasses import dataclass
 from workbench.dialects.calls import PLAIN_CALLS, called_function
 from workbench.dialects.tf import are_cast_compatible, cast, facts
 from workbench.dialects.tf.placement import inherit_placement
+from workbench.dialects.tf.sampling import MUST_COMPILE, decide_sampling
 from workbench.ir import UNKNOWN, Builder, Function, Module, Op, erase_all
 from workbench.ir.locations import CallSiteLocation
 from workbench.passes import ModulePass, expand, register_pass
@@ -110,6 +111,8 @@ class _Inliner:
                 self.use_counts[symbol] = self.use_counts.get(symbol, 0) + 1
         inherit_placement(ops, call)
         call.block.extend(ops, before=call)
+        if call.get(MUST_COMPILE):
+            decide_sampling(ops, under_xla=True)
         returned = body.terminator.operands
         outputs = [cast(builder, *pair) for pair in zip(returned, call.result_types, strict=True)]
         call.replace_with(outputs, f"the body of @{function.symbol} takes its place")
