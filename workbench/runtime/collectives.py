@@ -1,15 +1,18 @@
 """Evaluating collectives on the host: the replicas rendezvous, and the op's definition combines their operands."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from workbench.dialects.tf import operand_groups
 from workbench.ir import Op
 from workbench.ops.evaluate import errors_at
 from workbench.ops.interfaces import Exchange, OnEachReplica
 from workbench.ops.tf.collectives import reduced
+from workbench.runtime.replicas import whole_groups
 from workbench.runtime.rules import PerCore, Values, rule
 from workbench.runtime.scopes import Scope
 
@@ -25,7 +28,21 @@ async def exchange(op: Op, operands: Values, scope: Scope) -> Values:
     combine = partial(_combine, op)
     if scope.replicas is None:
         return combine([operands])
-    return [await scope.replicas.meet(scope.run.scheduler, op, scope.replica, operands, combine)]
+    in_groups = partial(_combine_whole_groups, op, scope.replicas.count)
+    return [await scope.replicas.meet(scope.run.scheduler, op, scope.replica, operands, combine, in_groups)]
+
+
+def _combine_whole_groups(op: Op, count: int, present: Mapping[int, Values]) -> dict[int, Any]:
+    """Return the results of those of `count` replicas whose whole group is `present`."""
+    groups = operand_groups(op)
+    listed = np.asarray(next(iter(present.values()))[1])
+    if "group_key" in groups:
+        keys = {replica: np.asarray(own[2]).item() for replica, own in sorted(present.items())}
+        sizes = Counter(keys.values())
+        members = [replica for replica, key in keys.items() if sizes[key] == listed.item()]
+        return dict(zip(members, _combine(op, [present[member] for member in members]), strict=True)) if members else {}
+    is_grouped = "group_assignment" in groups and listed.ndim == 2 and sorted(listed.flat) == list(range(count))
+    return whole_groups(listed.tolist(), partial(_combine, op), present) if is_grouped else {}
 
 
 def _combine(op: Op, operands: list[Values]) -> Sequence[Any]:

@@ -8,6 +8,7 @@ from workbench.ir.inlining import erase_unused_functions, inline_all, splice
 from workbench.ops.control_flow import Call
 from workbench.ops.definition import Random
 from workbench.ops.interfaces import Reports
+from workbench.ops.xla_sampling import decide_sampling
 from workbench.passes import ModulePass, register_pass
 
 
@@ -39,6 +40,7 @@ class FlattenProgram(ModulePass):
 
     def run(self, module: Module) -> None:
         main = module.entry()
+        decide_sampling([main])
         inline_calls(main)
         for op in main.walk(*Reports.names()):
             op.report("warning", f"'{op.name}' op does nothing on the device; use outside compilation to keep it")

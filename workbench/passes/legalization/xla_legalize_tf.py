@@ -9,8 +9,10 @@ from workbench.ir.dense import spelled_dense
 from workbench.ir.inlining import erase_unused_functions
 from workbench.ops.control_flow import Call, If, Loop
 from workbench.ops.interfaces import Reports
+from workbench.ops.xla_sampling import decide_sampling
 from workbench.passes import ModulePass, expand, register_pass
 from workbench.passes.legalization.integer_products import widen_integer_products
+from workbench.passes.legalization.precision import apply_precision
 from workbench.passes.legalization.shape_resolver import resolve_shapes
 from workbench.passes.legalization.sharding import SHARDING, annotate
 from workbench.passes.legalization.templates import template
@@ -31,7 +33,8 @@ _FIRST_CHANNEL = 1 << 20
 class LegalizeTensorFlow(ModulePass):
     """Replace each tf op of the entry function by the StableHLO of its kernel.
 
-    Arguments need static shapes. Host transfers stay for the next pass. `platform` is `cpu`, `gpu` or `tpu`.
+    Arguments need static shapes. Host transfers stay for the next pass. `platform` is `cpu`, `gpu` or `tpu`. Matrix
+    products get the precision that the module or `jax.default_matmul_precision` asks for.
 
     Before:
         func.func @main(%x: tensor<2x3xf32>) -> tensor<*xf32> {
@@ -53,6 +56,7 @@ class LegalizeTensorFlow(ModulePass):
         main = module.entry()
         if self.platform not in ("cpu", "gpu", "tpu"):
             raise main.error(f"cannot be legalized for '{self.platform}'; the platforms are cpu, gpu and tpu")
+        decide_sampling([main])
         for pipeline, names in _UNPREPARED.items():
             for step in expand(pipeline) if any(main.walk(*names)) else ():
                 step.pass_.apply(module)
@@ -74,6 +78,7 @@ class LegalizeTensorFlow(ModulePass):
                 op["channel_handle"] = struct("channel_handle", handle=number, type=1)
         _keep_sound_aliases(main)
         erase_unused_functions(main)
+        apply_precision(module)
 
     def _legalize_computation(self, op: Op) -> None:
         block = template(op, self.platform)

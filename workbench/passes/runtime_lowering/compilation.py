@@ -16,6 +16,8 @@ from workbench.ir import (
     referenced_functions,
     rename_references,
 )
+from workbench.ops.xla_sampling import decide_sampling
+from workbench.passes.legalization.precision import DEFAULT, MATMUL_PRECISION, request_precision
 from workbench.protos import TPUCompileMetadataProto, encode, to_text
 
 STATUS = TensorType((), STRING)
@@ -41,6 +43,9 @@ def embedded_module(cluster: Op, attributes: Mapping[str, object]) -> str:
         module.add(copy)
     if renamed := {function.symbol: copy.symbol for function, copy in copies.items() if function.symbol != copy.symbol}:
         rename_references(module, renamed)
+    request_precision(module, Module.around(cluster).get(MATMUL_PRECISION, DEFAULT))
+    if "policy" in cluster:
+        decide_sampling([copies[entry]], under_xla=False)
     return module.embed()
 
 

@@ -5,10 +5,11 @@ from functools import cache
 from workbench.dialects.tf import facts
 from workbench.ir import Op
 from workbench.ops.effects import is_effect_free
+from workbench.ops.xla_sampling import is_undecided
 
 
 def may_fold(op: Op) -> bool:
-    return _is_foldable(op.name) and not op.regions and not op.attributes.symbols
+    return _is_foldable(op.name) and not op.regions and not op.attributes.symbols and not is_undecided(op)
 
 
 @cache

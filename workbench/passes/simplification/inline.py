@@ -5,6 +5,7 @@ from workbench.dialects.tf.placement import inherit_placement
 from workbench.ir import Function, Module, Op, erase_all
 from workbench.ir.inlining import body_for, splice
 from workbench.ops.control_flow import Call
+from workbench.ops.xla_sampling import MUST_COMPILE, decide_sampling
 from workbench.passes import ModulePass, expand, register_pass
 from workbench.passes.simplification.call_graph import CallGraph
 from workbench.passes.simplification.symbol_dce import dead_symbols
@@ -101,8 +102,11 @@ class _Inliner:
             self.copied_ops += 1
             for symbol in op.attributes.symbols:
                 self.use_counts[symbol] = self.use_counts.get(symbol, 0) + 1
-        inherit_placement(body.ops_without_terminator, call)
+        ops = body.ops_without_terminator
+        inherit_placement(ops, call)
         splice(call, body, f"the body of @{function.symbol} takes its place", cast_like)
+        if call.get(MUST_COMPILE):
+            decide_sampling(ops, under_xla=True)
         self.use_counts[function.symbol] -= 1
         if can_move:
             function.erase("its body has moved to its only caller")
