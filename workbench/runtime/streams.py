@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from workbench.dialects.stablehlo import constant
 from workbench.ir import Builder, Dense, DenseArray, Module, Op, TensorType, Type, Value, to_bytes
 from workbench.ops.context import Context
-from workbench.passes.legalization.collectives import constant
 from workbench.passes.legalization.random_streams import RNG, WORDS, Stream
 from workbench.passes.legalization.state_threading import thread_state
 

@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from workbench.dialects.stablehlo import enum
+from workbench.dialects.stablehlo import constant, enum
 from workbench.ir import I1, I32, I64, Block, Builder, Dense, DenseArray, Module, Op, TensorType, Value, WorkbenchError
-from workbench.passes.legalization.collectives import constant
 from workbench.passes.legalization.state_threading import thread_state
 from workbench.runtime.divergence import CASE, WHILE, Fork, Groups, decision_of
 
