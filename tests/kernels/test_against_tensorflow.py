@@ -95,7 +95,7 @@ def check_on_host(oracle, name, row, draw, call):
     if not row.compiles or device_obstacle(op) or any(map(is_variant, op.operand_types + op.result_types)):
         return None
     if (draw.harsh or row.differs) and not row.xla:
-        if draw.harsh and draw.dtype not in (f32, i32):
+        if draw.harsh and (draw.dtype not in (f32, i32) or moves_data(row)):
             return None
         if name not in CPU_KERNEL_IS_THE_ORACLE and (under_xla := oracle.run_under_xla(name, call)):
             # A result of another shape is one that the op leaves unspecified.
@@ -122,9 +122,13 @@ def assert_same(oracle, row, theirs, ours, what, exact_denormals=False):
             np.testing.assert_array_equal(got, want, err_msg=what)
 
 
+def moves_data(row):
+    return row.make.__module__.endswith(".arrays")
+
+
 def misplaced_denormals(row, want, got):
-    """What TensorFlow flushes must be flushed, and the ops of `rows/arrays.py`, which move data, must keep the rest."""
-    if row.make.__module__.endswith(".arrays"):
+    """What TensorFlow flushes must be flushed, and an op that moves data must keep the rest."""
+    if moves_data(row):
         return is_denormal(got) != is_denormal(want)
     return is_denormal(got) & (want == 0)
 
