@@ -10,6 +10,7 @@ from workbench.files import require_not_an_input
 from workbench.importers.text import parse
 from workbench.ir import Module, Op, OpRecord, WorkbenchError, collector_paused, verify
 from workbench.passes import Pipeline, Step, expand
+from workbench.passes.base import WORKBENCH
 from workbench.stages import Compilation, Stage, StageKey
 from workbench.stages.editing import Edit
 
@@ -96,7 +97,7 @@ class Trace(Compilation):
 
     def insert(self, passes: Pipeline, *, after: StageKey | None = None, before: StageKey | None = None) -> Self:
         """Add passes, by default at the end."""
-        return self._spliced(self.steps, self._gap(after, before), expand(passes))
+        return self._spliced(self.steps, self._gap(after, before), expand(passes, compiler=self.compiler))
 
     def remove(self, *stages: StageKey) -> Self:
         positions = {self._position(stage) for stage in stages}
@@ -204,21 +205,24 @@ def trace(
     *,
     inputs: Sequence[Any] | str | os.PathLike[str] | None = None,
     entry: str | None = None,
+    compiler: str | None = None,
 ) -> Trace:
     """Compile a copy of `module`, keeping every stage.
 
     `pipeline` is pipeline text, or a list of names and passes; by default, all that remains for this module.
     `inputs` narrow the argument types, and are what `run` and `check` use when given none. They are a list, or
     the path of an `.npz` file with the arrays `arg0`, `arg1`, ...
+    `compiler` says whose passes run on the host module: "workbench", the default, or "tensorflow" for the real ones
+    of the installed package.
     """
     inputs = None if inputs is None else _listed(inputs)
     if isinstance(module, Trace):
-        return (
-            module.with_inputs(inputs, entry)
-            if pipeline is None
-            else trace(module.first.module, pipeline, inputs=inputs, entry=entry)
-        )
-    return Trace.of(_module(module), pipeline, inputs=inputs, entry=entry)
+        if pipeline is None and compiler is None:
+            return module.with_inputs(inputs, entry)
+        compiler = compiler or module.compiler
+        module = module.first.module
+    compiler = WORKBENCH if compiler is None else compiler
+    return Trace.of(_module(module), pipeline, inputs=inputs, entry=entry, compiler=compiler)
 
 
 def reduce(module: Module, predicate: Predicate, *, entry: str | None = None) -> Reduction:

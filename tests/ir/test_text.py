@@ -42,6 +42,8 @@ CANONICAL = [
     '#other.thing<"a > b", (i1) -> i1>',
     "!other.kind<[1, 2]>",
     "dense<> : tensor<2x0xf32>",
+    "dense<2.000000e+00> : tensor<0x3xf32>",
+    'dense<"a"> : tensor<0x!tf_type.string>',
     "dense<[[1, 2], [3, 4]]> : tensor<2x2xi32>",
     "dense<[true, false]> : tensor<2xi1>",
     "dense<(1.000000e+00,-2.000000e+00)> : tensor<3xcomplex<f32>>",

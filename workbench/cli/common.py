@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from typing import Any
 
 from workbench import api
 from workbench.cli import COMMANDS
@@ -9,15 +10,29 @@ from workbench.files import PathLike, expanded, require_not_an_input
 from workbench.importers.loading import files_of
 from workbench.ir import WorkbenchError, to_bytes
 from workbench.passes import expand
+from workbench.passes.base import WORKBENCH
+from workbench.passes.pipeline import COMPILERS
 from workbench.xla.devices import KINDS
 
 
+class _ProgramParser(argparse.ArgumentParser):
+    def parse_args(self, *arguments: Any, **keywords: Any) -> Any:
+        """Also check `--pipeline`, whose meaning depends on `--compiler`."""
+        options = super().parse_args(*arguments, **keywords)
+        try:
+            expand(options.pipeline or [], compiler=options.compiler or WORKBENCH)
+        except WorkbenchError as error:
+            self.error(f"argument --pipeline: {error.message}")
+        return options
+
+
 def program_parser(command: str, *, runs: bool = False) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog=f"workbench {command}", description=f"{COMMANDS[command].capitalize()}.")
+    parser = _ProgramParser(prog=f"workbench {command}", description=f"{COMMANDS[command].capitalize()}.")
     parser.add_argument("file", metavar="FILE", help="MLIR, StableHLO, a GraphDef, a SavedModel, or TensorFlow's dumps")
     parser.add_argument("--inputs", metavar="IN.npz", help="arrays named arg0, arg1, ...")
     parser.add_argument("--entry", metavar="NAME", help="the function to run, if the module does not say")
-    parser.add_argument("--pipeline", metavar="TEXT", type=_pipeline, help="passes to run in place of the default ones")
+    parser.add_argument("--pipeline", metavar="TEXT", help="passes to run in place of the default ones")
+    parser.add_argument("--compiler", choices=COMPILERS, help="whose passes run; by default the workbench's")
     parser.add_argument("--tags", metavar="TAG,...", help="the MetaGraph of a SavedModel that has several")
     parser.add_argument("--trusted", action="store_true", help="let it touch files and the network, and call Python")
     if runs:
@@ -28,14 +43,6 @@ def program_parser(command: str, *, runs: bool = False) -> argparse.ArgumentPars
 def add_tolerances(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--rtol", type=float, metavar="R", help="relative tolerance; by default it goes by the type")
     parser.add_argument("--atol", type=float, metavar="A", help="absolute tolerance")
-
-
-def _pipeline(text: str) -> str:
-    try:
-        expand(text)
-    except WorkbenchError as error:
-        raise argparse.ArgumentTypeError(error.message) from None
-    return text
 
 
 def protect_inputs(options: argparse.Namespace, *outputs: PathLike | None) -> None:
@@ -54,7 +61,7 @@ def traced(options: argparse.Namespace, stage: str | None = None) -> api.Trace:
         inputs = read_inputs(options.inputs)
     if stage in ("first", "0") and not isinstance(program, api.Trace):
         return api.trace(program, [], entry=options.entry).with_inputs(inputs, options.entry)
-    trace = api.trace(program, options.pipeline, inputs=inputs, entry=options.entry)
+    trace = api.trace(program, options.pipeline, inputs=inputs, entry=options.entry, compiler=options.compiler)
     for diagnostic in (diagnostic for stage_ in trace.stages for diagnostic in stage_.diagnostics):
         print(diagnostic, file=sys.stderr)
     if trace.error:
@@ -63,7 +70,7 @@ def traced(options: argparse.Namespace, stage: str | None = None) -> api.Trace:
 
 
 def printing_command(options: argparse.Namespace, index: int) -> list[str]:
-    flags = ("inputs", "entry", "pipeline", "tags")
+    flags = ("inputs", "entry", "pipeline", "compiler", "tags")
     given = [word for flag in flags if (value := getattr(options, flag)) for word in (f"--{flag}", value)]
     given += ["--trusted"] * options.trusted
     return ["workbench", "trace", options.file, *given, "--print", str(index)]

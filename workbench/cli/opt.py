@@ -1,12 +1,12 @@
 """`workbench opt`: takes the flags that tf-opt takes."""
 
 import argparse
-import dataclasses
 import re
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 from workbench.cli.expectations import unmet_expectations
 from workbench.cli.opt_input import read_input
@@ -14,8 +14,9 @@ from workbench.files import write_whole
 from workbench.importers.text import parse
 from workbench.ir import Diagnostic, Journal, Module, WorkbenchError, collector_paused, to_bytes
 from workbench.passes import Pass, Step, all_passes, expand, find_pass, run_pass
+from workbench.passes.base import WORKBENCH
 from workbench.passes.options import option_fields, spell_option
-from workbench.passes.pipeline import steps_named
+from workbench.passes.pipeline import COMPILERS, steps_named
 from workbench.passes.pipelines import PIPELINES
 from workbench.passes.registry import unknown_name
 
@@ -27,6 +28,7 @@ SWITCHES = {
     "mlir-print-ir-after-change": "the same, only after passes that changed it",
     "mlir-print-op-generic": "print every op in generic form",
     "mlir-print-debuginfo": "print locations",
+    "trusted": "let TensorFlow's own passes fold ops that touch files or the network, or call Python",
     "mlir-timing": "report the time of each pass on standard error",
     "tpu_compile_metadata_debug": "write compile metadata as text, not binary",
 }
@@ -45,6 +47,7 @@ def main(arguments: list[str]) -> int:
         try:
             with collector_paused():
                 module = source if isinstance(source, Module) else parse(part, name, first_line=first_line)
+                module.provenance = module.provenance._replace(trusted=options.trusted)
                 _run(module, steps, options, diagnostics, nanoseconds)
                 outputs.append(_printed(module, options))
         except WorkbenchError as error:
@@ -120,45 +123,51 @@ def _read_arguments(arguments: list[str]) -> tuple[argparse.Namespace, list[Step
     parser.add_argument("file", nargs="?", default="-", metavar="FILE", help="by default, standard input")
     parser.add_argument("-o", default="-", metavar="OUT", help="by default, standard output")
     parser.add_argument("--pass-pipeline", metavar="TEXT", help="such as 'builtin.module(inline,func.func(cse))'")
+    parser.add_argument("--compiler", choices=COMPILERS, default=WORKBENCH, help="whose passes the names mean")
     for switch, meaning in SWITCHES.items():
         parser.add_argument(f"--{switch}", action="store_true", help=meaning)
 
     # Passes are taken out first: their order matters, and listing them all would import them all.
-    steps: list[Step] = []
+    requests: list[Callable[..., list[Step]]] = []
     rest: list[str] = []
     words = iter(arguments)
+    for word in words:
+        flag, has_value, value = word.lstrip("-").partition("=")
+        if not word.startswith("-") or word == "-":
+            rest.append(word)
+        elif flag in ("h", "help"):
+            parser.epilog = _pass_listing()
+            rest.append("--help")
+        elif flag in ("o", "compiler"):
+            rest += ["-o" if flag == "o" else "--compiler", value if has_value else next(words, "")]
+        elif flag in ("p", "pass-pipeline"):
+            requests.append(partial(expand, value if has_value else next(words, "")))
+        elif flag in SWITCHES:
+            rest += [] if value in ("false", "0") else [f"--{flag}"]
+        else:
+            requests.append(partial(_steps, flag, value))
+    options, unknown = parser.parse_known_args(rest)
     try:
-        for word in words:
-            flag, has_value, value = word.lstrip("-").partition("=")
-            if not word.startswith("-") or word == "-":
-                rest.append(word)
-            elif flag in ("h", "help"):
-                parser.epilog = _pass_listing()
-                rest.append("--help")
-            elif flag == "o":
-                rest += ["-o", value if has_value else next(words, "")]
-            elif flag in ("p", "pass-pipeline"):
-                steps += expand(value if has_value else next(words, ""))
-            elif flag in SWITCHES:
-                rest += [] if value in ("false", "0") else [f"--{flag}"]
-            else:
-                steps += _steps(flag, value)
+        steps = [step for request in requests for step in request(compiler=options.compiler)]
+        steps = [_with_text_metadata(step) for step in steps] if options.tpu_compile_metadata_debug else steps
     except WorkbenchError as error:
         parser.error(error.message)
-    options = parser.parse_args(rest)
-    return options, [_with_text_metadata(step) for step in steps] if options.tpu_compile_metadata_debug else steps
+    if unknown:  # Only now, since they may be the values of a misspelt flag.
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+    return options, steps
 
 
-def _steps(flag: str, options: str) -> list[Step]:
-    if flag not in PIPELINES and find_pass(flag) is None:
-        raise unknown_name("pass or flag", flag, [*all_passes(), *PIPELINES, *SWITCHES, "pass-pipeline"])
-    return steps_named(flag, options)
+def _steps(flag: str, options: str, compiler: str) -> list[Step]:
+    if compiler == WORKBENCH and "." not in flag and flag not in PIPELINES and find_pass(flag) is None:
+        raise unknown_name("pass or flag", flag, [*all_passes(), *PIPELINES, *SWITCHES, "pass-pipeline", "compiler"])
+    return steps_named(flag, options, compiler=compiler)
 
 
 def _with_text_metadata(step: Step) -> Step:
-    if "tpu-compile-metadata-debug" not in option_fields(type(step.pass_)):
+    pass_ = step.pass_
+    if pass_.name != "tf-tpu-rewrite":
         return step
-    return step._replace(pass_=dataclasses.replace(step.pass_, tpu_compile_metadata_debug=True))  # type: ignore[type-var]
+    return steps_named(pass_.name, "tpu-compile-metadata-debug=true", step.phase, pass_.compiler)[0]
 
 
 def _pass_listing() -> str:

@@ -31,11 +31,13 @@ class Overview(Finding):
                     stage.phase if stage.phase != phase else "",
                 ]
                 time = [f"{stage.seconds * 1000:.1f}" if stage.seconds else ""] * self.is_complete
-                rows.append([*row[:3], *time, row[3]])
+                whose = [stage.compiler or "" if isinstance(stage, Stage) else ""] * trace.has_foreign_passes
+                rows.append([*row[:2], *whose, row[2], *time, row[3]])
                 phase = stage.phase
         header = [
             "#",
             "stage",
+            *["whose pass"] * trace.has_foreign_passes,
             "ops (+ added, - removed, ~ changed, > moved)" * counts,
             *["ms"] * self.is_complete,
             "phase",

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from workbench.ir import Journal, Op, WorkbenchError, collector_paused, verify
 from workbench.ir.journal import Edit
+from workbench.passes.base import WORKBENCH
 from workbench.stages import Stage
 
 MOST_STEPS = 200
@@ -23,6 +24,8 @@ def step_into(stage: Stage, until: Callable[[Op], object] | None = None, limit: 
     """
     if stage.pass_ is None or stage.before is None:
         raise WorkbenchError(f"no pass of ours made the stage {stage.name}, so there is nothing to step into")
+    if stage.compiler != WORKBENCH:
+        raise WorkbenchError(f"{stage.name} is TensorFlow's own pass, whose rewrites cannot be seen one at a time")
     stepper = _Stepper(stage, stage.before, until, limit)
     try:
         with collector_paused(), stepper.journal.recording():

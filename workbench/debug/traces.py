@@ -32,6 +32,22 @@ class Comparison(Finding):
         """The first pass that both traces run, and after which their IR differs."""
         return next((pair for pair in self.pairs if pair.ours and pair.theirs and not pair.is_same), None)
 
+    @property
+    def parting_pass(self) -> str | None:
+        """The name of the pass at which the traces part; None if they never do.
+
+        That is the pass of `first_difference`, unless one that only one trace ran had changed the IR just before.
+        """
+        one_sided = None
+        for pair in self.pairs:
+            if pair.ours and pair.theirs:
+                if not pair.is_same:
+                    return one_sided or pair.ours.name
+                one_sided = None
+            elif (stage := pair.ours or pair.theirs) and not stage.is_idle:
+                one_sided = one_sided or stage.name
+        return one_sided
+
     def parts(self) -> Sequence[str | Table]:
         rows = []
         for pair in self.pairs:
@@ -42,10 +58,16 @@ class Comparison(Finding):
                 rows.append((stage.name, "differs"))
         first = self.first_difference
         if not (first and first.ours and first.theirs):
-            return ["the stages that both traces have are the same", *([Table((), rows)] if rows else [])]
+            parting = f"; they part at {self.parting_pass}" if self.parting_pass else ""
+            return [f"the stages that both traces have are the same{parting}", *([Table((), rows)] if rows else [])]
         changes = _changed_lines(str(first.ours).splitlines(), str(first.theirs).splitlines())
         shown = changes[:MOST_LINES] + [f"... {len(changes) - MOST_LINES} more lines"] * (len(changes) > MOST_LINES)
-        return [Table((), rows), f"the first difference, after {first.ours.name}:", "\n".join(shown)]
+        return [
+            f"the traces part at {self.parting_pass}",
+            Table((), rows),
+            f"the first difference, after {first.ours.name}:",
+            "\n".join(shown),
+        ]
 
 
 def compare(ours: Compilation, theirs: Compilation) -> Comparison:

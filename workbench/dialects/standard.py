@@ -1,6 +1,6 @@
 """`builtin.module`, and the few other ops of MLIR's own dialects that turn up in TensorFlow's IR."""
 
-from workbench.ir import EMPTY, I1, Block, Integer, Location, Op, OpRecord, Symbol, Type, is_float
+from workbench.ir import EMPTY, I1, Block, Integer, Location, Op, OpRecord, Symbol, TensorType, Type, is_float
 from workbench.ir.attributes import spell_attribute
 from workbench.ir.parser import Parser
 from workbench.ir.printer import Printer
@@ -97,6 +97,29 @@ def _verify_cast(op: Op) -> None:
         raise op.error("needs a result")
 
 
+def _parse_tensor_cast(parser: Parser, name: str, location: Location) -> Op:
+    source, attributes = parser.use(), parser.optional_dictionary()
+    parser.expect(":")
+    operands = parser.values([source], [parser.type()], location)
+    parser.expect("to")
+    return parser.op(name, operands, [parser.type()], attributes, location)
+
+
+def _print_tensor_cast(printer: Printer, op: OpRecord) -> None:
+    types = f"{printer.types(op.operands)} to {printer.types(op.results)}"
+    printer.write(f" {printer.values(op.operands)}{printer.attributes(op.attributes)} : {types}")
+
+
+def _verify_tensor_cast(op: Op) -> None:
+    source, result = op.operands[0].type, op.result.type
+    if not (isinstance(source, TensorType) and isinstance(result, TensorType) and source.element is result.element):
+        raise op.error(f"needs two tensors of one element type, not {source} and {result}")
+    if source.shape is not None and result.shape is not None:
+        sizes = zip(source.shape, result.shape, strict=False)
+        if source.rank != result.rank or any(None not in pair and pair[0] != pair[1] for pair in sizes):
+            raise op.error(f"cannot cast {source} to {result}: no tensor has both shapes")
+
+
 def _parse_branch(parser: Parser, name: str, location: Location) -> Op:
     target, operands = parser.successor(), []
     if parser.accept("("):
@@ -129,6 +152,9 @@ SPECS["builtin.module"] = OpSpec(
 )
 SPECS["builtin.unrealized_conversion_cast"] = OpSpec(
     parse=_parse_cast, print=_print_cast, regions=0, verify=_verify_cast
+)
+SPECS["tensor.cast"] = OpSpec(
+    parse=_parse_tensor_cast, print=_print_tensor_cast, verify=_verify_tensor_cast, regions=0, operands=1, results=1
 )
 SPECS["arith.constant"] = OpSpec(
     inherent=frozenset({"value"}),

@@ -46,8 +46,8 @@ def by_producers(side: Side, op: OpRecord) -> Hashable:
     return by_attributes(side, op), tuple(made.name if (made := side.producer(v)) else "" for v in op.operands)
 
 
-class Matching:
-    """Ops pair up by the strictest likeness first: in their order where that is possible, else as moved."""
+class Pairing:
+    """Which ops of two modules are the same. At first only the roots are."""
 
     def __init__(self, old: OpRecord, new: OpRecord) -> None:
         self.old, self.new = Side(old), Side(new)
@@ -55,7 +55,23 @@ class Matching:
         """For the id of a new op, the old op that it is."""
         self.kept: set[int] = set()
         """The ids of those old ops."""
-        self._pair(old, new)
+        self.pair(old, new)
+
+    def pair(self, old: OpRecord, new: OpRecord) -> None:
+        """Pair two ops, unless their names differ or one has a partner already."""
+        if old.name == new.name and old.id not in self.kept and new.id not in self.earlier:
+            self.earlier[new.id] = old
+            self.kept.add(old.id)
+
+    def unpaired(self, olds: Sequence[OpRecord], news: Sequence[OpRecord]) -> tuple[list[OpRecord], list[OpRecord]]:
+        return [op for op in olds if op.id not in self.kept], [op for op in news if op.id not in self.earlier]
+
+
+class Matching(Pairing):
+    """Ops pair up by the strictest likeness first: in their order where that is possible, else as moved."""
+
+    def __init__(self, old: OpRecord, new: OpRecord) -> None:
+        super().__init__(old, new)
         self._pair_moved(old.children, new.children, lambda side, op: (op.name, op.attributes.get("sym_name", op.id)))
         gaps = [(self.old.leaves, self.new.leaves)]
         for key in (by_producers, by_attributes):
@@ -65,19 +81,11 @@ class Matching:
             self._align(*gap, by_name)
         self._pair_containers()
 
-    def _pair(self, old: OpRecord, new: OpRecord) -> None:
-        if old.name == new.name and old.id not in self.kept and new.id not in self.earlier:
-            self.earlier[new.id] = old
-            self.kept.add(old.id)
-
-    def _unpaired(self, olds: Sequence[OpRecord], news: Sequence[OpRecord]) -> tuple[list[OpRecord], list[OpRecord]]:
-        return [op for op in olds if op.id not in self.kept], [op for op in news if op.id not in self.earlier]
-
     def _align(
         self, olds: Sequence[OpRecord], news: Sequence[OpRecord], key: Key
     ) -> list[tuple[list[OpRecord], list[OpRecord]]]:
         """Pair the longest common subsequence, and return the stretches between its runs."""
-        olds, news = self._unpaired(olds, news)
+        olds, news = self.unpaired(olds, news)
         codes: dict[Hashable, int] = {}
         left = [codes.setdefault(key(self.old, op), len(codes)) for op in olds]
         right = [codes.setdefault(key(self.new, op), len(codes)) for op in news]
@@ -86,20 +94,20 @@ class Matching:
             gaps.append((olds[old_end : run.a], news[new_end : run.b]))
             old_end, new_end = run.a + run.size, run.b + run.size
             for pair in zip(olds[run.a : old_end], news[run.b : new_end], strict=True):
-                self._pair(*pair)
+                self.pair(*pair)
         return [gap for gap in gaps if all(gap)]
 
     def _pair_moved(
         self, olds: Sequence[OpRecord], news: Sequence[OpRecord], key: Key, only_unique: bool = False
     ) -> None:
         alike: dict[Hashable, tuple[list[OpRecord], list[OpRecord]]] = defaultdict(lambda: ([], []))
-        for which, (side, ops) in enumerate(zip((self.old, self.new), self._unpaired(olds, news), strict=True)):
+        for which, (side, ops) in enumerate(zip((self.old, self.new), self.unpaired(olds, news), strict=True)):
             for op in ops:
                 alike[key(side, op)][which].append(op)
         for left, right in alike.values():
             if not only_unique or len(left) == len(right) == 1:
                 for pair in zip(left, right, strict=False):
-                    self._pair(*pair)
+                    self.pair(*pair)
 
     def _pair_containers(self) -> None:
         """An op with regions goes where most of its children went, and a terminator where its parent did."""
@@ -107,7 +115,7 @@ class Matching:
             if op.regions:
                 homes = (self.old.parents[self.earlier[c.id].id] for c in op.children if c.id in self.earlier)
                 for home, _ in Counter(home.id for home in homes).most_common():
-                    self._pair(self.old.ops[home], op)
+                    self.pair(self.old.ops[home], op)
         for op in self.new.ops.values():
             if op.regions and (old := self.earlier.get(op.id)):
                 for old_region, region in zip(old.regions, op.regions, strict=False):

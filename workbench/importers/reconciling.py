@@ -1,9 +1,9 @@
 """Giving a module that was read from a dump the op ids and lineage that a pass of ours would have left."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Mapping
 
 from workbench.dialects.tf_executor import YIELD, Island
-from workbench.importers.op_matching import Matching, by_attributes
+from workbench.importers.op_matching import Matching, Pairing, by_attributes
 from workbench.ir import (
     BlockRecord,
     FileLocation,
@@ -20,12 +20,12 @@ from workbench.stages.index import Index
 def reconcile(old: OpRecord, new: OpRecord, journal: Journal) -> OpRecord:
     """`new`, with the ids of `old` for the ops that they share. It is `old` itself if nothing changed."""
     matching = Matching(old, new)
-    _note_replacements(matching, journal)
-    _note_embedded_modules(matching, journal)
-    return _Renumbering(matching, _originals(matching, journal)).op(new)
+    note_replacements(matching, journal)
+    note_embedded_modules(matching, journal, lambda outlined, embedded: Matching(outlined, embedded).earlier)
+    return _DumpRenumbering(matching, _originals(matching, journal)).op(new)
 
 
-def _note_replacements(matching: Matching, journal: Journal) -> None:
+def note_replacements(matching: Pairing, journal: Journal) -> None:
     """An op that is gone was replaced by whichever op now feeds its users, and so on up their operands."""
     pairs = [(old, matching.new.ops[new_id]) for new_id, old in matching.earlier.items()]
     for old_user, new_user in pairs:
@@ -39,7 +39,7 @@ def _note_replacements(matching: Matching, journal: Journal) -> None:
                     pairs.append((gone, heir))
 
 
-def _originals(matching: Matching, journal: Journal) -> dict[int, int]:
+def _originals(matching: Matching, journal: Journal) -> dict[int, tuple[int, ...]]:
     """For an added op that is just like one old op and no other, the id of that op: it is taken for a copy."""
     added = [op for op in matching.new.leaves if op.id not in matching.earlier]
     only: dict[Hashable, int | None] = {}
@@ -48,11 +48,16 @@ def _originals(matching: Matching, journal: Journal) -> dict[int, int]:
         only[key] = None if key in only else op.id
     originals = {op.id: original for op in added if (original := only.get(by_attributes(matching.new, op)))}
     journal.copied.update(originals.values())
-    return originals
+    return {copy: (original,) for copy, original in originals.items()}
 
 
-def _note_embedded_modules(matching: Matching, journal: Journal) -> None:
-    """The ops in a new compile op's text come from the functions that the clusters ran."""
+def note_embedded_modules(
+    matching: Pairing, journal: Journal, pair: Callable[[OpRecord, OpRecord], dict[int, OpRecord]]
+) -> None:
+    """Note that the ops in a new compile op's text come from the functions that the clusters ran.
+
+    `pair` takes a module of those functions and the embedded one, and gives the original by the id of each copy.
+    """
     for op in matching.new.leaves:
         if op.id in matching.earlier or not isinstance(text := op.attributes.get("mlir_module"), str):
             continue
@@ -61,7 +66,7 @@ def _note_embedded_modules(matching: Matching, journal: Journal) -> None:
         except WorkbenchError:
             continue  # Whoever compiles it reports that, at the op.
         if outlined := _outlined_functions(matching.old):
-            earlier = Matching(embedded._replace(regions=((embedded.body._replace(ops=outlined),),)), embedded).earlier
+            earlier = pair(embedded._replace(regions=((embedded.body._replace(ops=outlined),),)), embedded)
             journal.embedded[text] = _with_origins(embedded, earlier)
 
 
@@ -71,9 +76,8 @@ def _outlined_functions(index: Index) -> tuple[OpRecord, ...]:
 
 
 def _with_origins(op: OpRecord, earlier: dict[int, OpRecord]) -> OpRecord:
-    if not op.regions:
-        source = earlier.get(op.id)
-        return op._replace(origins=(source.id,), location=source.location) if source else op
+    if source := earlier.get(op.id):
+        op = op._replace(origins=(source.id,), location=op.location if op.regions else source.location)
     regions = tuple(
         tuple(block._replace(ops=tuple(_with_origins(child, earlier) for child in block.ops)) for block in region)
         for region in op.regions
@@ -81,9 +85,11 @@ def _with_origins(op: OpRecord, earlier: dict[int, OpRecord]) -> OpRecord:
     return op._replace(regions=regions)
 
 
-class _Renumbering:
-    def __init__(self, matching: Matching, originals: dict[int, int]) -> None:
-        self.earlier, self.parents, self.originals = matching.earlier, matching.new.parents, originals
+class Renumbering:
+    """Gives the new ops of a pairing, with their values and blocks, the ids of their partners, or else `origins`."""
+
+    def __init__(self, matching: Pairing, origins: Mapping[int, tuple[int, ...]]) -> None:
+        self.earlier, self.parents, self.origins = matching.earlier, matching.new.parents, origins
         self.ids: dict[int, int] = {}
         """The old id of a value or a block, by its new one."""
         self.blocks: dict[int, BlockRecord] = {}
@@ -102,6 +108,30 @@ class _Renumbering:
         return tuple([ValueRecord(self.ids.get(value.id, value.id), value.type) for value in values])
 
     def location(self, new: OpRecord) -> Location:
+        return new.location
+
+    def op(self, new: OpRecord) -> OpRecord:
+        old = self.earlier.get(new.id)
+        renumbered = OpRecord(
+            old.id if old else new.id,
+            new.name,
+            self.values(new.operands),
+            self.values(new.results),
+            new.attributes,
+            self.location(new),
+            tuple([tuple(map(self.block, region)) for region in new.regions]),
+            tuple([self.ids.get(block, block) for block in new.successors]),
+            old.origins if old else self.origins.get(new.id, ()),
+        )
+        return old if old and old == renumbered else renumbered
+
+    def block(self, new: BlockRecord) -> BlockRecord:
+        block_id = self.ids.get(new.id, new.id)
+        return BlockRecord(block_id, self.values(new.arguments), new.argument_locations, tuple(map(self.op, new.ops)))
+
+
+class _DumpRenumbering(Renumbering):
+    def location(self, new: OpRecord) -> Location:
         """An op with no location of its own stays at the place in the dump where it first appeared."""
         old = self.earlier.get(new.id)
         if new.name in (Island.NAME, YIELD):  # An island prints on one line if it has the location of its one op.
@@ -112,23 +142,7 @@ class _Renumbering:
                 return new.location
         return old.location if old and isinstance(new.location, FileLocation) else new.location
 
-    def op(self, new: OpRecord) -> OpRecord:
-        old = self.earlier.get(new.id)
-        origins = (self.originals[new.id],) if new.id in self.originals else ()
-        renumbered = OpRecord(
-            old.id if old else new.id,
-            new.name,
-            self.values(new.operands),
-            self.values(new.results),
-            new.attributes,
-            self.location(new),
-            tuple([tuple(map(self.block, region)) for region in new.regions]),
-            tuple([self.ids.get(block, block) for block in new.successors]),
-            old.origins if old else origins,
-        )
-        return old if old and old == renumbered else renumbered
-
     def block(self, new: BlockRecord) -> BlockRecord:
         old = self.blocks.get(new.id, new)
         locations = (*old.argument_locations, *new.argument_locations[len(old.arguments) :])[: len(new.arguments)]
-        return BlockRecord(old.id, self.values(new.arguments), locations, tuple(map(self.op, new.ops)))
+        return super().block(new._replace(argument_locations=locations))

@@ -35,7 +35,8 @@ class Dense(Attribute):
             type_ = TensorType(array.shape, type_.element if type_ else element_type(array.dtype))
         self.type = type_
         self.is_splat = array.size > 0 and type_.size != 0 and _is_uniform(array)
-        if self.is_splat:
+        # MLIR keeps, and prints, the scalar that fills a tensor even if that is empty.
+        if self.is_splat or array.ndim == 0:
             self._stored = np.array(array.flat[0], array.dtype)
         elif array.nbytes > MAX_CONSTANT_BYTES:
             raise WorkbenchError(f"a {type_} constant is over the limit of {MAX_CONSTANT_BYTES} bytes")

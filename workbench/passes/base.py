@@ -8,6 +8,8 @@ from typing import ClassVar, NamedTuple
 
 from workbench.ir import Function, Journal, Module, collector_paused, verify
 
+WORKBENCH = "workbench"
+
 
 class Example(NamedTuple):
     before: str
@@ -28,6 +30,10 @@ class Pass(ABC):
     """
 
     name: ClassVar[str]
+    compiler: ClassVar[str] = WORKBENCH
+    """Whose implementation it is."""
+    verbatim_options = ""
+    """For another compiler's pass, the options that it hands on unread."""
 
     def __init_subclass__(cls) -> None:
         # A pass from a notebook cell need not be registered, nor called anything but its class's name.

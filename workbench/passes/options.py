@@ -6,7 +6,7 @@ import typing
 from typing import Any
 
 from workbench.ir import WorkbenchError
-from workbench.passes.base import Pass
+from workbench.passes.base import WORKBENCH, Pass
 from workbench.passes.registry import unknown_name
 
 _OPTION = re.compile(r"""([^\s=]+)(?:=("[^"]*"|'[^']*'|\{[^}]*\}|\S*))?""")
@@ -53,4 +53,6 @@ def spell_pass(pass_: Pass) -> str:
         option: (getattr(pass_, field.name), field.default) for option, field in option_fields(type(pass_)).items()
     }
     changed = [f"{option}={spell_option(value)}" for option, (value, default) in values.items() if value != default]
-    return pass_.name + (f"{{{' '.join(changed)}}}" if changed else "")
+    changed += pass_.verbatim_options.split()
+    name = pass_.name if pass_.compiler == WORKBENCH else f"{pass_.compiler}.{pass_.name}"
+    return name + (f"{{{' '.join(changed)}}}" if changed else "")

@@ -1,15 +1,20 @@
 """From pipeline text, such as `builtin.module(cse,func.func(canonicalize{top-down=true}))`, to passes."""
 
+import importlib
 import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from workbench.ir import Function, WorkbenchError
-from workbench.passes.base import FunctionPass, Pass
+from workbench.ir import Function, Module, WorkbenchError
+from workbench.passes.base import WORKBENCH, FunctionPass, Pass
 from workbench.passes.options import configure
-from workbench.passes.pipelines import PIPELINES
+from workbench.passes.pipelines import PIPELINES, default_pipeline
 from workbench.passes.registry import all_passes, find_pass, unknown_name
 from workbench.passes.rewriting import Pattern, apply_patterns
+
+_PLUGINS = {"tensorflow": "workbench.importers.tensorflow_passes"}
+"""For each other compiler, the module with its `steps_named`. It is imported only when a pipeline asks for it."""
+COMPILERS = (WORKBENCH, *_PLUGINS)
 
 # Every pass knows whether it runs on modules or on functions, so anchors only group.
 _ANCHORS = ("builtin.module", "func.func", "any")
@@ -37,13 +42,17 @@ Pipeline = str | Pass | type[Pass] | Pattern | Step | Iterable["Pipeline"]
 """Pipeline text, a pass, a rewrite pattern, or a list of those."""
 
 
-def expand(pipeline: Pipeline, phase: str = "") -> list[Step]:
-    """The passes of `pipeline` in order, with named pipelines spelled out."""
+def expand(pipeline: Pipeline, phase: str = "", compiler: str = WORKBENCH) -> list[Step]:
+    """Return the passes of `pipeline` in order, with named pipelines spelled out. Names mean those of `compiler`."""
+    if compiler not in COMPILERS:
+        raise WorkbenchError(f"there is no compiler {compiler!r}; choose {' or '.join(map(repr, COMPILERS))}")
     match pipeline:
         case Step():
             return [pipeline]
         case str():
-            return [step for name, options in _elements(pipeline) for step in steps_named(name, options, phase)]
+            return [
+                step for name, options in _elements(pipeline) for step in steps_named(name, options, phase, compiler)
+            ]
         case Pass():
             return [Step(pipeline, phase)]
         case type() if issubclass(pipeline, Pass):
@@ -51,15 +60,32 @@ def expand(pipeline: Pipeline, phase: str = "") -> list[Step]:
         case Pattern():
             return [Step(PatternPass(pipeline), phase)]
         case Iterable():
-            return [step for element in pipeline for step in expand(element, phase)]
+            return [step for element in pipeline for step in expand(element, phase, compiler)]
     raise WorkbenchError(f"a pipeline is text, a pass or a list of those, not {pipeline!r}")
 
 
-def steps_named(name: str, options: str = "", phase: str = "") -> list[Step]:
+def default_steps(module: Module, compiler: str = WORKBENCH) -> list[Step]:
+    """Return the passes that remain for `module`."""
+    steps = expand(default_pipeline(module), compiler=compiler)
+    if compiler == WORKBENCH or any("_tpu_replicate" in op for op in module.walk("tf.TPUReplicateMetadata")):
+        return steps
+    # TensorFlow's check is for a graph as Python builds it, and fails or crashes on a placed or partly compiled one.
+    return [step for step in steps if step.pass_.name != "tf-tpu-validate-inputs"]
+
+
+def steps_named(name: str, options: str = "", phase: str = "", compiler: str = WORKBENCH) -> list[Step]:
+    """Return the pass or the pipeline of `compiler` with this name.
+
+    A prefix, as in `tensorflow.cse`, chooses the compiler instead. Names that begin with `workbench-` are only ours.
+    """
+    if (prefix := name.partition(".")[0]) in COMPILERS and prefix != name:
+        compiler, name = prefix, name.removeprefix(f"{prefix}.")
+    if compiler != WORKBENCH and not name.startswith(f"{WORKBENCH}-"):
+        return list(importlib.import_module(_PLUGINS[compiler]).steps_named(name, options, phase))
     if name in PIPELINES:
         if options.strip():
             raise WorkbenchError(f"the pipeline {name} takes no options")
-        return expand(PIPELINES[name], name)
+        return expand(PIPELINES[name], name, compiler)
     if (pass_class := find_pass(name)) is None:
         raise unknown_name("pass", name, [*all_passes(), *PIPELINES])
     return [Step(configure(pass_class, options), phase)]

@@ -11,6 +11,7 @@ from workbench.dialects.tf.execution import COMPILE
 from workbench.dialects.tf.harmless_ops import (
     FILE_READERS,
     Strings,
+    attribute_strings,
     objection_to_custom_call,
     objection_to_op,
 )
@@ -68,7 +69,9 @@ class Guard:
         def operand(index: int) -> Strings:
             return self._strings(op.operands[index], inputs, {}) if index < len(op.operands) else None
 
-        return objection_to_op(op.name.removeprefix("tf."), partial(_attribute, op), operand, self.provenance.directory)
+        return objection_to_op(
+            op.name.removeprefix("tf."), partial(attribute_strings, op), operand, self.provenance.directory
+        )
 
     def _require_harmless(self, op: Op, inputs: Sequence[Any] | None) -> None:
         if objection := self.objection(op, inputs):
@@ -122,12 +125,6 @@ def _embedded_module(op: Op) -> Module | None:
         return jaxlib.read_bytecode(to_bytes(op.require("module", str)), "its module")
     except WorkbenchError:
         return None
-
-
-def _attribute(op: Op, name: str) -> Strings:
-    value = op.get(name, ())
-    items = value if isinstance(value, tuple) else (value,)
-    return [to_bytes(item) for item in items] if all(isinstance(item, str) for item in items) else None
 
 
 def _elements(tensor: Any) -> Strings:

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any, Self, SupportsIndex
 from workbench.ir import Module, Sample, WorkbenchError, verify
 from workbench.ir.provenance import Provenance
 from workbench.passes import Pipeline, Step, expand
-from workbench.passes.pipelines import default_pipeline
+from workbench.passes.base import WORKBENCH
+from workbench.passes.pipeline import default_steps
 from workbench.passes.registry import unknown_name
 from workbench.stages.failure import PassError
 from workbench.stages.recording import record_stages
@@ -40,22 +41,24 @@ class Compilation:
         *,
         inputs: Sequence[Any] | None = None,
         entry: str | None = None,
+        compiler: str = WORKBENCH,
     ) -> Self:
         verify(module)
-        steps, sample = expand(default_pipeline(module) if pipeline is None else pipeline), module.sample
+        steps = default_steps(module, compiler) if pipeline is None else expand(pipeline, compiler=compiler)
+        sample = module.sample
         if inputs is not None:
             from workbench.stages.specialization import specialization
 
             sample = _recorded(sample, inputs)
             steps = [*specialization(module, sample.inputs, entry), *steps]
-        first = Stage(name="input", record=module.snapshot(), source=Source(entry, sample, module.provenance))
+        first = Stage(name="input", record=module.snapshot(), source=Source(entry, sample, module.provenance, compiler))
         return cls([first], []).with_pipeline(steps)
 
     def with_pipeline(self, pipeline: Pipeline) -> Self:
         """The same input through other passes. Stages before the first difference are not computed again."""
         if len(self.stages) > len(self.steps) + 1:
             raise WorkbenchError("these stages are TensorFlow's own; to go on from one, use wb.trace(stage.module)")
-        steps = expand(pipeline)
+        steps = expand(pipeline, compiler=self.compiler)
         pairs = zip(self.stages[1:], steps, strict=False)
         kept = [stage for stage, _ in itertools.takewhile(lambda pair: pair[0].pass_ == pair[1].pass_, pairs)]
         new, error = record_stages([self.first, *kept][-1], steps[len(kept) :])
@@ -83,6 +86,16 @@ class Compilation:
             own = sources.get(id(stage.source), stage.source)
             copies[stage] = replace(stage, previous=copies.get(stage.previous), source=own)
         return type(self)(list(copies.values()), self.steps, self.error)
+
+    @property
+    def compiler(self) -> str:
+        """Whose passes the names in a pipeline mean: "workbench" or "tensorflow"."""
+        return self.first.source.compiler
+
+    @property
+    def has_foreign_passes(self) -> bool:
+        """Whether any pass is another compiler's, so that each stage must say whose it is."""
+        return any(step.pass_.compiler != WORKBENCH for step in self.steps)
 
     @property
     def first(self) -> Stage:

@@ -29,7 +29,8 @@ class PassError(WorkbenchError):
             super().__init__(message, op.location if op else UNKNOWN, op.id if op else None)
         frame = _blamed_frame(cause)
         place = f", at {frame.filename}:{frame.lineno}: {frame.line}" if frame else ""
-        self.notes.append(Diagnostic("note", f"in the pass {broken.name}{place}"))
+        whose = "TensorFlow's" if broken.compiler == "tensorflow" else "the"
+        self.notes.append(Diagnostic("note", f"in {whose} pass {broken.name}{place}"))
         self.notes.append(Diagnostic("note", f"to reproduce, give the text `error.input` to: {self.command}"))
 
     def offer_reproducer(self, printing_input: Sequence[str]) -> None:

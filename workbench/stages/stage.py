@@ -12,6 +12,7 @@ from workbench.ir import Diagnostic, Journal, Module, Op, OpRecord, Sample, Work
 from workbench.ir.provenance import Provenance
 from workbench.ops.handles import Variable
 from workbench.passes import Pass
+from workbench.passes.base import WORKBENCH
 from workbench.passes.options import spell_pass
 from workbench.stages.diff import Diff, diff_of
 
@@ -30,6 +31,8 @@ class Source:
     entry: str | None = None
     sample: Sample | None = None
     provenance: Provenance = field(default_factory=Provenance)
+    compiler: str = WORKBENCH
+    """Whose passes the names in a pipeline mean."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -190,6 +193,11 @@ class Stage(BaseStage):
     def diagnostics(self) -> list[Diagnostic]:
         """The pass's remarks and warnings."""
         return self.journal.diagnostics
+
+    @property
+    def compiler(self) -> str | None:
+        """Whose pass made this stage, "workbench" or "tensorflow"; None if no pass was run to make it."""
+        return self.pass_.compiler if self.pass_ else None
 
     @property
     def command(self) -> str | None:

@@ -10,7 +10,8 @@ from workbench.debug.explain import History
 from workbench.debug.observing import Execution, observe, statistics
 from workbench.debug.overview import has_more_ops
 from workbench.ir import OpRecord, WorkbenchError, type_of
-from workbench.passes import Step
+from workbench.passes import Pass, Step
+from workbench.passes.base import WORKBENCH
 from workbench.stages import BaseStage, HloStage, Stage
 from workbench.stages.editing import SwitchedOff
 from workbench.stages.lineage import births
@@ -61,16 +62,22 @@ class Session(Views):
             "index": number,
             "name": shown.name if shown else stage.name,
             "phase": stage.phase,
-            "summary": shown.summary().replace("`", "") if shown else _summary(stage, number),
+            "summary": self._purpose(shown) if shown else _summary(stage, number),
             "seconds": stage.seconds,
             "counts": self.counts.get(stage),
             "status": "fails" if has_failed else self.statuses.get(stage),
             "is_idle": stage.is_idle and not has_failed,
             "is_pass": pass_ is not None,
+            "can_enter": pass_ is not None and pass_.compiler == WORKBENCH,
             "can_switch": pass_ is not None and stage.site is None,
             "is_off": pass_ is not shown,
             "is_inner": number >= FIRST_INNER_STAGE,
         }
+
+    def _purpose(self, pass_: Pass) -> str:
+        """Among TensorFlow's own passes, one of ours says so."""
+        is_guest = self.trace.has_foreign_passes and pass_.compiler == WORKBENCH
+        return "The workbench's pass, not TensorFlow's. " * is_guest + pass_.summary().replace("`", "")
 
     def _is_unfinished(self) -> bool:
         return bool(self._uncounted()) or self._lowers_unasked()

@@ -10,6 +10,8 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 
+from workbench.ir import Op, to_bytes
+
 Strings = Sequence[bytes] | None
 """The strings in an attribute or a tensor; None if they cannot be known before the program runs."""
 
@@ -89,6 +91,13 @@ def objection_to_op(
 def may_reach_outside(name: str) -> bool:
     """Return whether the op `name`, with its default attributes, may touch a file, the network or Python."""
     return objection_to_op(name, lambda key: [], lambda index: None, None) is not None
+
+
+def attribute_strings(op: Op, name: str) -> Strings:
+    """Return the strings in an attribute of `op`, as `objection_to_op` asks for them."""
+    value = op.get(name, ())
+    items = value if isinstance(value, tuple) else (value,)
+    return [to_bytes(item) for item in items] if all(isinstance(item, str) for item in items) else None
 
 
 def objection_to_custom_call(target: str) -> str | None:

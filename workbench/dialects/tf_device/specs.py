@@ -16,6 +16,7 @@ from workbench.ir.limits import MAX_RESULTS
 from workbench.ir.parser import Argument, Parser
 from workbench.ir.printer import Printer
 from workbench.ir.registry import SPECS, OpSpec
+from workbench.ir.strings import quote
 
 
 def _parse_replicate(parser: Parser, name: str, location: Location) -> Op:
@@ -94,6 +95,32 @@ def _verify_launch(op: Op) -> None:
     op.require("device", str)
 
 
+def _transfer(host: str, *, sends: bool) -> OpSpec:
+    """Return the spec of `send %value "key" "host" : type` or of `receive "key" "host" : type`."""
+
+    def parse(parser: Parser, name: str, location: Location) -> Op:
+        names = [parser.use()] if sends else []
+        address = {"key": parser.string(), host: parser.string()}
+        attributes = parser.optional_dictionary().updated(address)
+        parser.expect(":")
+        types = [parser.type()]
+        operands = parser.values(names, types, location) if sends else []
+        return parser.op(name, operands, () if sends else types, attributes, location)
+
+    def print_(printer: Printer, op: OpRecord) -> None:
+        value = f" {printer.values(op.operands)}" if sends else ""
+        address = f" {quote(op.attributes['key'])} {quote(op.attributes[host])}"
+        others = printer.attributes(op.attributes, "key", host)
+        printer.write(f"{value}{address}{others} : {printer.types(op.operands or op.results)}")
+
+    def verify(op: Op) -> None:
+        op.require("key", str)
+        op.require(host, str)
+
+    inherent = frozenset({"key", host})
+    return OpSpec(inherent, parse=parse, print=print_, verify=verify, regions=0, operands=int(sends), results=1 - sends)
+
+
 def _verify_cluster_func(op: Op) -> None:
     callee(op, "func")
 
@@ -107,6 +134,8 @@ SPECS[Cluster.NAME] = OpSpec(frozenset({"policy"}), regions=1, terminator=RETURN
 SPECS[Launch.NAME] = OpSpec(frozenset({"device"}), verify=_verify_launch, regions=1, terminator=RETURN)
 SPECS[CLUSTER_FUNC] = OpSpec(frozenset({"func"}), verify=_verify_cluster_func, regions=0, refers_to_symbols=True)
 SPECS[LAUNCH_FUNC] = OpSpec(frozenset({"device", "func"}), verify=_verify_launch_func, regions=0)
+SPECS["tf_device.send"] = _transfer("dst_host", sends=True)
+SPECS["tf_device.receive"] = _transfer("src_host", sends=False)
 SPECS[ParallelExecute.NAME] = OpSpec(verify=_verify_parallel_execute, terminator=RETURN)
 SPECS[Replicate.NAME] = OpSpec(
     inherent=frozenset({"devices", "n", "operandSegmentSizes"}),

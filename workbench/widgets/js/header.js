@@ -24,7 +24,7 @@ export class Header {
     const edit = (label, title, question) =>
       button(label, title, () => stepper.act(question, { stage: entry.index }), "bare");
     const edits = [
-      !isIdle && edit("Step in", "Go through this pass one rewrite at a time", "enter"),
+      !isIdle && entry.can_enter && edit("Step in", "Go through this pass one rewrite at a time", "enter"),
       entry.can_switch && edit(isOff ? "Switch on" : "Switch off", "Compile again from here", "switch"),
     ];
     fill(
