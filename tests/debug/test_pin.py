@@ -124,6 +124,7 @@ def test_kernels_policies_and_passes_come_with_what_they_use(tmp_path):
     wb.trace(module, [drop_negation, Note("seen"), "tf-cluster-ops-by-policy{policy=mine}"]).pin(tmp_path / "a.ipynb")
     wb.trace(module).pin(tmp_path / "b.ipynb")
     assert run_elsewhere(tmp_path / "a.ipynb", tmp_path / "b.ipynb") == ["ran", "ran"]
+    assert "workbench.ops" not in (tmp_path / "a.ipynb").read_text()
     assert "tests." not in (tmp_path / "a.ipynb").read_text()
 
 

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.interpreters import mlir
 
 from workbench import parse
 from workbench.importers.stablehlo import is_bytecode, read_bytecode
@@ -44,7 +45,7 @@ def test_what_jax_prints_survives_our_ir():
     module = parse(lowered.as_text())
     assert {"stablehlo.convolution", "chlo.erf", "stablehlo.sort"} <= set(names(module))
     assert str(parse(str(module))) == str(module)
-    assert jaxlib.custom_syntax(module) == lowered.as_text()
+    assert jaxlib.to_mlir(module).operation.get_asm() == lowered.as_text()
 
 
 def test_ops_keep_their_python_lines():
@@ -83,7 +84,7 @@ def test_bytecode_and_portable_artifacts():
     lowered.compiler_ir().operation.write_bytecode(plain)
     module = parse(lowered.as_text())
     assert str(read_bytecode(plain.getvalue())) == str(module)
-    for data in jax.export.export(model)(X).mlir_module_serialized, jaxlib.to_bytecode(module):
+    for data in jax.export.export(model)(X).mlir_module_serialized, mlir.module_to_bytecode(jaxlib.to_mlir(module)):
         assert is_bytecode(data)
         assert "stablehlo.convolution" in names(read_bytecode(data))
         with pytest.raises(WorkbenchError, match=r"cannot read cut\.mlirbc"):

@@ -29,7 +29,7 @@ def test_expanded_chlo_keeps_location_and_lineage():
     expanded = jaxlib.without_chlo(module)
     (square,), (multiply,) = module.walk("chlo.square"), expanded.walk("stablehlo.multiply")
     assert (multiply.origins, multiply.location) == ((square.id,), square.location)
-    assert "stablehlo.multiply %arg0, %arg0 : tensor<2xf64>" in jaxlib.custom_syntax(expanded)
+    assert "stablehlo.multiply %arg0, %arg0 : tensor<2xf64>" in jaxlib.to_mlir(expanded).operation.get_asm()
 
 
 def test_running_keeps_wide_types_and_leaves_its_arguments_alone():

@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench import kernels
 from workbench.analysis.policies import Policy, find_policy, policy
 from workbench.analysis.policies_xla import XLA
 from workbench.debug.definitions import POSTPONED_ANNOTATIONS, Definition, find_class, find_function, outer_names
@@ -103,6 +104,8 @@ class Script:
         else:
             home = getattr(value, "__module__", None) or type(value).__module__
             paths = [*_enclosing(home.replace("._src", "")), home] if _is_library_module(home) else []
+            if home.startswith("workbench."):  # A stored notebook may rely only on the names that the docs show.
+                paths.insert(0, kernels.__name__)
             own_names = (name, getattr(value, "__name__", name))
             found = ((path, own) for path in paths for own in own_names)
             path, own = next(((p, n) for p, n in found if getattr(sys.modules.get(p), n, None) is value), ("", ""))

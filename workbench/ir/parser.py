@@ -287,10 +287,10 @@ class Parser(LocationParser):
             if self._values.setdefault(name, value) is not value:
                 raise self.error(f"{name} is defined twice", position)
             if name in self._not_yet_defined:
-                stand_in, location = self._not_yet_defined.pop(name)
-                if stand_in.type is not value.type:
-                    raise WorkbenchError(f"{name} is used as a {stand_in.type}, but it is a {value.type}", location)
-                stand_in.replace_uses(value)
+                placeholder, location = self._not_yet_defined.pop(name)
+                if placeholder.type is not value.type:
+                    raise WorkbenchError(f"{name} is used as a {placeholder.type}, but it is a {value.type}", location)
+                placeholder.replace_uses(value)
 
     def _require_all_defined(self) -> None:
         for name, (_, location) in self._not_yet_defined.items():

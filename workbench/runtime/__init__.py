@@ -2,7 +2,7 @@
 
 # Importing these registers their rules.
 from workbench.runtime import collectives, device_regions, execute_ops, graphs, manual_sharding, sampling, shortcuts  # noqa: F401
-from workbench.runtime.compiling import StandIn
+from workbench.runtime.compiling import Replacement
 from workbench.runtime.distributed import join_job
 from workbench.runtime.npz import read_inputs, write_result
 from workbench.runtime.programs import DeviceProgram, Specialization, device_programs
@@ -14,10 +14,10 @@ __all__ = [
     "DeviceProgram",
     "Event",
     "Observer",
+    "Replacement",
     "Result",
     "Runner",
     "Specialization",
-    "StandIn",
     "device_programs",
     "join_job",
     "read_inputs",

@@ -29,7 +29,7 @@ async def exchange(op: Op, operands: Values, scope: Scope) -> Values:
     if scope.replicas is None:
         return combine([operands])
     in_groups = partial(_combine_whole_groups, op, scope.replicas.count)
-    return [await scope.replicas.meet(scope.run.scheduler, op, scope.replica, operands, combine, in_groups)]
+    return [await scope.replicas.rendezvous(scope.run.scheduler, op, scope.replica, operands, combine, in_groups)]
 
 
 def _combine_whole_groups(op: Op, count: int, present: Mapping[int, Values]) -> dict[int, Any]:

@@ -15,7 +15,7 @@ from workbench.runtime.rules import Values, rule
 from workbench.runtime.scopes import Run, Scope, Settings
 
 
-class Compilation(NamedTuple):
+class CompileResult(NamedTuple):
     """What a program key stands for."""
 
     compiler: Compiler
@@ -23,14 +23,14 @@ class Compilation(NamedTuple):
     error: WorkbenchError | None
 
 
-class Compilations:
+class CompileResults:
     """Those of one run, by the strings that stand for them in keys and statuses."""
 
     def __init__(self, run: Run) -> None:
-        self.by_name: dict[bytes, Compilation] = {}
+        self.by_name: dict[bytes, CompileResult] = {}
         self.errors: dict[bytes, WorkbenchError] = {}
 
-    def find(self, key: Any) -> tuple[Compilation, int] | None:
+    def find(self, key: Any) -> tuple[CompileResult, int] | None:
         """The compilation and the core that `key` names."""
         name, _, core = bytes(key.flat[0]).rpartition(b"/") if _is_string(key) else (b"", b"", b"")
         return (self.by_name[name], int(core)) if name in self.by_name else None
@@ -38,7 +38,7 @@ class Compilations:
 
 @rule(COMPILE)
 def compile_program(op: Op, operands: Values, scope: Scope) -> Values:
-    start, compilations = perf_counter(), scope.run.part(Compilations)
+    start, compile_results = perf_counter(), scope.run.part(CompileResults)
     compiler = scope.run.settings.prepared(_compiler, op)
     shapes = tuple(tuple(np.ravel(shape).tolist()) for shape in operands)
     name, types = to_bytes(f"{compiler.name}-{hash(shapes):x}"), compiler.types_for(shapes)
@@ -50,8 +50,8 @@ def compile_program(op: Op, operands: Values, scope: Scope) -> Values:
                 compiled.prepare()
     except WorkbenchError as error:
         status, failure = to_bytes(str(error)), error
-        compilations.errors[status] = error
-    compilations.by_name[name] = Compilation(compiler, types, failure)
+        compile_results.errors[status] = error
+    compile_results.by_name[name] = CompileResult(compiler, types, failure)
     scope.record(op, start)
     keys = [
         np.full(result.type.static_shape or 3, b"%s/%d" % (name, core), object)
@@ -65,7 +65,7 @@ def assert_compiled(op: Op, operands: Values, scope: Scope) -> Values:
     if not _is_string(operands[0]):
         raise op.error("needs the status of a compile op")
     if status := operands[0].flat[0]:
-        error = scope.run.part(Compilations).errors.get(status)
+        error = scope.run.part(CompileResults).errors.get(status)
         if error is None:
             raise op.error(f"reports a failed compilation: {from_bytes(status)}")
         raise error.note(f"'{op.name}' reports this failure", op)
@@ -73,20 +73,20 @@ def assert_compiled(op: Op, operands: Values, scope: Scope) -> Values:
 
 
 def _compiler(op: Op, settings: Settings) -> Compiler:
-    stand_in = settings.stand_ins.get(op.id)
+    replacement = settings.replacements.get(op.id)
     program = DeviceProgram(op)
-    # Export may copy a compile op for each replica. The copies share one compiler, and so one stand-in.
+    # Export may copy a compile op for each replica. The copies share one compiler, and so one replacement.
     known = settings.prepared(_compilers, Module.around(op))
-    if stand_in is not None:
-        return Compiler(program, stand_in, settings)
+    if replacement is not None:
+        return Compiler(program, replacement, settings)
     if program.digest not in known:
         known[program.digest] = Compiler(program, None, settings)
     return known[program.digest]
 
 
 def _compilers(module: Module, settings: Settings) -> dict[str, Compiler]:
-    replaced = [DeviceProgram(op) for op in module.walk(COMPILE) if op.id in settings.stand_ins]
-    return {program.digest: Compiler(program, settings.stand_ins[program.op.id], settings) for program in replaced}
+    replaced = [DeviceProgram(op) for op in module.walk(COMPILE) if op.id in settings.replacements]
+    return {program.digest: Compiler(program, settings.replacements[program.op.id], settings) for program in replaced}
 
 
 def _is_string(value: Any) -> bool:

@@ -21,7 +21,7 @@ from workbench.runtime.support import require_support
 from workbench.runtime.tiles import Tiling
 from workbench.xla import Devices, from_hlo
 
-StandIn = Module | HloProto | Callable[[Specialization], Module | HloProto | None]
+Replacement = Module | HloProto | Callable[[Specialization], Module | HloProto | None]
 """What runs in place of a device program. A function gives one for each specialization, or None for the program."""
 
 Cached = TypeVar("Cached")
@@ -32,9 +32,9 @@ MAX_SPECIALIZATIONS = 64
 class Compiler:
     """Compiles the program of one compile op, once for each specialization."""
 
-    def __init__(self, program: DeviceProgram, stand_in: StandIn | None, settings: Settings) -> None:
-        self.program, self._stand_in, self._settings = program, stand_in, settings
-        self.name = program.digest if stand_in is None else f"{program.digest}-{program.op.id}"
+    def __init__(self, program: DeviceProgram, replacement: Replacement | None, settings: Settings) -> None:
+        self.program, self._replacement, self._settings = program, replacement, settings
+        self.name = program.digest if replacement is None else f"{program.digest}-{program.op.id}"
         metadata, is_partitioned = program.metadata, program.cores > 1
         self.paddings = [Padding.of(message) for message in metadata.padding_maps]
         self.argument_tilings = [Tiling.of(item.sharding) if is_partitioned else Tiling() for item in metadata.args]
@@ -60,7 +60,7 @@ class Compiler:
         return self._cached(shapes, lambda: self.program.types_for(shapes))
 
     def compiled(self, specialization: Specialization) -> LoadedProgram | Module:
-        """The program for all replicas; or a stand-in that is not yet StableHLO, to evaluate op by op."""
+        """The program for all replicas; or a replacement that is not yet StableHLO, to evaluate op by op."""
         return self._cached(specialization, lambda: self._compile(specialization))
 
     def compiled_alone(self, specialization: Specialization, replica: int) -> LoadedProgram:
@@ -85,13 +85,13 @@ class Compiler:
     def _compile(self, specialization: Specialization) -> LoadedProgram | Module:
         from workbench.passes.legalization.pipeline import device_passes
 
-        stand_in = self._stand_in(specialization) if callable(self._stand_in) else self._stand_in
-        if isinstance(stand_in, Module) and (self._settings.op_by_op or not is_stablehlo(stand_in)):
-            require_support(stand_in.entry("main"))
-            return stand_in
+        replacement = self._replacement(specialization) if callable(self._replacement) else self._replacement
+        if isinstance(replacement, Module) and (self._settings.op_by_op or not is_stablehlo(replacement)):
+            require_support(replacement.entry("main"))
+            return replacement
         program, warnings = self.program, []
-        if stand_in is not None:
-            module = stand_in if isinstance(stand_in, Module) else from_hlo(stand_in)
+        if replacement is not None:
+            module = replacement if isinstance(replacement, Module) else from_hlo(replacement)
             return LoadedProgram(module, self.devices, program.cores)
         module, types = program.module, specialization.argument_types
         # An argument that was padded to its declared size has been cut again.

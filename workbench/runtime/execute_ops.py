@@ -1,4 +1,4 @@
-"""The execute ops, where those of all replicas and cores meet, and the host's side of transfers."""
+"""The execute ops, with the rendezvous of all replicas and cores, and the host's side of transfers."""
 
 from __future__ import annotations
 
@@ -14,16 +14,16 @@ from workbench.dialects.tf.execution import EXECUTE, EXECUTE_AND_UPDATE
 from workbench.ir import Module, Op, omit
 from workbench.ops.handles import Variable
 from workbench.runtime.channels import Channel, Channels, Endpoint
-from workbench.runtime.compile_ops import Compilations
+from workbench.runtime.compile_ops import CompileResults
 from workbench.runtime.execution import Arrival, can_run_alone, execute
 from workbench.runtime.programs import DeviceProgram
 from workbench.runtime.rules import Values, rule
 from workbench.runtime.scheduling import Future
 from workbench.runtime.scopes import Run, Scope, Settings
 
-Seat = tuple[int, Hashable]
+Participant = tuple[int, Hashable]
 """A core, and something that tells its replica from the others."""
-Ticket = tuple[Arrival, Future[Values]]
+Request = tuple[Arrival, Future[Values]]
 
 
 @rule(EXECUTE)
@@ -68,78 +68,80 @@ async def send_from_host(op: Op, operands: Values, scope: Scope) -> Values:
     return []
 
 
-class Meetings:
-    """The n-th execute op of a seat runs together with the n-th of every other seat of that program."""
+class Rendezvous:
+    """The n-th execute op of a participant runs together with the n-th of every other participant of that program."""
 
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._queues: dict[Hashable, dict[Seat, deque[Ticket]]] = {}
+        self._queues: dict[Hashable, dict[Participant, deque[Request]]] = {}
 
-    async def attend(self, arrival: Arrival) -> Values:
-        op, scope, program = arrival.op, arrival.scope, arrival.compilation.compiler.program
+    async def join(self, arrival: Arrival) -> Values:
+        op, scope, program = arrival.op, arrival.scope, arrival.compile_result.compiler.program
         replicate = scope.replicas or scope.exported_from
-        seats = self._queues.setdefault((program.digest, replicate), {})
-        seat = (arrival.core, scope.replica if replicate else scope.device or op)
+        queues = self._queues.setdefault((program.digest, replicate), {})
+        participant = (arrival.core, scope.replica if replicate else scope.device or op)
         results: Future[Values] = Future()
-        seats.setdefault(seat, deque()).append((arrival, results))
-        if len(seats) >= program.replicas * program.cores:
-            by_core = [[seat for seat in seats if seat[0] == core] for core in range(program.cores)]
+        queues.setdefault(participant, deque()).append((arrival, results))
+        if len(queues) >= program.replicas * program.cores:
+            by_core = [
+                [participant for participant in queues if participant[0] == core] for core in range(program.cores)
+            ]
             if all(len(present) >= program.replicas for present in by_core):
-                columns = [self._in_order(_take(seats, present[: program.replicas])) for present in by_core]
+                columns = [self._in_order(_take(queues, present[: program.replicas])) for present in by_core]
                 await self._execute(dict(enumerate(map(list, zip(*columns, strict=True)))))
 
         def absentees() -> str:
             whole = f"{program.replicas} replicas" + (f" of {program.cores} cores" if program.cores > 1 else "")
-            return f"the other execute ops of its program, which has {whole} and {len(seats)} of those ops waiting"
+            return f"the other execute ops of its program, which has {whole} and {len(queues)} of those ops waiting"
 
-        return await self._run.scheduler.wait(results, op, absentees, partial(self._go_alone, seats, seat))
+        return await self._run.scheduler.wait(results, op, absentees, partial(self._go_alone, queues, participant))
 
-    async def _execute(self, tickets: dict[int, list[Ticket]]) -> None:
-        arrivals = {replica: [arrival for arrival, _ in cores] for replica, cores in tickets.items()}
-        for _, future in itertools.chain(*tickets.values()):
+    async def _execute(self, requests: dict[int, list[Request]]) -> None:
+        arrivals = {replica: [arrival for arrival, _ in cores] for replica, cores in requests.items()}
+        for _, future in itertools.chain(*requests.values()):
             self._run.scheduler.forget(future)
         results = await execute(arrivals)
         # Replica 0 goes on last, so that its writes to a variable that all replicas share are the ones that stay.
-        for replica in reversed(tickets):
-            for (_, future), values in zip(tickets[replica], results[replica], strict=True):
+        for replica in reversed(requests):
+            for (_, future), values in zip(requests[replica], results[replica], strict=True):
                 self._run.scheduler.resolve(future, values)
 
-    def _go_alone(self, seats: dict[Seat, deque[Ticket]], seat: Seat) -> bool:
+    def _go_alone(self, queues: dict[Participant, deque[Request]], participant: Participant) -> bool:
         """A replica that needs no other runs by itself, if the host makes the others wait for it."""
-        if seat not in seats or not can_run_alone(arrival := seats[seat][0][0]):
+        if participant not in queues or not can_run_alone(arrival := queues[participant][0][0]):
             return False
-        self._run.scheduler.start(self._execute({arrival.scope.replica: _take(seats, [seat])}))
+        self._run.scheduler.start(self._execute({arrival.scope.replica: _take(queues, [participant])}))
         return True
 
-    def _in_order(self, tickets: list[Ticket]) -> list[Ticket]:
+    def _in_order(self, requests: list[Request]) -> list[Request]:
         """Legacy export does not number the replicas, but writes them one after another."""
-        positions = self._run.settings.prepared(_positions, Module.around(tickets[0][0].op))
-        return sorted(tickets, key=lambda ticket: (ticket[0].scope.replica, positions[ticket[0].op]))
+        positions = self._run.settings.prepared(_positions, Module.around(requests[0][0].op))
+        return sorted(requests, key=lambda request: (request[0].scope.replica, positions[request[0].op]))
 
 
 async def _arrive(op: Op, operands: Values, scope: Scope) -> Values:
-    found = scope.run.part(Compilations).find(operands[-1]) if operands else None
+    found = scope.run.part(CompileResults).find(operands[-1]) if operands else None
     if found is None:
         raise op.error("needs a program key from a compile op as its last operand")
-    compilation, core = found
-    if compilation.error:
-        raise compilation.error.note(f"'{op.name}' cannot run that program", op)
-    program = compilation.compiler.program
+    compile_result, core = found
+    if compile_result.error:
+        raise compile_result.error.note(f"'{op.name}' cannot run that program", op)
+    program = compile_result.compiler.program
     if core >= program.cores:
         raise op.error(f"gets the key of core {core} of a program that has {program.cores}")
     device = parse_device(scope.device) or DeviceName()
     endpoint = _endpoint(program, scope, scope.replica if device.id is None else device.id)
-    arrival = Arrival(op, scope, compilation, core, operands[:-1], endpoint)
+    arrival = Arrival(op, scope, compile_result, core, operands[:-1], endpoint)
     if program.replicas == program.cores == 1:
         return (await execute({0: [arrival]}))[0][0]
-    return await scope.run.part(Meetings).attend(arrival)
+    return await scope.run.part(Rendezvous).join(arrival)
 
 
 def _peer(op: Op, operands: Values, scope: Scope) -> Endpoint:
     """The replica that a host op talks to. `operands` are the program's key and, for the V2 ops, the ordinal."""
     if len(operands) != (2 if op.name.endswith("V2") else 1):
         raise op.error("lacks the program key or the device ordinal among its operands")
-    found = scope.run.part(Compilations).find(operands[0])
+    found = scope.run.part(CompileResults).find(operands[0])
     ordinal = np.asarray(operands[1]).item() if len(operands) > 1 else op.get("device_ordinal", 0)
     return _endpoint(found[0].compiler.program, scope, ordinal) if found else Endpoint(None, scope.replica)
 
@@ -150,12 +152,12 @@ def _endpoint(program: DeviceProgram, scope: Scope, ordinal: int) -> Endpoint:
     return Endpoint(program.digest, ((parse_device(scope.device) or DeviceName()).task or 0, ordinal))
 
 
-def _take(seats: dict[Seat, deque[Ticket]], chosen: list[Seat]) -> list[Ticket]:
-    tickets = [seats[seat].popleft() for seat in chosen]
-    for seat in chosen:
-        if not seats[seat]:
-            del seats[seat]
-    return tickets
+def _take(queues: dict[Participant, deque[Request]], chosen: list[Participant]) -> list[Request]:
+    requests = [queues[participant].popleft() for participant in chosen]
+    for participant in chosen:
+        if not queues[participant]:
+            del queues[participant]
+    return requests
 
 
 def _positions(module: Module, settings: Settings) -> dict[Op, int]:

@@ -14,7 +14,7 @@ from workbench.ir import Module, Op, TensorType, Type, element_type, type_of
 from workbench.ops.handles import Variable
 from workbench.runtime.blocks import call
 from workbench.runtime.channels import Endpoint
-from workbench.runtime.compile_ops import Compilation
+from workbench.runtime.compile_ops import CompileResult
 from workbench.runtime.launches import launch
 from workbench.runtime.loading import LoadedProgram
 from workbench.runtime.padding import unpadded
@@ -29,7 +29,7 @@ class Arrival(NamedTuple):
 
     op: Op
     scope: Scope
-    compilation: Compilation
+    compile_result: CompileResult
     core: int
     operands: Values
     endpoint: Endpoint
@@ -40,7 +40,7 @@ class Replica:
 
     def __init__(self, arrivals: Sequence[Arrival], number: int) -> None:
         self.arrivals, self.first, self.number = arrivals, arrivals[0], number
-        self.compiler = compiler = self.first.compilation.compiler
+        self.compiler = compiler = self.first.compile_result.compiler
         self.shards = self._shards_by_core()
         types = self._whole_types()
         if compiler.paddings:
@@ -93,7 +93,7 @@ class Replica:
         return [[operands.get(index, anywhere[index]) for index in range(len(tilings))] for operands in given]
 
     def _whole_types(self) -> tuple[Type, ...]:
-        compiled, types = self.first.compilation.types, tuple(map(_type, self.shards[0]))
+        compiled, types = self.first.compile_result.types, tuple(map(_type, self.shards[0]))
         if len(self.shards) == 1 and types == compiled:
             return types
         wholes = []
@@ -137,7 +137,7 @@ async def execute(arrivals: Mapping[int, Sequence[Arrival]]) -> dict[int, list[V
 
 def can_run_alone(arrival: Arrival) -> bool:
     """Whether a replica exchanges nothing with the others, and either knows its number or has no use for it."""
-    compiler = arrival.compilation.compiler
+    compiler = arrival.compile_result.compiler
     if compiler.program.cores > 1:
         return False
     program = compiler.compiled(Replica([arrival], arrival.scope.replica).specialization)

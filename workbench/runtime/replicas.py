@@ -41,7 +41,7 @@ class Replicas:
         self.count = count
         self._owners: dict[Variable, int] = {}
         self._copies: dict[Variable, list[Variable]] = {}
-        self._meetings: dict[Op, dict[int, tuple[Any, Future[Any]]]] = {}
+        self._waiting_at: dict[Op, dict[int, tuple[Any, Future[Any]]]] = {}
 
     def hand_out(self, values: Iterable[Any]) -> None:
         """Note that `values` go to one replica each, so that mirrored variables stay separate."""
@@ -60,11 +60,11 @@ class Replicas:
             self.hand_out(copies)
         return copies[replica]
 
-    async def meet(
+    async def rendezvous(
         self, scheduler: Scheduler, op: Op, replica: int, share: Any, combine: Combine, combine_some: CombineSome
     ) -> Any:
         """Wait until every replica is at `op`, or else this one's group, and return what this replica gets."""
-        waiting = self._meetings.setdefault(op, {})
+        waiting = self._waiting_at.setdefault(op, {})
         outcome: Future[Any] = Future()
         waiting[replica] = share, outcome
 

@@ -12,7 +12,7 @@ from workbench.dialects.tf.execution import COMPILE
 from workbench.ir import Module, WorkbenchError
 from workbench.ops.handles import Variable
 from workbench.runtime.blocks import call
-from workbench.runtime.compiling import StandIn
+from workbench.runtime.compiling import Replacement
 from workbench.runtime.inputs import accept_inputs, parameters_of
 from workbench.runtime.loading import HLO_DIALECTS, is_stablehlo
 from workbench.runtime.result import HOST, Result
@@ -31,7 +31,7 @@ class Runner:
     device: `tpu`, `gpu` or `cpu` for compiled programs; by default the best kind of which there are enough.
     programs: for the id of a compile op, what runs in place of its device program.
     trust_edges: order graphs by their edges alone, even one that looks as if export had yet to add them.
-    op_by_op: evaluate an entry or a stand-in that is all StableHLO one op at a time, so that an observer sees them.
+    op_by_op: evaluate an entry or a replacement that is all StableHLO one op at a time, so that an observer sees them.
     """
 
     def __init__(
@@ -39,7 +39,7 @@ class Runner:
         module: Module,
         entry: str | None = None,
         device: str | None = None,
-        programs: Mapping[int, StandIn] | None = None,
+        programs: Mapping[int, Replacement] | None = None,
         *,
         trust_edges: bool = False,
         op_by_op: bool = False,

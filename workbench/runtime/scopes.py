@@ -35,7 +35,7 @@ class Settings:
     """What stays the same from run to run."""
 
     device: str | None
-    stand_ins: Mapping[int, Any]
+    replacements: Mapping[int, Any]
     trust_edges: bool
     op_by_op: bool
     context: Context

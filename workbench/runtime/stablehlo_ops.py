@@ -99,7 +99,7 @@ async def single_op(op: Op, operands: Values, scope: Scope) -> Values:
         results = program.instrumented.settle(settings.context, op.id, state, program.run([[*values, *state]]))[0]
     else:
         in_groups = partial(whole_groups, replica_groups(op, replicas.count), program.run)
-        results = await replicas.meet(scope.run.scheduler, op, scope.replica, values, program.run, in_groups)
+        results = await replicas.rendezvous(scope.run.scheduler, op, scope.replica, values, program.run, in_groups)
     scope.record(op, start)
     return [np.asarray(result) for result in results]
 

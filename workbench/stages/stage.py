@@ -17,7 +17,7 @@ from workbench.stages.diff import Diff, diff_of
 
 if TYPE_CHECKING:
     from workbench.protos import HloProto
-    from workbench.runtime import DeviceProgram, Result, Runner, Specialization, StandIn
+    from workbench.runtime import DeviceProgram, Replacement, Result, Runner, Specialization
 
 _DROPS_CONTROL_EDGES = "tf-executor-split-into-island-per-op"
 _ADDS_CONTROL_EDGES = "tf-executor-update-control-dependencies"
@@ -86,7 +86,7 @@ class BaseStage:
         host = self.site.host.module if self.site else self.program
         module = host if isinstance(host, Module) else from_hlo(host)
         module.provenance = self.source.provenance
-        programs: dict[int, StandIn] = {}
+        programs: dict[int, Replacement] = {}
         if op_by_op:
             programs = {program.op.id: restore(self.embedded(program)) for program in device_programs(module)}
         if self.site:

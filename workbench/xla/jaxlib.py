@@ -117,11 +117,6 @@ def require_tpu_types(marked: Marked) -> None:
             raise WorkbenchError(message, op.location, op.id)
 
 
-def custom_syntax(module: Module) -> str:
-    """`module` as StableHLO's own tools print it."""
-    return str(to_mlir(module).operation.get_asm())
-
-
 def without_chlo(module: Module) -> Module:
     """A copy in which each CHLO op is spelled out in StableHLO. Every op has its original's location and lineage."""
     marked = Marked(module)
@@ -160,17 +155,6 @@ def read_bytecode(data: bytes, file: str) -> Module:
             except XlaError as problem:
                 raise error(summary(problem)) from None
     return parse_module(_generic_text(parsed), file)
-
-
-def to_bytecode(module: Module) -> bytes:
-    """`module` as a portable artifact, which the StableHLO of the last 12 weeks reads."""
-    version = stablehlo.get_version_from_compatibility_requirement(stablehlo.StablehloCompatibilityRequirement.WEEK_12)
-    verify(module)
-    try:
-        parsed = ir.Module.parse(module.text(locations=True), _context())
-        return bytes(jax.extend.mlir.serialize_portable_artifact(parsed, version, True))
-    except XlaError as problem:
-        raise module.error(f"cannot be written as portable bytecode: {summary(problem)}") from None
 
 
 def with_static_shapes(module: Module) -> Module:

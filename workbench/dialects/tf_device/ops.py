@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from workbench.ir import EMPTY, I32, Block, Builder, DenseArray, Integer, Op, Type, Value
+from workbench.ir import EMPTY, I32, Block, Builder, DenseArray, Integer, Op, Value
 from workbench.ir.core import AnyOp
 
 RETURN, CLUSTER_FUNC, LAUNCH_FUNC = "tf_device.return", "tf_device.cluster_func", "tf_device.launch_func"
@@ -108,14 +108,6 @@ class Replicate(Op, name="tf_device.replicate"):
     def results_of(self, index: int) -> tuple[Value, ...]:
         """What each replica returns at `index`."""
         return self.results[index * self.n : (index + 1) * self.n]
-
-    def add_replicated(self, values: Sequence[Value], type_: Type) -> Value:
-        """Add a replicated input, and return its argument."""
-        end, packed = self["operandSegmentSizes"]
-        argument = self.body.add_argument(type_, self.location, self.replicated_count)
-        self.operands = [*self.operands[:end], *values, *self.operands[end:]]
-        self["operandSegmentSizes"] = DenseArray([end + self.n, packed], I32)
-        return argument
 
 
 def escaping_values(ops: Sequence[Op]) -> list[Value]:

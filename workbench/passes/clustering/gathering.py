@@ -30,7 +30,7 @@ class Gatherer:
         self._waiting[wrapper] = [follower for op in members for follower in self._waiting[op]]
         return wrapper
 
-    def stand_in(self, new: Op, old: Op) -> None:
+    def replace(self, new: Op, old: Op) -> None:
         """Record that `new`, with any ops that were made just before it, is now where `old` was."""
         op: Op | None = new
         distance = 0

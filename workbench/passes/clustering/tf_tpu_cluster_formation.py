@@ -90,7 +90,7 @@ def _form_clusters(block: Block, function: Function) -> None:
         if replicas == 1:
             connect_partitioned_outputs(cluster)
         else:
-            gatherer.stand_in(replicate(cluster, replicas, cores), cluster)
+            gatherer.replace(replicate(cluster, replicas, cores), cluster)
 
 
 def _metadata_by_cluster(block: Block) -> dict[str, Op]:
