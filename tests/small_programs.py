@@ -54,3 +54,22 @@ def chain(length, odd_one="tf.Sub"):
             call = [f'"tf.Neg"(%{n}) : (!v)', f'"tf.AddV2"(%{n}, %y) : (!v, !v)'][n % 2]
         lines.append(f"  %{n + 1} = {call} -> !v")
     return "\n".join([*lines, f"  return %{length} : !v", "}"])
+
+
+def wide_program(layers=30):
+    """A cluster with a variable for each layer, so that its lines are long and most inputs come from outside it."""
+    mark, type_ = '{_tpu_replicate = "c"}', "(!v, !v) -> !v"
+    handles = "".join(f", %w{n}: tensor<!tf_type.resource<!v>>" for n in range(layers))
+    body = "".join(
+        f'%r{n} = "tf.ReadVariableOp"(%w{n}) {mark} : (tensor<!tf_type.resource<!v>>) -> !v\n'
+        f'%x{n + 1} = "tf.Mul"(%x{n}, %r{n}) {mark} : {type_} loc("layer_{n}/scale")\n'
+        f'"tf.AssignVariableOp"(%w{n}, %x{n + 1}) {mark} : (tensor<!tf_type.resource<!v>>, !v) -> ()\n'
+        for n in range(layers)
+    )
+    return f"""!v = tensor<4xf32>
+    func.func @main(%x0: !v{handles}) -> !v {{
+      "tf.TPUReplicateMetadata"() {{_tpu_replicate = "c", num_replicas = 1 : i64, num_cores_per_replica = 1 : i64,
+          topology = "", device_assignment = [], padding_map = [], step_marker_location = "STEP_MARK_AT_ENTRY",
+          use_spmd_for_xla_partitioning = false}} : () -> ()
+      {body} return %x{layers} : !v
+    }}"""

@@ -4,7 +4,7 @@ import { IFileBrowserFactory } from "@jupyterlab/filebrowser";
 import { NotebookActions } from "@jupyterlab/notebook";
 
 const COMMAND = "tpu-workbench:open";
-const PROGRAM_FILE = /\.(mlir|mlirbc|pb|pbtxt|log)$/;
+const PROGRAM_FILE = /\.(mlir|mlirbc|pb|pbtxt|log)(\.(gz|xz))?$/i;
 
 export const opening = {
   id: "tpu-workbench:opening",
@@ -12,7 +12,13 @@ export const opening = {
   autoStart: true,
   requires: [IFileBrowserFactory],
   activate(app, browsers) {
-    const chosen = () => browsers.tracker.currentWidget?.selectedItems().next().value;
+    // Of several selected files, it is the one under the pointer.
+    const chosen = () => {
+      const selected = [...(browsers.tracker.currentWidget?.selectedItems() ?? [])];
+      const row = app.contextMenuHitTest((node) => node.classList.contains("jp-DirListing-item"));
+      const name = row?.querySelector(".jp-DirListing-itemText")?.textContent;
+      return selected.length === 1 ? selected[0] : selected.find((item) => item.name === name);
+    };
     app.commands.addCommand(COMMAND, {
       label: "Open in Workbench",
       isVisible: () => chosen()?.type === "directory" || PROGRAM_FILE.test(chosen()?.name),

@@ -15,6 +15,7 @@ from pathlib import Path
 from playwright.sync_api import sync_playwright
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+EXTENSION = Path(__file__).parents[2] / "extensions" / "built"
 PATIENCE_MS = 40_000
 QUIET_SETTINGS = {
     "@jupyterlab/apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
@@ -57,12 +58,20 @@ class Lab:
         metadata = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
         notebook = {"cells": cells, "metadata": metadata, "nbformat": 4, "nbformat_minor": 5}
         (self.folder / name).write_text(json.dumps(notebook))
+        self.reopen_notebook(page, name)
+        return self.folder / name
+
+    def reopen_notebook(self, page, name):
         self.open(page, name)
         page.wait_for_function(
             "window.jupyterapp.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
         )
         page.evaluate("window.jupyterapp.shell.collapseLeft()")
-        return self.folder / name
+
+
+def in_notebook(page, expression):
+    """Evaluate and await JavaScript in which `panel` is the open notebook."""
+    page.evaluate(f"async () => {{ const panel = window.jupyterapp.shell.currentWidget; await ({expression}); }}")
 
 
 def run_cell(page, index):
@@ -85,11 +94,14 @@ def jupyterlab(folder: Path):
         file = folder / ".settings" / f"{name}.jupyterlab-settings"
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(json.dumps(settings))
+    # The extension under test is this checkout's, not one that was installed earlier.
+    shutil.copytree(EXTENSION, folder / ".data" / "labextensions" / "tpu-workbench")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     token = secrets.token_hex(16)
     environment = os.environ | {
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
+        "JUPYTER_PATH": str(folder / ".data"),
         "JUPYTERLAB_SETTINGS_DIR": str(folder / ".settings"),
         "JUPYTERLAB_WORKSPACES_DIR": str(folder / ".workspaces"),
         "JUPYTER_TOKEN": token,

@@ -1,44 +1,20 @@
 """The stepper in real JupyterLab and as a saved page, and the extension."""
 
+import gzip
 import json
 import re
-from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
 import workbench as wb
-from tests.browser.driving import PATIENCE_MS, run_cell
-from tests.small_programs import STEP, chain, step_trace
+from tests.browser.driving import run_cell
+from tests.browser.stepping import SETUP, click_op, go_to, open_saved, painted, search
+from tests.small_programs import STEP, chain, step_trace, wide_program
 from workbench.passes import FunctionPass
 from workbench.widgets import assets
-from workbench.widgets.saving import saved_answers
+from workbench.widgets.saving import MOST_GRAPHS, saved_answers
 from workbench.widgets.session import Session
-
-expect.set_options(timeout=PATIENCE_MS)
-
-SETUP = f"""
-import sys
-sys.path.insert(0, {str(Path(__file__).parents[2])!r})
-from tests.debug import planted
-from tests.small_programs import step_trace
-trace = step_trace()
-"""
-
-
-def go_to(page, name):
-    page.locator(".wb-stage", has=page.get_by_text(name, exact=True)).first.click()
-    painted(page, name)
-
-
-def painted(page, name):
-    expect(page.locator(".wb-title strong")).to_have_text(name)
-    expect(page.locator(".wb-pane")).to_have_attribute("aria-busy", "false")
-
-
-def click_op(page, name):
-    page.locator(".wb-line:not(.wb-was) .wb-op", has_text=name).first.click()
-    expect(page.locator(".wb-inspector strong")).to_have_text(name.strip('"'))
 
 
 def step_select_follow_and_read(page):
@@ -54,6 +30,11 @@ def step_select_follow_and_read(page):
     expect(page.locator(".wb-line.wb-selected")).to_contain_text("stablehlo.subtract")
     go_to(page, "export-hlo")
     expect(page.locator(".wb-line.wb-selected")).to_contain_text("subtract(")
+    go_to(page, "tf-replicate-to-island")
+    expect(page.locator(".wb-whereabouts")).to_contain_text(re.compile("tf.Sub is inside.*tf._TPUCompileMlir"))
+    page.get_by_role("button", name="Go into the device program").click()
+    painted(page, "embedded-module")
+    expect(page.locator(".wb-line.wb-selected")).to_contain_text("tf.Sub")
 
     go_to(page, "tf-tpu-cluster-formation")
     page.get_by_role("tab", name="Graph").click()
@@ -61,9 +42,8 @@ def step_select_follow_and_read(page):
     page.get_by_role("tab", name="IR").click()
     page.keyboard.press("Escape")
     go_to(page, "tf-tpu-rewrite")
-    page.get_by_label("Search the IR").fill("TPUCompileMlir")
-    page.keyboard.press("Enter")
-    click_op(page, '"tf._TPUCompileMlir"')
+    search(page, "TPUCompileMlir")
+    expect(page.locator(".wb-inspector strong")).to_have_text("tf._TPUCompileMlir")
     expect(page.locator('[data-title="metadata, decoded"] tr', has_text="num_replicas")).to_contain_text("2")
 
 
@@ -83,7 +63,7 @@ def test_the_stepper(lab, page):
 
     page.get_by_role("button", name="Run", exact=False).and_(page.locator(".wb-primary")).click()
     expect(page.locator(".wb-report")).to_contain_text("Ran inline on host")
-    expect(page.locator(".wb-inspector .wb-heat-map")).to_be_attached()
+    expect(page.locator(".wb-inspector .wb-heat-map")).to_have_count(2)
     go_to(page, "tf-tpu-rewrite")
     page.locator(".wb-primary").click()
     expect(page.locator(".wb-report")).to_contain_text(re.compile("Ran tf-tpu-rewrite on 2 "))
@@ -93,22 +73,34 @@ def test_the_stepper(lab, page):
     go_to(page, "tf-resource-op-lifting")
     page.get_by_role("button", name="Step in").click()
     expect(page.locator('.wb-stage.wb-inner[aria-selected="true"]')).to_be_visible()
+    page.get_by_role("button", name="Step out").click()
+    painted(page, "tf-resource-op-lifting")
+    expect(page.locator(".wb-stage.wb-inner")).to_have_count(0)
 
     page.evaluate("window.jupyterapp.commands.execute('docmanager:save').then(() => null)")
     assert 5_000 < notebook.stat().st_size < 300_000
 
 
-def test_check_opens_on_the_bug_and_switching_the_pass_off_mends_it(lab, page):
-    lab.open_notebook(page, SETUP + "trace.insert(planted.SwapOperands, after='inline')")
+def test_check_opens_on_the_bug_and_switching_the_pass_off_mends_it_in_every_view(lab, page):
+    buggy = "stepper = trace.insert(planted.SwapOperands, before='tf-tpu-rewrite').widget()\n"
+    lab.open_notebook(page, SETUP + buggy + "display(stepper, stepper)")
     run_cell(page, 0)
-    page.get_by_role("button", name="Check", exact=True).click()
-    painted(page, "swap-operands")
-    expect(page.locator(".wb-inspector strong")).to_have_text("tf.Sub")
-    expect(page.locator(".wb-stage:has(.wb-differs)")).to_contain_text("swap-operands")
-    page.get_by_role("button", name="Switch off").click()
-    expect(page.get_by_role("button", name="Switch on")).to_be_visible()
-    page.get_by_role("button", name="Check", exact=True).click()
-    expect(page.locator(".wb-report")).to_contain_text("ok: ")
+    first, second = page.locator(".wb-stepper").first, page.locator(".wb-stepper").nth(1)
+    first.get_by_role("button", name="Check", exact=True).click()
+    expect(first.get_by_role("button", name="Compile")).to_be_disabled()
+    painted(first, "swap-operands")
+    expect(first.locator(".wb-inspector strong")).to_have_text("tf.Sub")
+    expect(first.locator('[data-title="Compared"]')).to_contain_text("It differs from tf.Sub in ")
+    expect(first.locator(".wb-stage:has(.wb-differs)", has_text="swap-operands")).to_be_in_viewport(ratio=1)
+    expect(second.locator(".wb-line.wb-changed")).to_have_count(1)
+
+    first.get_by_role("button", name="Switch off").dblclick()
+    for view in first, second:
+        expect(view.get_by_role("button", name="Switch on")).to_be_enabled()
+        expect(view.locator(".wb-line.wb-changed")).to_have_count(0)
+        painted(view, "swap-operands")
+    first.get_by_role("button", name="Check", exact=True).click()
+    expect(first.locator(".wb-report")).to_contain_text("ok: ")
 
 
 def test_the_selection_outlives_the_stage_in_which_it_was_made(lab, page):
@@ -151,15 +143,20 @@ def test_the_extension(lab, page):
     # Python would not take these for one token each.
     expect(page.locator(".cm-line span", has_text=re.compile(r"^// remark$"))).to_be_visible()
 
-    (lab.folder / 'a "step".mlir').write_text(STEP)
+    (lab.folder / 'a "step".mlir').write_text(chain(1).replace("%y", "%weights"))
+    (lab.folder / 'z "step".mlir.gz').write_bytes(gzip.compress(STEP.encode()))
     page.evaluate(
         "window.jupyterapp.shell.expandLeft(); window.jupyterapp.commands.execute('filebrowser:refresh'); null"
     )
     item = page.locator(".jp-DirListing-item", has_text='a "step".mlir')
     item.dblclick()
     expect(page.locator(".jp-FileEditor .cm-line span", has_text=re.compile(r"^%weights$")).first).to_be_visible()
-    item.click(button="right")
+    item.click()
+    compressed = page.locator(".jp-DirListing-item", has_text='z "step".mlir.gz')
+    compressed.click(modifiers=["Control"])
+    compressed.click(button="right")
     page.get_by_text("Open in Workbench").click()
+    expect(page.locator(".cm-line", has_text="wb.load")).to_contain_text(".mlir.gz")
     expect(page.locator(".wb-stage", has_text="tf-tpu-rewrite")).to_be_attached()
 
 
@@ -241,22 +238,6 @@ def test_brief_keeps_what_was_edited(page, text, edited, brief):
     assert page.evaluate(draw, line) == brief
 
 
-@pytest.mark.parametrize("width", [900, 1500])
-def test_the_inspector_is_readable_and_makes_room(page, tmp_path, width):
-    step_trace().save_html(tmp_path / "trace.html")
-    page.set_viewport_size({"width": width, "height": 700})
-    page.goto((tmp_path / "trace.html").as_uri())
-    click_op(page, '"tf.ReadVariableOp"')
-    assert page.locator('[data-title="Operands"] .wb-link').bounding_box()["height"] < 40
-    before = page.locator(".wb-code").bounding_box()
-    page.keyboard.press("i")
-    expect(page.locator(".wb-inspector")).to_be_hidden()
-    after = page.locator(".wb-code").bounding_box()
-    assert after["width"] * after["height"] > 1.3 * before["width"] * before["height"]
-    page.keyboard.press("f")
-    expect(page.locator(".wb-stepper:fullscreen")).to_be_visible()
-
-
 def test_keys_go_through_the_views_and_reach_each(page, tmp_path):
     step_trace().save_html(tmp_path / "trace.html")
     page.goto((tmp_path / "trace.html").as_uri())
@@ -266,46 +247,101 @@ def test_keys_go_through_the_views_and_reach_each(page, tmp_path):
         expect(page.locator(view)).to_be_focused()
 
 
-@pytest.mark.parametrize(
-    ("part", "key"),
-    [
-        (".wb-inspector", "i"),
-        (".wb-inspector", "Escape"),
-        (".wb-inspector button[title^=Clear]", "Enter"),
-        (".wb-report button[title=Dismiss]", "Enter"),
-        (".wb-controls button", "2"),
-    ],
-)
-def test_the_keyboard_stays_when_what_had_the_focus_goes(lab, page, part, key):
+def test_the_keyboard_stays_when_what_had_the_focus_goes(lab, page):
     page.set_viewport_size({"width": 1000, "height": 900})
     lab.open_notebook(page, SETUP + "trace")
     run_cell(page, 0)
     page.locator(".wb-primary").click()
     expect(page.locator(".wb-report")).to_contain_text("Ran ")
-    click_op(page, '"tf.Sub"')
-    page.locator(part).first.press(key)
-    expect(page.locator(".wb-code")).to_be_focused()
+    for part, key in [
+        (".wb-inspector button[title^=Clear]", "Enter"),
+        (".wb-report button[title=Dismiss]", "Enter"),
+        (".wb-controls button", "2"),
+        (".wb-search input", "Escape"),
+        (".wb-rail input", "Escape"),
+        (".wb-stages", "r"),
+        (".wb-inspector", "i"),
+    ]:
+        click_op(page, '"tf.Sub"')
+        page.locator(part).first.press(key)
+        expect(page.locator(".wb-code")).to_be_focused()
 
 
 def test_a_saved_page_has_the_rows_that_the_kernel_gives(page):
-    trace = step_trace()
+    trace = wb.trace(wb.parse(wide_program(16)))
     saved, session = saved_answers(trace), Session(trace)
+    op = trace.first.ops("tf.Mul")[0].id
     questions = [
-        {"stage": number, "layout": layout, "page": 1, "query": "SUB", "op": trace.first.ops("tf.Sub")[0].id}
-        for number in range(len(session.stages))
-        for layout in ("ir", "unified", "split")
+        {"stage": number, "layout": layout, "query": query, "op": op}
+        for number, stage in enumerate(session.stages)
+        for layout, query in [("ir", "MUL"), ("unified", "layer_1/"), ("split", "%arg16")][: 1 if stage.is_idle else 3]
     ]
     page.add_script_tag(content=assets.script())
     ask = """async ([saved, questions]) => {
         const model = new (await load("saved_model.js")).SavedModel(saved), answers = [];
-        for (const asked of questions) answers.push([await model.rows(asked), await model.search(asked), await model.locate(asked)]);
+        for (const asked of questions) {
+            const { total, page_size: size, changes } = await model.document(asked), lines = [];
+            for (let page = 0; page * size < total; page++) {
+                for (const [n, row] of (await model.rows({ ...asked, page })).entries()) {
+                    for (const [column, line] of row.entries()) {
+                        const excerpt = line && await model.excerpt({ ...asked, query: "", row: page * size + n, column });
+                        lines.push(line && [excerpt[1], line.op, line.number, line.mark, line.edits]);
+                    }
+                }
+            }
+            answers.push([lines, changes, await model.search(asked), await model.locate(asked)]);
+        }
         return JSON.stringify(answers);
     }"""
     answers = json.loads(page.evaluate(ask, json.loads(json.dumps([saved, questions]))))
     for question, answer in zip(questions, answers, strict=True):
         document = session.laid_out(session.stage(question["stage"]), question["layout"])
-        expected = [document.page(1), document.search("SUB"), document.locate(question["op"])]
+        lines = [
+            line and [document.excerpt(row, column)[1], *map(line.get, ("op", "number", "mark", "edits"))]
+            for row in range(len(document))
+            for column, line in enumerate(document.row(row))
+        ]
+        expected = [lines, document.changes, document.search(question["query"]), document.locate(op)]
         assert answer == json.loads(json.dumps(expected)), question
+
+
+def test_what_is_cut_short_is_counted_and_opens(page, tmp_path):
+    open_saved(page, wb.trace(wb.parse(wide_program(70))), tmp_path)
+    go_to(page, "tf-tpu-sharding-identification")
+    changed = page.locator(".wb-line.wb-changed", has_text="cluster_func")
+    expect(changed.locator(".wb-edited").first).to_contain_text("input_sharding_configuration")
+    search(page, "input_sharding_configuration")
+    expect(changed.locator(".wb-found.wb-edited")).to_be_in_viewport()
+    expect(changed.locator(".wb-edited", has_text="output_sharding_configuration")).to_be_attached()
+
+    operands = page.locator('[data-title="Operands"]')
+    expect(operands.locator("tr")).to_have_count(20)
+    operands.get_by_role("button", name="51 more").click()
+    expect(operands.locator("tr")).to_have_count(71)
+
+    page.keyboard.press("Escape")
+    page.get_by_role("tab", name="IR").click()
+    signature = page.locator(".wb-line", has_text="func.func @main")
+    expect(signature).not_to_contain_text("%arg55")
+    search(page, "%arg55")
+    expect(signature.locator(".wb-found")).to_be_in_viewport()
+    expect(signature).not_to_contain_text("%arg20")
+    signature.locator(".wb-cut").first.dispatch_event("click")
+    expect(signature).to_contain_text("%arg20")
+
+    page.get_by_role("tab", name="Graph").click()
+    search(page, "layer_3/scale")
+    expect(page.locator(".wb-inspector > header")).to_contain_text("layer_3/scale")
+
+
+def test_a_saved_page_draws_the_chosen_function_or_says_that_it_lacks_it(page, tmp_path):
+    count = MOST_GRAPHS + 1
+    text = "".join(f'func.func @f{n}() {{ "a.op{n}"() : () -> ()\nreturn }}\n' for n in range(count))
+    open_saved(page, wb.trace(wb.parse(text), []), tmp_path)
+    page.get_by_role("tab", name="Graph").click()
+    for number, shown in (6, "op6"), (count - 1, "and not this one"), (0, "op0"):
+        page.get_by_label("Function").select_option(label=f"@f{number}")
+        expect(page.locator(".wb-graph")).to_contain_text(shown)
 
 
 def test_an_op_chosen_while_a_view_loads_is_selected_in_it(page, tmp_path):

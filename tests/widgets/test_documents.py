@@ -35,7 +35,7 @@ def edited(edit, length=30):
 def assert_listed_as_printed(stage, order=list):
     listing, printed = listing_of(stage), str(stage).splitlines()
     for row in order(range(len(printed))):
-        assert listing.line(row).text.strip() == elided(printed[row].strip()), stage
+        assert listing.line(row).text == printed[row], stage
     assert len(listing) == len(printed)
 
 
@@ -140,7 +140,7 @@ def test_what_stands_between_strings_is_never_taken_for_one():
         ),
         [],
     )
-    assert listing_of(trace.first).line(1).text.endswith(tail)
+    assert elided(listing_of(trace.first).text(1)).endswith(tail)
 
 
 def test_what_a_failing_pass_left_differs_only_where_it_was_edited():
@@ -157,4 +157,26 @@ def test_an_instruction_that_keeps_its_name_has_changed(trace):
     lines = [line for [line] in rows(trace, "unified", new)]
     assert [line["mark"] for line in lines] == ["", "", "removed", "was", "changed", ""]
     assert [lines[4]["text"][start:end] for start, end in lines[4]["edits"]] == ["bf16", "%a"]
-    assert Session(trace).pairs(new).counts == {"added": 0, "removed": 1, "changed": 1}
+    assert Session(trace).alignment(new).counts == {"added": 0, "removed": 1, "changed": 1, "moved": 0}
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        lambda odd: f"[{', '.join(odd if n == 700 else str(n) for n in range(999))}]",
+        lambda odd: f'"{"x" * 3000}{odd}{"y" * 3000}"',
+        lambda odd: f"dense<[{', '.join(odd if n == 70 else '1' for n in range(99))}]> : tensor<99xi32>",
+    ],
+    ids=["list", "string", "constant"],
+)
+def test_an_edit_in_the_middle_of_a_long_line_is_in_sight(spell):
+    def annotated(odd):
+        return wb.parse(chain(1).replace("%y) :", f"%y) {{note = {spell(odd)}}} :"))
+
+    def edit(module):
+        next(module.walk("tf.Sub"))["note"] = next(annotated("88888").walk("tf.Sub"))["note"]
+
+    was, now = [
+        line for [line] in rows(wb.trace(annotated("77777"), []).edit("first", edit), "unified") if line["mark"]
+    ]
+    assert "77777" in was["text"] and "88888" in now["text"] and len(now["text"]) < 400

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
+from weakref import WeakKeyDictionary
 
 from workbench.debug.tables import Finding, Table
 from workbench.ir import Op, OpRecord, WorkbenchError, node_name, source_position
@@ -130,7 +131,24 @@ def placement_of(compilation: Compilation, key: OpKey) -> Placement:
 
 
 def side_of(op: OpRecord, index: Index, stage: BaseStage | None) -> str:
-    """Where the IR around `op` says that it runs: "device" or "host"."""
+    """Return where the IR around `op` says that it runs: "device", "host", or "host and device".
+
+    An op that nothing around it places runs where its function is called.
+    """
+    side = _side_or_function(op, index)
+    if isinstance(side, str):
+        return side
+    if index not in _function_sides:
+        _function_sides[index] = _sides_of_functions(index, stage)
+    sides = _function_sides[index].get(side.id) if side else None
+    return " and ".join(sorted(sides, reverse=True)) if sides else "device" if stage and stage.site else "host"
+
+
+_function_sides: WeakKeyDictionary[Index, dict[int, set[str]]] = WeakKeyDictionary()
+
+
+def _side_or_function(op: OpRecord, index: Index) -> str | OpRecord | None:
+    """Return the side that `op` or an op around it names, or else the function that it is in."""
     for holder in (op, *index.ancestors(op)):
         attributes = holder.attributes
         if attributes.get("_xla_outside_compilation"):
@@ -141,7 +159,26 @@ def side_of(op: OpRecord, index: Index, stage: BaseStage | None) -> str:
         if is_marked or holder.name.startswith(("tf_device.cluster", "tf.TPUExecute", "stablehlo.")):
             return "device"
         if holder.name == "func.func":
-            is_compiled = stage is not None and holder.id in stage.embedded_functions
-            if is_compiled or attributes["sym_name"] in index.device_functions:
-                return "device"
-    return "device" if stage and stage.site else "host"
+            return holder
+    return None
+
+
+def _sides_of_functions(index: Index, stage: BaseStage | None) -> dict[int, set[str]]:
+    """Return, by the id of each function, the sides that call it, directly or not."""
+    functions = {op.attributes.get("sym_name"): op.id for op in index.ops.values() if op.name == "func.func"}
+    callees: dict[str | int, set[int]] = {}
+    for op in index.ops.values() if len(functions) > 1 else ():
+        if named := [functions[name] for name in op.attributes.symbols if name in functions]:
+            caller = "device" if op.name == "tf_device.cluster_func" else _side_or_function(op, index) or "host"
+            callees.setdefault(caller if isinstance(caller, str) else caller.id, set()).update(named)
+    for uncalled in set(functions.values()).difference(*callees.values()):
+        is_compiled = stage is not None and (stage.site is not None or uncalled in stage.embedded_functions)
+        callees.setdefault("device" if is_compiled else "host", set()).add(uncalled)
+    sides: dict[int, set[str]] = {function: set() for function in functions.values()}
+    for side in "host", "device":
+        reached = list(callees.get(side, ()))
+        for function in reached:
+            if side not in sides[function]:
+                sides[function].add(side)
+                reached += callees.get(function, ())
+    return sides

@@ -29,3 +29,8 @@ class SwitchedOff(ModulePass):
 
     def run(self, module: Module) -> None:
         """Leave the module alone, but hold the pass's place so that it can be switched on again."""
+
+
+def stage_name(pass_: Pass) -> str:
+    """Return the name of the stage that `pass_` makes. A pass keeps its name while it is switched off."""
+    return pass_.original.name if isinstance(pass_, SwitchedOff) else pass_.name

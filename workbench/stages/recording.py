@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from workbench.ir import Journal, collector_paused
 from workbench.passes import Step, run_pass
 from workbench.progress import progress
+from workbench.stages.editing import stage_name
 from workbench.stages.failure import PassError
 from workbench.stages.stage import Stage
 
@@ -25,7 +26,7 @@ def record_stages(start: Stage, steps: Sequence[Step]) -> tuple[list[Stage], Pas
                 failure = error
             record = module.snapshot()
             previous = Stage(
-                name=pass_.name,
+                name=stage_name(pass_),
                 record=previous.record if record == previous.record else record,
                 previous=previous,
                 phase=phase,

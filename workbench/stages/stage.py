@@ -15,6 +15,7 @@ from workbench.passes import Pass
 from workbench.passes.base import WORKBENCH
 from workbench.passes.options import spell_pass
 from workbench.stages.diff import Diff, diff_of
+from workbench.stages.editing import SwitchedOff
 
 if TYPE_CHECKING:
     from workbench.protos import HloProto
@@ -122,7 +123,8 @@ class BaseStage:
 
     def _has_control_edges(self) -> bool:
         """Between two passes of the export a graph has none, and runs in the order written. After them, edges rule."""
-        names = [stage.name for stage in self.path if stage.name in (_DROPS_CONTROL_EDGES, _ADDS_CONTROL_EDGES)]
+        ran = (stage for stage in self.path if not (isinstance(stage, Stage) and stage.is_switched_off))
+        names = [stage.name for stage in ran if stage.name in (_DROPS_CONTROL_EDGES, _ADDS_CONTROL_EDGES)]
         return names[-1:] == [_ADDS_CONTROL_EDGES]
 
     def run(self, *inputs: Any, device: str | None = None) -> Result:
@@ -184,6 +186,11 @@ class Stage(BaseStage):
     def is_idle(self) -> bool:
         return self.before is not None and self.before.record is self.record
 
+    @property
+    def is_switched_off(self) -> bool:
+        """Whether the stage only holds the place, and the name, of a pass that did not run."""
+        return isinstance(self.pass_, SwitchedOff)
+
     @cached_property
     def diff(self) -> Diff:
         """What the pass changed."""
@@ -202,7 +209,9 @@ class Stage(BaseStage):
     @property
     def command(self) -> str | None:
         """The command that makes this stage from the text of the one before; None if no pass made it."""
-        return shlex.join(["workbench", "opt", f"-pass-pipeline={spell_pass(self.pass_)}"]) if self.pass_ else None
+        if self.pass_ is None or self.is_switched_off:
+            return None
+        return shlex.join(["workbench", "opt", f"-pass-pipeline={spell_pass(self.pass_)}"])
 
     def ops(self, *names: str) -> list[Op]:
         """The ops with these names, or all, in a fresh copy of the module."""

@@ -36,29 +36,38 @@ class Pairs(NamedTuple):
     old_marks: Numbers
     new_marks: Numbers
 
+
+class Alignment(NamedTuple):
+    pairs: Pairs
+    edited: dict[int, int]
+    """For each new row that was edited, whether it stayed or moved, the old row that it was."""
+
     @property
     def counts(self) -> dict[str, int]:
-        marks = np.concatenate([self.old_marks, self.new_marks])
-        return {mark.label: int(np.sum(marks == mark)) for mark in (Mark.ADDED, Mark.REMOVED, Mark.CHANGED)}
+        """How many rows carry each mark."""
+        marks = np.bincount(np.concatenate([self.pairs.old_marks, self.pairs.new_marks]), minlength=len(Mark))
+        return {mark.label: int(marks[mark]) for mark in (Mark.ADDED, Mark.REMOVED, Mark.CHANGED, Mark.MOVED)}
 
 
-def align(old: Listing, new: Listing, diff: Diff) -> Pairs:
+def align(old: Listing, new: Listing, diff: Diff) -> Alignment:
     if isinstance(old, MlirListing) and isinstance(new, MlirListing):
         return _align_ops(old, new, diff)
     assert isinstance(old, HloListing) and isinstance(new, HloListing)
     return _align_text(old, new)
 
 
-def _align_ops(old: MlirListing, new: MlirListing, diff: Diff) -> Pairs:
+def _align_ops(old: MlirListing, new: MlirListing, diff: Diff) -> Alignment:
     sources = _places(new.keys, old.keys)
     is_added = sources == NO_ROW
     kept = sources[~is_added]
     stays = ~is_added if np.all(kept[:-1] < kept[1:]) else _among(sources, longest_increasing(kept.tolist()))
 
-    is_changed = stays & (_among(new.op_ids, diff.changed) | _among(new.holder_ids, diff.changed))
-    is_changed |= stays & (new.holder_ids != old.holder_ids[sources])
-    for row, line in new.later_lines.items():  # An op with regions has several rows, and the change is seldom in all.
-        is_changed[row] &= line != old.later_lines.get(sources[row])
+    is_edited = _among(new.op_ids, diff.changed) | _among(new.holder_ids, diff.changed)
+    is_edited = ~is_added & (is_edited | (new.holder_ids != old.holder_ids[sources]))
+    for row in (*new.first_lines, *new.later_lines):  # An op with regions has several rows, and seldom edits all.
+        if is_edited[row]:
+            is_edited[row] = _content(new, row) != _content(old, int(sources[row]))
+    is_changed = stays & is_edited
     is_moved = ~stays | _among(new.op_ids, diff.moved)
     new_marks = np.select([is_added, is_changed, is_moved], [Mark.ADDED, Mark.CHANGED, Mark.MOVED], Mark.SAME)
 
@@ -69,10 +78,20 @@ def _align_ops(old: MlirListing, new: MlirListing, diff: Diff) -> Pairs:
     origins = np.full(len(new), NO_ROW)
     made_from = [(new.holders[row].origins or (0,))[0] for row in np.flatnonzero(is_added).tolist()]
     origins[is_added] = _places(np.array(made_from, np.int64), old.keys)
-    return _interleaved(np.where(stays, sources, NO_ROW), origins, old_marks, new_marks)
+    pairs = _interleaved(np.where(stays, sources, NO_ROW), origins, old_marks, new_marks)
+    return Alignment(pairs, _former_rows(is_edited, sources))
 
 
-def _align_text(old: HloListing, new: HloListing) -> Pairs:
+def _content(listing: MlirListing, row: int) -> object:
+    """Return all that a row of an op with regions shows, but for the numbers of its values."""
+    return listing.first_lines.get(row), listing.later_lines.get(row), listing.identities_at(row)
+
+
+def _former_rows(is_edited: NDArray[np.bool], sources: Numbers) -> dict[int, int]:
+    return dict(zip(np.flatnonzero(is_edited).tolist(), sources[is_edited].tolist(), strict=True))
+
+
+def _align_text(old: HloListing, new: HloListing) -> Alignment:
     from workbench.stages.text_diff import matching_lines
 
     sources, is_same = np.full(len(new), NO_ROW), np.zeros(len(new), bool)
@@ -89,7 +108,8 @@ def _align_text(old: HloListing, new: HloListing) -> Pairs:
     new_marks = np.select([is_same, stays], [Mark.SAME, Mark.CHANGED], Mark.ADDED)
     old_marks = np.full(len(old), Mark.REMOVED)
     old_marks[sources[stays]] = np.where(is_same[stays], Mark.SAME, Mark.WAS)
-    return _interleaved(sources, np.full(len(new), NO_ROW), old_marks, new_marks)
+    pairs = _interleaved(sources, np.full(len(new), NO_ROW), old_marks, new_marks)
+    return Alignment(pairs, _former_rows(stays & ~is_same, sources))
 
 
 def _interleaved(sources: Numbers, origins: Numbers, old_marks: Numbers, new_marks: Numbers) -> Pairs:

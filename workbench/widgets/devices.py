@@ -15,13 +15,13 @@ from workbench.debug.explain import side_of
 from workbench.ir import OpRecord
 from workbench.stages import Stage
 from workbench.stages.index import Index
-from workbench.widgets.parts import Cell, Part, code, link, section, table, text
+from workbench.widgets.parts import Cell, Part, code, column, link, section, table, text
 
 if TYPE_CHECKING:
     from workbench.runtime import Result
 
-MOST_PROGRAMS = 8
-MOST_SPANS = 150
+PROGRAMS_OPEN = 8
+KINDS_AT_FIRST = 4
 MOST_TILES = 64
 LONGEST_RUN = 8
 _ONLY_NAMES = "These are the module's names for devices. A run says which hardware stood for them."
@@ -31,13 +31,12 @@ def describe_devices(stage: Stage, index: Index, final: Stage, final_number: int
     """Programs are described as the `final` host stage has them, since only there is their metadata whole."""
     sections = section("Timeline", _timeline(result)) if result else []
     executes = list(final.record.walk("tf.TPUExecute", "tf.TPUExecuteAndUpdateVariables"))
-    for number, op in enumerate(list(final.record.walk("tf._TPUCompileMlir"))[:MOST_PROGRAMS]):
+    for number, op in enumerate(final.record.walk("tf._TPUCompileMlir")):
         metadata = protos.decode_either(protos.TPUCompileMetadataProto, op.attributes.get("metadata", ""))
         if metadata is not None:
             own = _executes_of(op, executes, final.record)
-            sections += section(
-                f"Device program {number}", text(_ONLY_NAMES), _cores(metadata, own, final_number), _tensors(metadata)
-            )
+            parts = text(_ONLY_NAMES), _cores(metadata, own, final_number), _tensors(metadata)
+            sections += section(f"Device program {number}", *parts, is_closed=number >= PROGRAMS_OPEN)
     sections += section(f"Ops by device in {stage.name}", _tally(stage, index))
     return sections + (
         [] if result else section("Timeline", text("After a run, this shows when the host and the devices worked."))
@@ -54,8 +53,12 @@ def _executes_of(compile_op: OpRecord, executes: list[OpRecord], module: OpRecor
 
 
 def _cores(metadata: Any, executes: list[tuple[int, OpRecord]], stage: int) -> Part | None:
+    by_core: dict[int, list[OpRecord]] = {}
+    for core, op in executes:
+        by_core.setdefault(core, []).append(op)
+
     def cell(core: int, replica: int) -> Cell:
-        ops = [op for its_core, op in executes if its_core == core]
+        ops = by_core.get(core, [])
         device = ops[replica].attributes.get("device", "") if replica < len(ops) else ""
         name = (
             str(device)
@@ -66,12 +69,9 @@ def _cores(metadata: Any, executes: list[tuple[int, OpRecord]], stage: int) -> P
         )
         return link(name, op=ops[replica].id, stage=stage) if name else "not placed yet"
 
-    cores, replicas = (
-        range(min(metadata.num_cores_per_replica, MOST_TILES)),
-        range(min(metadata.num_replicas, MOST_TILES)),
-    )
-    rows = [[f"core {core}", *(cell(core, replica) for replica in replicas)] for core in cores]
-    return table(rows, ["", *(f"replica {replica}" for replica in replicas)])
+    cores, replicas = range(metadata.num_cores_per_replica), range(metadata.num_replicas)
+    rows = [[f"replica {replica}", *(cell(core, replica) for core in cores)] for replica in replicas]
+    return table(rows, ["", *(f"core {core}" for core in cores)], at_first=2 * LONGEST_RUN)
 
 
 def _tensors(metadata: Any) -> Part | None:
@@ -91,7 +91,8 @@ def _numbered(kind: str, tensors: Sequence[tuple[Cell, Cell, Cell]]) -> Iterator
     for placement, group in groupby(enumerate(tensors), key=lambda tensor: tensor[1][1:]):
         run = list(group)
         if len(run) > LONGEST_RUN:
-            yield f"{kind}s {run[0][0]} to {run[-1][0]}", "", *placement
+            types = table([(str(number), tensor[0]) for number, tensor in run if tensor[0]], at_first=0)
+            yield f"{kind}s {run[0][0]} to {run[-1][0]}", types or "", *placement
         else:
             yield from ((f"{kind} {number}", *tensor) for number, tensor in run)
 
@@ -100,11 +101,16 @@ def _split(sharding: Any) -> Cell:
     if sharding.type == protos.OpSharding.MAXIMAL:
         return f"on core {next(iter(sharding.tile_assignment_devices), 0)}"
     dimensions, cores = list(sharding.tile_assignment_dimensions), protos.sharding_devices(sharding)
-    if sharding.type != protos.OpSharding.OTHER or not 0 < len(cores) == np.prod(dimensions) <= MOST_TILES:
+    is_tiled = sharding.type == protos.OpSharding.OTHER and not sharding.last_tile_dims
+    if not is_tiled or not 0 < len(cores) == np.prod(dimensions) <= MOST_TILES:
         return "whole on each" if sharding.type == protos.OpSharding.REPLICATED else protos.sharding_text(sharding)
-    copies = dimensions.pop() if sharding.replicate_on_last_tile_dim else 1
-    tiles = np.reshape(cores, (-1, dimensions[-1] if dimensions else 1, copies))
-    return {"kind": "tiling", "rows": [[f"core {', '.join(map(str, tile))}" for tile in row] for row in tiles]}
+    copies = dimensions.pop() if sharding.replicate_on_last_tile_dim and dimensions else 1
+    held = np.reshape(cores, (*dimensions, copies))
+    tiles = [(str(list(place)), f"core {', '.join(map(str, held[place]))}") for place in np.ndindex(*dimensions)]
+    splits = [f"dimension {axis} in {count}" for axis, count in enumerate(dimensions) if count > 1]
+    # A matrix is drawn as it is written. Of more dimensions, the last one that is split goes across.
+    across = [count for count in dimensions if count > 1 or len(dimensions) <= 2]
+    return {"kind": "tiling", "caption": ", ".join(splits) or "whole", "tiles": tiles, "width": (across or [1])[-1]}
 
 
 def _tally(stage: Stage, index: Index) -> Part | None:
@@ -114,14 +120,10 @@ def _tally(stage: Stage, index: Index) -> Part | None:
             device = next((d for holder in (op, *index.ancestors(op)) if (d := holder.attributes.get("device"))), None)
             tallies.setdefault(str(device or side_of(op, index, stage)), Counter())[op.name.partition(".")[2]] += 1
     rows = [
-        (
-            device,
-            str(tally.total()),
-            ", ".join(f"{count} {name}" if count > 1 else name for name, count in tally.most_common(8)),
-        )
+        (device, f"{tally.total():,}", column((f"{n:,} {name}" for name, n in tally.most_common()), KINDS_AT_FIRST))
         for device, tally in sorted(tallies.items())
     ]
-    return table(rows, ("where", "ops", "commonest"))
+    return table(rows, ("where", "ops", "by kind"))
 
 
 def _timeline(result: Result) -> Part | None:
@@ -132,6 +134,6 @@ def _timeline(result: Result) -> Part | None:
         sorted((event.lane for event in result.timeline), key=lambda lane: not lane.startswith("host"))
     ):
         events = sorted((event for event in result.timeline if event.lane == name), key=lambda e: e.start - e.end)
-        spans = [{"label": e.label, "start": e.start, "end": e.end, "op": e.op_id} for e in events[:MOST_SPANS]]
+        spans = [{"label": e.label, "start": e.start, "end": e.end, "op": e.op_id} for e in events]
         lanes.append({"name": name, "side": "host" if name.startswith("host") else "device", "spans": spans})
     return {"kind": "timeline", "lanes": lanes, "seconds": max(event.end for event in result.timeline)}

@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from workbench.widgets.alignment import Mark, Pairs, in_one_column, side_by_side
+from workbench.widgets.alignment import Alignment, Mark, in_one_column, side_by_side
+from workbench.widgets.edits import edits
+from workbench.widgets.eliding import Span, cuts_in, with_cuts
 from workbench.widgets.listing import Line, Listing
 
 PAGE_SIZE = 12
 ROWS_ON_SCREEN = 30
 CONTEXT_LINES = 3
-_TOKEN = re.compile(r'%[\w#]+|"(?:[^"\\]|\\.)*"|tensor<[^<>]*>|[\w.]+|\S')
+CHARACTERS_OPENED = 2000
+CHARACTERS_AROUND_A_MATCH = 60
+_VALUE_NAME = re.compile(r"%[\w#.$-]+")
 
 Fold = tuple[int, int, str]
 """The first row, the row after the last, and "region" or "same"."""
-
-Spans = list[tuple[int, int]]
 
 Row = list[dict[str, Any] | None]
 """The line in each column."""
@@ -44,14 +47,30 @@ class Document:
         return []
 
     def row(self, row: int) -> Row:
-        return [_shown(self.listing, row, Mark.SAME)]
+        return [_shown(self.listing.line(row), row, Mark.SAME)]
+
+    def source(self, row: int, column: int) -> tuple[Listing, int]:
+        """Return the listing that has the line in one column of a row, and its row there."""
+        return self.listing, row
+
+    def excerpt(self, row: int, column: int, start: int = 0, query: str = "") -> tuple[int, str] | None:
+        """Return a piece of a whole line with its offset: the one from `start`, or that around the first `query`."""
+        listing, at = self.source(row, column)
+        text, length = listing.text(at), CHARACTERS_OPENED
+        if query:
+            if (found := text.lower().find(query.lower())) < 0:
+                return None
+            start = max(0, found - CHARACTERS_AROUND_A_MATCH)
+            length = found - start + len(query) + CHARACTERS_AROUND_A_MATCH
+        return start, text[start : start + length]
 
     def locate(self, op_id: int) -> int | None:
         """The row that shows an op."""
         return self.listing.row_of(op_id)
 
-    def search(self, query: str) -> list[int]:
-        return self.listing.rows_with(query)
+    def search(self, query: str) -> list[tuple[int, int | None]]:
+        """Return each row that has `query`, with the op that it shows."""
+        return [(row, self.listing.op_at(row)) for row in self.listing.rows_with(query)]
 
     def describe(self) -> dict[str, Any]:
         return {"total": len(self), "folds": self.folds, "changes": self.changes, "page_size": PAGE_SIZE}
@@ -73,10 +92,12 @@ class Document:
 class DiffDocument(Document):
     """A stage beside the one before, where the runs of unchanged rows fold."""
 
-    def __init__(self, old: Listing, new: Listing, pairs: Pairs, *, is_split: bool) -> None:
+    def __init__(self, old: Listing, new: Listing, alignment: Alignment, *, is_split: bool) -> None:
         super().__init__(new)
         self.old, self.is_split = old, is_split
-        self.pairs = side_by_side(pairs) if is_split else in_one_column(pairs)
+        self.pairs = (side_by_side if is_split else in_one_column)(alignment.pairs)
+        self.edited = alignment.edited
+        self._edits: dict[int, tuple[list[Span], list[Span]]] = {}
 
     def __len__(self) -> int:
         return len(self.pairs.new)
@@ -100,13 +121,28 @@ class DiffDocument(Document):
 
     def row(self, row: int) -> Row:
         old, new, old_mark, new_mark = (int(side[row]) for side in self.pairs)
-        left = _shown(self.old, old, Mark(old_mark)) if self.is_split or new_mark == Mark.HIDDEN else None
-        right = _shown(self.listing, new, Mark(new_mark))
-        if old_mark == Mark.WAS or new_mark == Mark.CHANGED:
-            for line, spans in zip((left, right), edits(self.old.line(old), self.listing.line(new)), strict=True):
-                if line:
-                    line["edits"] = spans
+        left = right = None
+        if old_mark != Mark.HIDDEN and (self.is_split or new_mark == Mark.HIDDEN):
+            left = _shown(self.old.line(old), old, Mark(old_mark), self.edits(self._edited_into.get(old))[0])
+        if new_mark != Mark.HIDDEN:
+            right = _shown(self.listing.line(new), new, Mark(new_mark), self.edits(new)[1])
         return [left, right] if self.is_split else [right or left]
+
+    @cached_property
+    def _edited_into(self) -> dict[int, int]:
+        return dict(zip(self.edited.values(), self.edited, strict=True))
+
+    def edits(self, new_row: int | None) -> tuple[list[Span], list[Span]]:
+        """Return what was edited in a row of the new listing: the spans in its old line, and those in its new."""
+        if new_row is None or new_row not in self.edited:
+            return [], []
+        if new_row not in self._edits:
+            self._edits[new_row] = edits(self.old.line(self.edited[new_row]), self.listing.line(new_row))
+        return self._edits[new_row]
+
+    def source(self, row: int, column: int) -> tuple[Listing, int]:
+        is_old = column == 0 if self.is_split else self.pairs.new_marks[row] == Mark.HIDDEN
+        return (self.old, int(self.pairs.old[row])) if is_old else (self.listing, int(self.pairs.new[row]))
 
     def locate(self, op_id: int) -> int | None:
         """In the new stage, or failing that in the old."""
@@ -116,30 +152,18 @@ class DiffDocument(Document):
                 return int(np.argmax((rows == row) & (marks != Mark.HIDDEN)))
         return None
 
-    def search(self, query: str) -> list[int]:
+    def search(self, query: str) -> list[tuple[int, int | None]]:
         old, new, old_marks, new_marks = self.pairs
         in_old = np.isin(old, self.old.rows_with(query)) & (old_marks > Mark.SAME)
         in_new = np.isin(new, self.listing.rows_with(query)) & (new_marks != Mark.HIDDEN)
-        return np.flatnonzero(in_old | in_new).tolist()
+        rows = np.flatnonzero(in_old | in_new).tolist()
+        return [(row, self.listing.op_at(new[row]) if in_new[row] else self.old.op_at(old[row])) for row in rows]
 
 
-def _shown(listing: Listing, row: int, mark: Mark) -> dict[str, Any] | None:
-    if mark is Mark.HIDDEN:
-        return None
-    return {**listing.line(row)._asdict(), "number": row + 1, "mark": mark.label}
-
-
-def edits(old: Line, new: Line) -> tuple[Spans, Spans]:
-    """The spans of each line that the other lacks. A value is itself whatever number it prints with."""
-    from rapidfuzz.distance import Indel
-
-    before, after = (list(_TOKEN.finditer(line.text)) for line in (old, new))
-    blocks = Indel.opcodes(_meanings(before, old), _meanings(after, new))
-    return (
-        [(before[b.src_start].start(), before[b.src_end - 1].end()) for b in blocks if b.tag == "delete"],
-        [(after[b.dest_start].start(), after[b.dest_end - 1].end()) for b in blocks if b.tag == "insert"],
-    )
-
-
-def _meanings(tokens: list[re.Match[str]], line: Line) -> list[int | str]:
-    return [line.values.get(token[0], token[0]) for token in tokens]
+def _shown(line: Line, row: int, mark: Mark, edited: Sequence[Span] = ()) -> dict[str, Any]:
+    """Return a line as the browser takes it. Its `text` has a `…` for each cut; `cuts` and `edits` span the whole."""
+    cuts = cuts_in(line.text, edited)
+    text = with_cuts(line.text, cuts)
+    values = {name: line.values[name] for name in _VALUE_NAME.findall(text) if name in line.values}
+    spans = {"cuts": cuts, "edits": edited}
+    return {"text": text, "op": line.op, "values": values, "number": row + 1, "mark": mark.label, **spans}

@@ -4,7 +4,6 @@ import re
 from collections import defaultdict
 
 from workbench.stages import HloStage
-from workbench.widgets.eliding import elided
 from workbench.widgets.listing import Listing
 
 _INSTRUCTION = re.compile(r"\s*(?:ROOT )?%?([\w.-]+) = ")
@@ -23,7 +22,7 @@ class HloListing(Listing):
         return len(self.lines)
 
     def text(self, row: int) -> str:
-        return elided(self.lines[row])
+        return self.lines[row]
 
     def op_at(self, row: int) -> int | None:
         return next(iter(self._ops(row)), None)

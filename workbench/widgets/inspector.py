@@ -4,23 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from functools import cached_property
 from pathlib import PurePath
 
-from workbench.debug.blobs import decode
+from workbench.debug.blobs import Blobs, decode
 from workbench.debug.explain import History, reasons_given, side_of, told
-from workbench.debug.observing import Execution, statistics
-from workbench.debug.tables import Table
+from workbench.debug.observing import Execution
 from workbench.dialects.tf_executor import YIELD, Island
-from workbench.ir import Dense, FunctionType, OpRecord, ValueRecord, node_name, source_position, type_of
+from workbench.ir import Dense, FunctionType, OpRecord, ValueRecord, node_name, source_position
+from workbench.ir.locations import NameLocation, walk_location
 from workbench.ops.definition import definition
 from workbench.stages import BaseStage, Stage
 from workbench.stages.index import Index, defined_by
 from workbench.stages.lineage import Event
-from workbench.widgets.parts import MOST_ROWS, Cell, Part, code, from_finding, heat_map, link, section, table, text
+from workbench.widgets.parts import Cell, Part, code, column, from_finding, link, section, table, text
+from workbench.widgets.values import Observed, compare_values, describe_array, describe_values
 
 _SIGNATURE = ("function_type", "arg_attrs", "res_attrs")
 LONGEST_VALUE_BESIDE_ITS_NAME = 24
+MOST_BLOB_SECTIONS = 12
+USERS_AT_FIRST = 8
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,8 @@ class Inspection:
     executions: Sequence[Execution]
     number_of: Callable[[BaseStage], int]
     """A stage's index in the stepper."""
+    counterpart: Observed | str | None = None
+    """What the op gave in another stage that it is compared with, or why it has nothing there."""
 
     def describe(self, value_id: int | None = None) -> Part:
         op, blobs = self.op, decode(self.op)
@@ -42,22 +47,40 @@ class Inspection:
             *self._clicked(value_id),
             *self._source(),
             *self._values(),
-            *(part for name, blob in list(blobs.items())[:12] for part in self._blob(name, blob.content)),
-            *section("Operands", table([self._operand(v) for v in op.operands[:MOST_ROWS]], total=len(op.operands))),
-            *section("Results", table([self._result(v) for v in op.results[:MOST_ROWS]], total=len(op.results))),
+            *_decoded(blobs),
+            *section("Operands", table(list(map(self._operand, op.operands)))),
+            *section("Results", table(list(map(self._result, op.results)))),
             *self._arguments(),
             *self._returns(),
             *section("Attributes", _named_values(attributes), is_closed=len(attributes) > 12),
             *self._placement(),
             *self._history(),
         ]
-        symbol = op.attributes.get("sym_name")
-        subtitle = f"@{symbol}" if symbol else (node_name(op.location) or "").partition("@")[0]
-        return {"title": op.name, "subtitle": subtitle, "sections": sections}
+        return {"title": op.name, "subtitle": self._subtitle(), "sections": sections, "has_results": bool(op.results)}
 
-    @staticmethod
-    def _blob(name: str, content: Sequence[str | Table]) -> list[Part]:
-        return section(f"{name}, decoded", *from_finding(content), is_closed=name.endswith("module"))
+    def _subtitle(self) -> str:
+        """Return the op's symbol or its node's name. A made op only borrows a location, and with it a name."""
+        op = self.op
+        if symbol := op.attributes.get("sym_name"):
+            return f"@{symbol}"
+        name = (node_name(op.location) or "").partition("@")[0]
+        labels = [part.label for part in walk_location(op.location) if isinstance(part, NameLocation)]
+        node_type = next((label for label in labels if label.endswith(":")), None)
+        if node_type == f"{op.name.partition('.')[2]}:" or not (node_type or op.origins):
+            return name
+        return f"from {name}" if name and self._stands_for_one_node() else ""
+
+    def _stands_for_one_node(self) -> bool:
+        """Return whether the op comes from one op of the input, each time as a copy or in the place of what went."""
+        groups = self.history.by_stage() if self.history else {}
+        earlier = [groups[stage] for stage in self.stage.path if stage in groups]
+        names: set[str] = set()
+        for events in earlier:
+            is_new = any(event.what == "made" and event.op_name not in names for event in events)
+            if is_new and not any(event.what == "erased" for event in events):
+                return False
+            names.update(event.op_name for event in events)
+        return sum(event.what == "input" for events in earlier for event in events) == 1
 
     def _clicked(self, value_id: int | None) -> list[Part]:
         definer = self.index.definitions.get(value_id or 0)
@@ -76,15 +99,15 @@ class Inspection:
         return section("Source", text(f"{PurePath(position.file).name}:{position.line}"), code(line) if line else None)
 
     def _values(self) -> list[Part]:
-        constant = self.op.attributes.get("value")
-        if self.executions:
-            values = () if self.op.name == "tf._TPUCompileMlir" else self.executions[0].values[:4]
-            arrays = [array for array in values if array is not None]
+        constant, counterpart = self.op.attributes.get("value"), self.counterpart
+        if not self.executions or "mlir_module" in self.op.attributes:  # A compile op gives keys, which say nothing.
+            is_shown = isinstance(constant, Dense) and 1 < constant.array.size <= 2**24
+            return section("Value", table([[describe_array(constant.array)]])) if is_shown else []
+        if isinstance(counterpart, Observed):
+            compared = compare_values(counterpart, self.executions)
         else:
-            arrays = [constant.array] if isinstance(constant, Dense) and 1 < constant.array.size <= 2**24 else []
-        parts = [part for array in arrays for part in (text(f"{type_of(array)}: {statistics(array)}"), heat_map(array))]
-        times = f"The first of {len(self.executions)} times that it ran." * (len(self.executions) > 1 and bool(arrays))
-        return section("Value", *parts, text(times))
+            compared = [text(counterpart or "")]
+        return section("Compared", *compared) + section("Value", *describe_values(self.executions))
 
     def _arguments(self) -> list[Part]:
         arguments = defined_by(self.op)[len(self.op.results) :]
@@ -98,10 +121,10 @@ class Inspection:
     def _signature(self, title: str, entries: Iterable[Sequence[Cell]], count: int, side: str) -> list[Part]:
         annotations = dict(enumerate(self.op.attributes.get(side, ())))
         rows: list[Sequence[Cell]] = []
-        for number, (type_, *uses) in enumerate(islice(entries, MOST_ROWS)):
+        for number, (type_, *uses) in enumerate(entries):
             notes = [code(annotations[number])] if annotations.get(number) else []
-            rows.append((str(number), table([[cell] for cell in (type_, *notes, *uses)]) or ""))
-        return section(title, table(rows, total=count), is_closed=count > 12)
+            rows.append((str(number), column([type_, *notes, *uses])))
+        return section(title, table(rows), is_closed=count > 12)
 
     def _placement(self) -> list[Part]:
         if not self.op.name.startswith(("tf.", "workbench.")):
@@ -112,7 +135,7 @@ class Inspection:
         reasons = dict.fromkeys(
             reason for event in (self.history.events if self.history else ()) for reason in event.reasons
         )
-        rows += [("because", reason) for reason in list(reasons)[:6]]
+        rows += [("because", reason) for reason in reasons]
         needed = definition(self.op.name).needs.items()
         rows += [("needs", f"the {need.name.lower()} of {name} at compile time") for name, need in needed]
         return section("Placement", table(rows))
@@ -126,17 +149,26 @@ class Inspection:
         definer = self.index.definitions.get(value.id)
         if definer is None:
             return code(value.type), "defined nowhere"
-        position = defined_by(definer).index(value) - len(definer.results)
-        return code(value.type), self._link(definer, f"argument {position} of " * (position >= 0))
+        if definer.id not in self._argument_numbers:
+            blocks = (block for region in definer.regions for block in region)
+            self._argument_numbers[definer.id] = {v.id: n for block in blocks for n, v in enumerate(block.arguments)}
+        number = self._argument_numbers[definer.id].get(value.id)
+        return code(value.type), self._link(definer, "" if number is None else f"argument {number} of ")
+
+    @cached_property
+    def _argument_numbers(self) -> dict[int, dict[int, int]]:
+        """For an op's id and the id of one of its blocks' arguments, that argument's position."""
+        return {}
 
     def _result(self, value: ValueRecord) -> tuple[Cell, Cell]:
-        return code(value.type), table([[self._link(user, "→ ")] for user in self._users(value)[:8]]) or "unused"
+        users = {user.id: self._link(user, "→ ") for user in self._users(value)}
+        return code(value.type), column(users.values(), USERS_AT_FIRST) or "unused"
 
     def _users(self, value: ValueRecord) -> list[OpRecord]:
         """Those of an island's result count as users of what it yields."""
         users = []
         for user in self.index.users.get(value.id, []):
-            if user.name == YIELD:
+            if user.name == YIELD and self.stage.is_valid:
                 users += self._users(self.index.parents[user.id].results[user.operands.index(value)])
             else:
                 users.append(user)
@@ -152,6 +184,18 @@ class Inspection:
         first, reasons = events[0], reasons_given(events)
         where = link(first.stage.name, stage=self.number_of(first.stage), op=events[-1].op_id)
         return where, told(events) + (f": {reasons}" if reasons else "")
+
+
+def _decoded(blobs: Blobs) -> list[Part]:
+    """Return a section for each blob, or one table of many, such as a sharding for each argument of a function."""
+    contents = {name: from_finding(blob.content) for name, blob in blobs.items()}
+    if len(contents) > MOST_BLOB_SECTIONS:
+        return section("Decoded", table([(name, column(parts)) for name, parts in contents.items()]))
+    return [
+        part
+        for name, parts in contents.items()
+        for part in section(f"{name}, decoded", *parts, is_closed=name.endswith("module"))
+    ]
 
 
 def _named_values(spellings: Sequence[tuple[str, str]]) -> Part | None:

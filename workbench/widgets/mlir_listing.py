@@ -14,16 +14,13 @@ from numpy.typing import NDArray
 
 from workbench.dialects.tf_executor import Graph, Island
 from workbench.dialects.tf_executor.graph_syntax import wrapped_record
-from workbench.ir import BlockRecord, Location, OpRecord, ValueRecord, collector_paused
+from workbench.ir import BlockRecord, Location, OpRecord, ValueRecord, collector_paused, node_name
 from workbench.ir.naming import Names
 from workbench.ir.printer import Printer
-from workbench.stages.index import defined_by
-from workbench.widgets.eliding import LONGEST_LINE, elided
 from workbench.widgets.listing import Line, Listing
 
 Numbers = NDArray[np.int64]
 
-MOST_VALUES = 100
 _BITS_OF_AN_ID = 40
 _GAP = "\0"
 
@@ -39,15 +36,6 @@ class _OwnLines(Printer):
     def block(self, block: BlockRecord) -> None:
         self.write(_GAP)
 
-    def generic_op(self, op: OpRecord) -> None:
-        # A compile op holds megabytes of text, which would take longer to elide than all else on screen.
-        cut = {name: text[:LONGEST_LINE] for name, text in op.attributes.items() if _is_blob(text)}
-        super().generic_op(op._replace(attributes=op.attributes.updated(cut)) if cut else op)
-
-
-def _is_blob(value: object) -> bool:
-    return isinstance(value, str) and len(value) > LONGEST_LINE
-
 
 class _Outline(_OwnLines):
     """The lines of an op without its names. They tell where its blocks go, and whether a line changed."""
@@ -56,7 +44,7 @@ class _Outline(_OwnLines):
         super().__init__(_NoNames(), generic=generic)
 
     def argument(self, argument: ValueRecord, location: Location, attributes: str = "") -> str:
-        return argument.type.text
+        return argument.type.text + attributes
 
 
 class _NoNames(Names):
@@ -81,9 +69,13 @@ class MlirListing(Listing):
         """For each row, the op that prints it. For `island wraps op`, that is the island."""
         self.later_lines: dict[int, tuple[int, str]] = {}
         """For the rows of an op after its first: which of its lines that is, and its text without names."""
+        self.first_lines: dict[int, str] = {}
+        """For the first row of an op with regions, its text without names."""
         self.folds = []
         self._shown: list[OpRecord] = []
         self._scopes: list[_Scope] = []
+        self._blocks: dict[int, BlockRecord] = {}
+        """For a row that opens a block, that block."""
         self._texts: dict[int, list[str]] = {}
         self._has_graphs = False
         # Unless the module has values of its own, no function's names depend on another's.
@@ -125,8 +117,11 @@ class MlirListing(Listing):
             self._add_rows([op], [shown], scope)
             if part:
                 self.later_lines[row] = part, text
+            else:
+                self.first_lines[row] = text
             if text.endswith(_GAP):
-                self._add(next(blocks).ops, _Scope(scope.names, op.name, scope.depth + 1))
+                block = self._blocks[row] = next(blocks)
+                self._add(block.ops, _Scope(scope.names, op.name, scope.depth + 1))
                 self.folds.append((row, len(self)))
 
     def text(self, row: int) -> str:
@@ -136,19 +131,33 @@ class MlirListing(Listing):
             return "  " * depth + outline
         if op.id not in self._texts:  # An op with thousands of operands is worth printing only once.
             lines = _OwnLines(names, generic=self.is_generic).lines(op, parent_name)
-            self._texts[op.id] = [elided(text.removesuffix(_GAP)) for text in lines]
+            self._texts[op.id] = [text.removesuffix(_GAP) for text in lines]
         return "  " * depth + self._texts[op.id][part]
 
     def op_at(self, row: int) -> int:
         return self._shown[row].id
 
+    def node_at(self, row: int) -> str:
+        return "" if row in self.later_lines else (node_name(self._shown[row].location) or "").partition("@")[0]
+
     def line(self, row: int) -> Line:
-        op, shown, text = self.holders[row], self._shown[row], self.text(row)
-        groups = (shown.operands, op.operands, defined_by(op)) if "%" in text else ()
-        names = self._scopes[row].names.values
-        values = {names[value.id]: value.id for group in groups for value in group[:MOST_VALUES]}
+        text, names = self.text(row), self._scopes[row].names.values
+        values = {names[value.id]: value.id for value in self._values_at(row)} if "%" in text else {}
         values |= {name.removesuffix("#0"): value for name, value in values.items() if name.endswith("#0")}
-        return Line(text, shown.id, {name: value for name, value in values.items() if name in text})
+        return Line(text, self.op_at(row), values)
+
+    def identities_at(self, row: int) -> list[int]:
+        return [value.id for value in self._values_at(row)]
+
+    def _values_at(self, row: int) -> Sequence[ValueRecord]:
+        """Return the values that a row may name."""
+        op, shown = self.holders[row], self._shown[row]
+        if row not in self.first_lines and row not in self.later_lines:
+            return (*shown.operands, *op.operands, *op.results)
+        # Blocks of one op may give their arguments the same names, so a row has those of the block that it opens.
+        opened = self._blocks.get(row)
+        own = (*shown.operands, *op.operands, *op.results) if row in self.first_lines else ()
+        return (*own, *(opened.arguments if opened else ()))
 
     def rows_by_kind(self) -> dict[str, list[int]]:
         rows = defaultdict(list)

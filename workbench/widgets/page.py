@@ -23,11 +23,17 @@ body {{ --wb-height: 100vh; margin: 0; }}
 .wb-stepper {{ border: 0; border-radius: 0; resize: none; }}
 </style>
 <body>
+<p id="unstarted" style="margin: 2em; font: 15px system-ui, sans-serif">
+This page needs its script to run. In JupyterLab, click <b>Trust HTML</b> above; or open the file in a browser.
+</p>
+<script>document.getElementById("unstarted").remove();</script>
 <script type="module">
 {script}
-const [{{ render }}, {{ SavedModel }}] = await Promise.all([load("stepper.js"), load("saved_model.js")]);
-render({{ model: new SavedModel({answers}), el: document.body }});
-document.querySelector(".wb-stepper").focus();
+const [{{ Stepper }}, {{ SavedModel }}] = await Promise.all([load("stepper.js"), load("saved_model.js")]);
+const stepper = new Stepper(new SavedModel({answers}));
+document.body.append(stepper.element);
+stepper.start();
+stepper.element.focus();
 </script>
 """
 

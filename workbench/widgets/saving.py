@@ -9,23 +9,24 @@ import base64
 import gzip
 import json
 from typing import Any
-from weakref import WeakKeyDictionary
-
-import numpy as np
 
 from workbench.ir import WorkbenchError, collector_paused
 from workbench.progress import progress
 from workbench.stages import BaseStage, Compilation, Stage
 from workbench.stages.lineage import ancestors, descendants, following
 from workbench.widgets.alignment import Mark
-from workbench.widgets.documents import DiffDocument, Document, edits
+from workbench.widgets.documents import DiffDocument, Document
 from workbench.widgets.listing import Listing
+from workbench.widgets.mlir_listing import MlirListing
+from workbench.widgets.saved_lines import SavedLines, saved_edits, steps
 from workbench.widgets.session import Session
 from workbench.widgets.views import Answer
+from workbench.widgets.whereabouts import compile_op_holding
 
 MOST_OPS_INSPECTED = 1500
 """A bigger stage has its IR, diff and graph, but not the details of each op and value."""
-MOST_GRAPHS = 6
+MOST_GRAPHS = 12
+"""In one stage."""
 
 
 def saved_answers(trace: Compilation) -> Answer:
@@ -40,20 +41,20 @@ def saved_answers(trace: Compilation) -> Answer:
         "listings": saver.listings,
         "sections": _packed(saver.sections),
         "relatives": _packed(saver.relatives),
+        "nodes": _packed(saver.nodes()),
     }
 
 
 class _Saver:
     def __init__(self, trace: Compilation) -> None:
         self.session = Session(trace)
-        for stage in self.session.stages:
-            if not stage.is_idle:
-                self.session.count(stage)
         self.listings: list[str] = []
         self.sections: list[Answer] = []
         """Stages repeat each other's, so each distinct one is saved once and referred to by number."""
         self.relatives: dict[int, tuple[list[int], list[int]]] = {}
-        self._listing_numbers: WeakKeyDictionary[Listing, int] = WeakKeyDictionary()
+        self._nodes: dict[int, str] = {}
+        self._latest: dict[Listing, tuple[int, SavedLines]] = {}
+        """The listings that the next stage may be compared with, each with its number."""
         self._section_numbers: dict[str, int] = {}
 
     def stage(self, stage: BaseStage) -> str:
@@ -62,34 +63,55 @@ class _Saver:
         if stage.is_idle and stage.previous:
             return _packed({"like": session.number_of(stage.previous), "inspections": about_stage})
         with collector_paused():
+            session.count(stage)
             ops = self._ops_to_inspect(stage)
             self._relate(ops, stage)
             documents = {layout: session.laid_out(stage, layout) for layout in ("ir", "unified", "split")}
             saved = {
                 "documents": {layout: self._document(document) for layout, document in documents.items()},
-                "edits": _edits_by_row(documents["split"]),
+                "edits": self._edits(documents["split"]),
+                "programs": self._programs(stage),
                 "inspections": about_stage | {str(op): self._inspection(number, op) for op in ops},
                 "graphs": self._graphs(number),
                 "devices": list(map(self._section, session.devices(number))),
             }
             return _packed(saved)
 
-    def _document(self, document: Document) -> Answer:
-        saved = {**document.describe(), "listing": self._listing(document.listing)}
-        if isinstance(document, DiffDocument):
-            # Row numbers mostly count up, so their differences compress to almost nothing.
-            steps = [np.diff(side, prepend=0).tolist() for side in document.pairs]
-            saved |= {"old_listing": self._listing(document.old), "steps": steps}
-        return saved
+    def nodes(self) -> Answer:
+        """Return the name of each op's node. Ops that were made from one another share theirs."""
+        ops, names = sorted(op for op, name in self._nodes.items() if name), dict[str, int]()
+        numbers = [names.setdefault(self._nodes[op], len(names)) for op in ops]
+        return {"ops": steps(ops), "numbers": steps(numbers), "names": list(names)}
 
-    def _listing(self, listing: Listing) -> int:
-        if listing not in self._listing_numbers:
-            rows = range(len(listing))
+    def _document(self, document: Document) -> Answer:
+        saved = {**document.describe(), "changes": steps(document.changes)}
+        if isinstance(document, DiffDocument):
+            saved |= {"old_listing": self._lines(document.old)[0], "steps": list(map(steps, document.pairs))}
+        return {**saved, "listing": self._lines(document.listing)[0]}
+
+    def _edits(self, document: Document) -> Answer:
+        if not isinstance(document, DiffDocument):
+            return {}
+        return saved_edits(self._lines(document.old)[1], self._lines(document.listing)[1], document.edited)
+
+    def _lines(self, listing: Listing) -> tuple[int, SavedLines]:
+        if listing not in self._latest:
+            lines, rows, has_nodes = SavedLines(listing), range(len(listing)), isinstance(listing, MlirListing)
             values = [listing.line(row).values for row in rows] if len(listing) <= MOST_OPS_INSPECTED else []
-            lines = {"texts": list(map(listing.text, rows)), "ops": list(map(listing.op_at, rows)), "values": values}
-            self._listing_numbers[listing] = len(self.listings)
-            self.listings.append(_packed(lines))
-        return self._listing_numbers[listing]
+            for row in rows if has_nodes else ():
+                if (op := listing.op_at(row)) and op not in self._nodes:
+                    self._nodes[op] = listing.node_at(row)
+            self._latest = {**dict(list(self._latest.items())[-1:]), listing: (len(self.listings), lines)}
+            self.listings.append(_packed({**lines.describe(), "values": values, "has_nodes": has_nodes}))
+        return self._latest[listing]
+
+    def _programs(self, stage: BaseStage) -> list[tuple[int, str, int]]:
+        """Return the id and the name of each compile op of `stage`, with the number of its program's first stage."""
+        starts = [program.start for program in self.session.trace.programs if program.start.site]
+        held = [
+            (compile_op_holding([start.record.children[0].id], self.session.mlir(stage)), start) for start in starts
+        ]
+        return [(op.id, op.name, self.session.number_of(start)) for op, start in held if op]
 
     def _ops_to_inspect(self, stage: BaseStage) -> list[int]:
         listing = self.session.listing(stage)
@@ -120,15 +142,6 @@ class _Saver:
             return []
         others = [function for function, _ in first["functions"] if function != first["function"]]
         return [first, *(self.session.graph(number, function) for function in others[: MOST_GRAPHS - 1])]
-
-
-def _edits_by_row(document: Document) -> Answer:
-    """For each changed row of the new listing, the spans that differ in its old line and in its new."""
-    if not isinstance(document, DiffDocument):
-        return {}
-    is_changed = document.pairs.new_marks == Mark.CHANGED
-    changed = zip(document.pairs.old[is_changed].tolist(), document.pairs.new[is_changed].tolist(), strict=True)
-    return {str(new): edits(document.old.line(old), document.listing.line(new)) for old, new in changed}
 
 
 def _packed(value: Any) -> str:

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import json
-from contextlib import nullcontext, suppress
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
 import anywidget
+import ipywidgets
 import traitlets
 
 from workbench.debug.overview import Overview
@@ -17,16 +21,35 @@ from workbench.stages import BaseStage, Compilation, StageKey
 from workbench.widgets import assets
 from workbench.widgets.session import Session
 
-QUESTIONS = ("document", "rows", "locate", "search", "follow", "inspect", "graph", "devices", "advance")
-ACTIONS = ("lower", "run", "check", "compile", "switch", "enter")
-_ONLY_FOR_SAVED_PAGES = ("saved_model.js", "saved_document.js")
+QUESTIONS = (
+    *("document", "rows", "excerpt", "locate", "search"),
+    *("follow", "whereabouts", "inspect", "advance"),
+    *("graph", "devices"),
+)
+ACTIONS = ("lower", "run", "compare", "check", "compile", "switch", "enter", "leave")
+_ONLY_FOR_SAVED_PAGES = ("saved_model.js", "saved_document.js", "saved_lines.js")
+_METADATA = {"tpu-workbench": {"is_stepper": True}}
+"""By this the JupyterLab extension knows the output, and shows its table once the widget is gone."""
 
 
-class Stepper(anywidget.AnyWidget):
-    """Python can read, set and observe `stage`, `selection` and `view`."""
+class _Screen(anywidget.AnyWidget):
+    """Brings the stepper's script to the browser, and gives it an element to draw in.
 
-    _esm = assets.script(*_ONLY_FOR_SAVED_PAGES) + 'export default { render: (await load("stepper.js")).render };'
+    anywidget drops all messages to a model whose script took over two seconds to load, as it may on a busy machine. So
+    the traits and the messages belong to the box around this, which has no time limit.
+    """
+
+    _esm = (
+        assets.script(*_ONLY_FOR_SAVED_PAGES)
+        + 'export default { render: async (view) => (await load("notebook.js")).render(view) };'
+    )
     _css = assets.STYLE
+
+    stepper_id = traitlets.Unicode().tag(sync=True)
+
+
+class Stepper(ipywidgets.VBox):  # type: ignore[misc]
+    """Python can read, set and observe `stage`, `selection` and `view`."""
 
     stage = traitlets.Any(0, help="The index of the stage on show. It can be set to a name or a stage.").tag(sync=True)
     selection = traitlets.Any(None, help="The id of the selected op. It can be set to an op.").tag(sync=True)
@@ -36,6 +59,7 @@ class Stepper(anywidget.AnyWidget):
     def __init__(self, trace: Compilation, *, stage: StageKey | None = None, view: str = "diff") -> None:
         self._session = Session(trace)
         super().__init__(view=view, outline=self._session.outline())
+        self.children = [_Screen(stepper_id=self.model_id)]
         if stage is None and trace.error:
             self.stage = trace.error.broken
             self.selection = trace.error.op_id
@@ -84,34 +108,70 @@ class Stepper(anywidget.AnyWidget):
     def _answer(self, widget: object, message: dict[str, Any], buffers: object) -> None:
         ticket, question = message["ticket"], message["question"]
 
-        def report(text: str, done: int, total: int) -> None:
-            self.send({"ticket": ticket, "progress": {"text": text, "done": done, "total": total}})
-
         try:
             if question not in QUESTIONS + ACTIONS:
                 raise WorkbenchError(f"the kernel knows no question '{question}'")
-            with progress_to(report), collector_paused() if question in QUESTIONS else nullcontext():
-                answer = getattr(self._session, question)(**message["details"])
-            if question in ACTIONS:
-                self.outline = answer["outline"]
-            elif question == "advance":
-                self.outline = self._session.outline()
-            reply = {"answer": answer}
+            with _insistent_interrupts() as stop_if_interrupted:
+
+                def report(text: str, done: int = 0, total: int = 0) -> None:
+                    stop_if_interrupted()
+                    self.send({"ticket": ticket, "progress": {"text": text, "done": done, "total": total}})
+
+                if question in ACTIONS:
+                    report("Working…")
+                with progress_to(report), collector_paused() if question in QUESTIONS else nullcontext():
+                    reply = {"answer": getattr(self._session, question)(**message["details"])}
         except KeyboardInterrupt:
-            self._session.forget()
+            self._session.interrupted()
             reply = {"error": "Interrupted."}
         except Exception as error:  # Unanswered, the browser would wait for ever.
             reply = {"error": str(error) if isinstance(error, WorkbenchError) else f"{type(error).__name__}: {error}"}
+        if question in (*ACTIONS, "advance"):
+            self.outline = _encodable(self._session.outline())
         self.send({"ticket": ticket, **_encodable(reply)})
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
         """Where the widget cannot run, as in a notebook read without a kernel, it is a table of the stages."""
-        data, metadata = super()._repr_mimebundle_(**options) or ({}, {})
+        data = super()._repr_mimebundle_(**options)
         overview = Overview(self.trace)
         with suppress(RuntimeError):  # Outside a kernel there is no loop, and no browser either.
             # The browser takes a while to load our scripts, which is time enough to lay out what it asks for first.
             asyncio.get_running_loop().call_soon(self._session.laid_out, self.current_stage, "unified")
-        return {**data, "text/plain": repr(overview), "text/html": overview._repr_html_()}, metadata
+        return {**data, "text/plain": repr(overview), "text/html": overview._repr_html_()}, _METADATA
+
+    def __repr__(self) -> str:
+        return f"<stepper at {self.current_stage.name}>"
+
+    def close(self) -> None:
+        for child in self.children:
+            child.close()
+        super().close()
+
+
+@contextmanager
+def _insistent_interrupts() -> Iterator[Callable[[], None]]:
+    """Yield a function that raises `KeyboardInterrupt` if one has arrived; the end of the block does so too.
+
+    Python discards an exception that is raised in a finalizer or a callback of the collector, and JAX runs many.
+    """
+    arrived: list[int] = []
+
+    def stop_if_interrupted() -> None:
+        if arrived:
+            raise KeyboardInterrupt
+
+    def interrupt(number: int, frame: object) -> None:
+        arrived.append(number)
+        raise KeyboardInterrupt
+
+    is_main = threading.current_thread() is threading.main_thread()
+    former = signal.signal(signal.SIGINT, interrupt) if is_main else None
+    try:
+        yield stop_if_interrupted
+    finally:
+        if is_main:
+            signal.signal(signal.SIGINT, former)
+        stop_if_interrupted()
 
 
 def _encodable(reply: dict[str, Any]) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from functools import lru_cache
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from workbench.debug.explain import History
 from workbench.debug.observing import Execution
@@ -13,29 +13,38 @@ from workbench.ir import OpRecord, WorkbenchError
 from workbench.stages import BaseStage, Compilation, Diff, HloStage, Stage
 from workbench.stages.index import Index
 from workbench.stages.lineage import history, relatives
-from workbench.widgets.alignment import Pairs, align
+from workbench.widgets.alignment import Alignment, align
 from workbench.widgets.documents import DiffDocument, Document
 from workbench.widgets.hlo_listing import HloListing
 from workbench.widgets.inspector import Inspection
 from workbench.widgets.listing import Listing
 from workbench.widgets.mlir_listing import MlirListing
+from workbench.widgets.parts import Part, action, link
 from workbench.widgets.stage_facts import describe_stage
+from workbench.widgets.values import Observed
+from workbench.widgets.whereabouts import compile_op_holding
 
 if TYPE_CHECKING:
     from workbench.runtime import Result
 
 Answer = dict[str, Any]
 
-MOST_MATCHES = 5000
 FIRST_INNER_STAGE = 100_000
 """The steps inside a pass are numbered from here, so that the trace's own stages keep their indices."""
+
+
+class Run(NamedTuple):
+    result: Result
+    executions: dict[int, list[Execution]]
+    """By the id of the op."""
 
 
 class Views:
     def __init__(self, trace: Compilation) -> None:
         self.trace = trace
         self.inner: list[Stage] = []
-        self.runs: dict[BaseStage, tuple[Result, dict[int, list[Execution]]]] = {}
+        self.runs: dict[BaseStage, Run] = {}
+        """The latest run, or the two that are being compared."""
         self.forget()
 
     def forget(self) -> None:
@@ -43,7 +52,7 @@ class Views:
         self.listing = lru_cache(6)(self._listing)
         self.listing_before = lru_cache(1)(self._listing_before)
         self.index = lru_cache(3)(self._index)
-        self.pairs = lru_cache(4)(self._pairs)
+        self.alignment = lru_cache(4)(self._alignment)
         self.laid_out = lru_cache(4)(self._laid_out)
 
     @property
@@ -80,7 +89,7 @@ class Views:
     def _index(self, stage: Stage) -> Index:
         return self.index(stage.before) if stage.is_idle and stage.before else Index(stage.record)
 
-    def _pairs(self, stage: BaseStage) -> Pairs | None:
+    def _alignment(self, stage: BaseStage) -> Alignment | None:
         before = stage.previous
         if stage.is_idle or type(before) is not type(stage) or before is None or before.site is not stage.site:
             return None
@@ -89,9 +98,9 @@ class Views:
         )
 
     def _laid_out(self, stage: BaseStage, layout: str) -> Document:
-        if layout == "ir" or (pairs := self.pairs(stage)) is None:
+        if layout == "ir" or (alignment := self.alignment(stage)) is None:
             return Document(self.listing(stage))
-        return DiffDocument(self.listing_before(stage), self.listing(stage), pairs, is_split=layout == "split")
+        return DiffDocument(self.listing_before(stage), self.listing(stage), alignment, is_split=layout == "split")
 
     def history(self, op: OpRecord, stage: Stage) -> History | None:
         return History(op, history(op.id, stage, stage.path if stage in self.inner else self.stages))
@@ -111,8 +120,11 @@ class Views:
     def locate(self, stage: int, layout: str, op: int) -> int | None:
         return self.laid_out(self.stage(stage), layout).locate(op)
 
-    def search(self, stage: int, layout: str, query: str) -> list[int]:
-        return self.laid_out(self.stage(stage), layout).search(query)[:MOST_MATCHES]
+    def search(self, stage: int, layout: str, query: str) -> list[tuple[int, int | None]]:
+        return self.laid_out(self.stage(stage), layout).search(query)
+
+    def excerpt(self, stage: int, layout: str, row: int, column: int, start: int = 0, query: str = "") -> object:
+        return self.laid_out(self.stage(stage), layout).excerpt(row, column, start, query)
 
     def follow(self, op: int, start: int, goal: int) -> int | None:
         """What the op of one stage is in another. In the stage that erases it for good, it is still itself."""
@@ -124,21 +136,58 @@ class Views:
         shown = (one for one in family if listing.row_of(one) is not None)
         return next(chain(shown, (one for one in family if one in target.diff.removed)), None)
 
+    def whereabouts(self, op: int, start: int, goal: int) -> list[str | Part]:
+        """Return words and links that say where the op of the stage `start` is, if the stage `goal` lacks it."""
+        origin, target = self.mlir(self.stage(start)), self.mlir(self.stage(goal))
+        followed = self.follow(op, start, goal)
+        is_there = followed is not None and followed not in target.diff.removed
+        if is_there or (record := origin.diff.removed.get(op) or self.index(origin).ops.get(op)) is None:
+            return []
+        if compile_op := compile_op_holding(relatives(op, self.stage(start), target), target):
+            way_in = action("Go into the device program", "lower", op=op, start=start)
+            return [f"Here {record.name} is inside", link(compile_op.name, op=compile_op.id), way_in]
+        return (
+            []
+            if followed
+            else [f"This stage has no {record.name}.", link(f"Back to {origin.name}", op=op, stage=start)]
+        )
+
     def inspect(self, stage: int, op: int | None = None, value: int | None = None) -> Answer:
         shown = self.stage(stage)
         holder = self.mlir(shown)
         if op in holder.diff.removed and holder.before:
             holder = holder.before
         if op is None or (record := self.index(holder).ops.get(op)) is None:
-            return describe_stage(shown, self.listing(shown))
+            error = self.trace.error
+            return describe_stage(shown, self.listing(shown), str(error) if error and shown is error.broken else "")
         story = self.history(record, holder)
-        executions = self.runs[holder][1].get(op, []) if holder in self.runs else []
-        return Inspection(holder, self.index(holder), record, story, executions, self.number_of).describe(value)
+        executions = self.runs[holder].executions.get(op, []) if holder in self.runs else []
+        counterpart = self._counterpart(op, holder) if executions else None
+        inspection = Inspection(holder, self.index(holder), record, story, executions, self.number_of, counterpart)
+        return inspection.describe(value)
+
+    def _counterpart(self, op: int, stage: Stage) -> Observed | str | None:
+        """Return what stands for `op` in the other stage that was run, or why nothing does; None if no other was."""
+        if (other := next((other for other in self.runs if other is not stage), None)) is None:
+            return None
+        here, there = self.number_of(stage), self.number_of(other)
+        found = self.follow(op, here, there)
+        # Of the ops that one op became, only the one that took its place has its value.
+        executions = self.runs[other].executions.get(found) if found and self.follow(found, there, here) == op else None
+        if not executions:
+            return f"No op that ran in {other.name} stands for this one."
+        return Observed(f"{other.name} ({there})" if other.name == stage.name else other.name, executions)
 
     def graph(
-        self, stage: int, function: int | None = None, selection: int | None = None, toggled: Collection[int] = ()
+        self,
+        stage: int,
+        function: int | None = None,
+        selection: int | None = None,
+        toggled: Collection[int] = (),
+        expansion: int = 0,
     ) -> Answer:
-        from workbench.widgets.graph import FunctionGraph, layout, shown_op
+        from workbench.widgets.graph import Drawing, layout
+        from workbench.widgets.graph_plan import GraphPlan, shown_op
 
         shown = self.stage(stage)
         if isinstance(shown, HloStage):
@@ -151,21 +200,24 @@ class Views:
         focus = index.ops.get(selection or 0)
         candidates = [op.id for op in (focus, *index.ancestors(focus))] if focus else []
         chosen = min(functions, key=lambda op: (op.id not in candidates, op.id != function, not _is_entry(op)))
-        graph = FunctionGraph(holder, index, chosen, focus if chosen.id in candidates else None, toggled)
+        focus = focus if chosen.id in candidates[1:] else None
+        plan = GraphPlan(index, holder.diff, chosen, focus, toggled, expansion)
+        drawing = Drawing(plan, holder)
         return {
-            "svg": layout(graph.dot),
+            "svg": layout(drawing.dot),
             "function": chosen.id,
-            "functions": [(op.id, f"@{op.attributes['sym_name']}") for op in functions[:1000]],
-            "selected_node": focus and shown_op(focus).id,
-            "centre": graph.centre,
-            "remark": graph.remark,
+            "functions": [(op.id, f"@{op.attributes['sym_name']}") for op in functions],
+            "selected_node": plan.focus and shown_op(plan.focus).id,
+            "centre": plan.centre and plan.centre.id,
+            "remark": drawing.remark,
+            "is_whole": plan.is_whole,
         }
 
     def devices(self, stage: int) -> list[Answer]:
         from workbench.widgets.devices import describe_devices
 
         shown = self.stage(stage)
-        result = self.runs[shown][0] if shown in self.runs else None
+        result = self.runs[shown].result if shown in self.runs else None
         holder, final = self.mlir(shown), self.trace.stages[-1]
         return describe_devices(holder, self.index(holder), final, self.number_of(final), result)
 

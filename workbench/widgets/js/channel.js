@@ -2,11 +2,16 @@
 
 const KEPT = 400;
 // Of these only the latest matters, so that a held arrow key does not queue up work for stages long passed.
-const SUPERSEDING = ["follow", "document", "inspect", "graph", "devices"];
+const SUPERSEDING = ["follow", "whereabouts", "document", "inspect", "graph", "devices"];
 
 export class Superseded extends Error {}
 
+export class Disconnected extends Error {
+  message = "The kernel that made this stepper is gone. Run the cell again to get a live one.";
+}
+
 export class Channel {
+  isClosed = false;
   #model;
   #waiting = new Map();
   #answers = new Map();
@@ -29,9 +34,16 @@ export class Channel {
   ask(question, details = {}, onProgress = null) {
     const ticket = `${this.#prefix}-${this.#sent++}`;
     return new Promise((resolve, reject) => {
+      if (this.isClosed) throw new Disconnected();
       this.#waiting.set(ticket, { resolve, reject, onProgress });
       this.#model.send({ ticket, question, details });
     });
+  }
+
+  close() {
+    this.isClosed = true;
+    for (const { reject } of this.#waiting.values()) reject(new Disconnected());
+    this.#waiting.clear();
   }
 
   recall(question, details = {}) {

@@ -1,11 +1,12 @@
 // The IR and its diff. Only the rows on screen exist, and the kernel prints only their pages.
 
+import { opened } from "./cuts.js";
 import { button, fill, h, toggle } from "./dom.js";
 import { Folding } from "./folding.js";
 import { highlight } from "./highlight.js";
 
 const ROW_HEIGHT = 19;
-const MARKS = { added: "+", removed: "−", was: "−", changed: "~", moved: "↷", left: "↶" };
+const MARKS = { added: "+", removed: "−", was: "↓", changed: "~", moved: "↷", left: "↶" };
 const MEANINGS = { was: "before the change", left: "moved away from here", moved: "moved here" };
 
 export class CodeView {
@@ -15,12 +16,12 @@ export class CodeView {
   #folding;
   #cursor = null;
   #value = null;
-  #query = "";
-  #matches = null;
+  #opAtCursor = null; // Known before the cursor's row has come from the kernel.
   #isBrief = true;
   #isSplit = false;
   #sought = null; // What to scroll sideways to, in the row at the cursor.
   #widest = 0;
+  #height = 0;
   #paintedAt = "";
 
   constructor(stepper) {
@@ -32,19 +33,14 @@ export class CodeView {
       { tabindex: 0, "aria-label": "IR", onscroll: () => this.#scrolled(), onkeydown: (event) => this.#key(event) },
       this.extent,
     );
-    this.found = h("span.hint", { "aria-live": "polite" });
-    const find = (query, direction) => stepper.guard(() => this.#find(query, direction));
-    this.search = h("input.input", {
-      type: "search",
-      placeholder: "Search  /",
-      "aria-label": "Search the IR",
-      oninput: (event) => event.target.value || find(""),
-      onkeydown: (event) => event.key === "Enter" && find(event.target.value, event.shiftKey ? -1 : 1),
-    });
-    new ResizeObserver(() => this.#paint()).observe(this.element);
+    new ResizeObserver(() => this.#resized()).observe(this.element);
   }
 
-  layoutFor(view) {
+  get layout() {
+    return this.#document?.layout;
+  }
+
+  #layoutFor(view) {
     return view === "ir" ? "ir" : this.#isSplit ? "split" : "unified";
   }
 
@@ -52,8 +48,6 @@ export class CodeView {
     const split = (isOn) => ((this.#isSplit = isOn), this.#stepper.refresh());
     const brief = (isOn) => ((this.#isBrief = isOn), (this.#widest = 0), this.#paint());
     return [
-      this.found,
-      this.search,
       view === "diff" && button("↑", "Previous change (p)", () => this.jump(-1)),
       view === "diff" && button("↓", "Next change (n)", () => this.jump(1)),
       view === "diff" && toggle("Split", "Side by side", this.#isSplit, split),
@@ -62,7 +56,7 @@ export class CodeView {
   }
 
   async load({ stage, view, selection }) {
-    const details = { stage, layout: this.layoutFor(view) };
+    const details = { stage, layout: this.#layoutFor(view) };
     return { ...details, ...(await this.#stepper.channel.recall("document", { ...details, selection })) };
   }
 
@@ -73,8 +67,7 @@ export class CodeView {
     this.#widest = 0;
     this.#value = null;
     this.#sought = null;
-    this.#matches = null; // The query stays marked, but its rows are others here.
-    fill(this.found);
+    this.#opAtCursor = null;
     this.element.dataset.layout = loaded.layout;
     this.element.scrollTo(0, 0);
     this.#moveTo(loaded.selected_row, true);
@@ -82,7 +75,9 @@ export class CodeView {
 
   async select(op) {
     const shown = this.#document;
-    if (op !== null && !this.#linesAt(this.#cursor).some((line) => line?.op === op)) {
+    const isAtCursor = op === this.#opAtCursor;
+    this.#opAtCursor = null;
+    if (op !== null && !isAtCursor && !this.#linesAt(this.#cursor).some((line) => line?.op === op)) {
       const row = await this.#stepper.channel.recall("locate", { stage: shown.stage, layout: shown.layout, op });
       if (shown === this.#document) this.#moveTo(row);
     }
@@ -91,21 +86,46 @@ export class CodeView {
 
   jump(direction, rows = this.#document.changes, sought = ".wb-edited") {
     this.#sought = rows.length ? sought : null;
+    if (!rows.length) return this.#paint();
     const from = this.#cursor ?? -1;
     const next = direction > 0 ? (rows.find((row) => row > from) ?? rows[0]) : rows.findLast((row) => row < from);
-    this.#moveTo(next ?? rows.at(-1) ?? null, true);
+    this.#moveTo(next ?? rows.at(-1), true);
   }
 
-  async #find(query, direction = 1) {
-    const shown = this.#document;
-    if (query !== this.#query || !this.#matches) {
-      const details = { stage: shown.stage, layout: shown.layout, query };
-      const matches = query ? await this.#stepper.channel.recall("search", details) : [];
-      if (shown !== this.#document) return;
-      [this.#query, this.#matches] = [query, matches];
+  find(matches, direction) {
+    const rows = matches.map(([row]) => row);
+    this.jump(direction, rows, ".wb-found");
+    const position = rows.indexOf(this.#cursor);
+    if (position >= 0) {
+      this.#opAtCursor = matches[position][1];
+      this.#stepper.select(this.#opAtCursor);
+      this.#stepper.guard(() => this.#openCuts(this.#cursor, { query: this.#stepper.search.query }));
     }
-    this.jump(direction, this.#matches, ".wb-found");
-    fill(this.found, query && `${this.#matches.indexOf(this.#cursor) + 1} of ${this.#matches.length}`);
+    return [position, rows.length];
+  }
+
+  // Puts back a part of what was cut from a row: from `start` in one `column`, or around a `query` that is out of sight.
+  async #openCuts(row, { column, start, query }) {
+    const shown = this.#document;
+    const { stage, layout, page_size: size } = shown;
+    const lines = (await this.#page(Math.floor(row / size)))[row % size];
+    for (const [at, line] of lines.entries()) {
+      const isWanted = query ? !line?.text.toLowerCase().includes(query.toLowerCase()) : at === column;
+      if (!isWanted || !line?.cuts.length) continue;
+      const excerpt = await this.#stepper.channel.recall("excerpt", { stage, layout, row, column: at, start, query });
+      if (excerpt) lines[at] = opened(line, excerpt);
+      if (query && shown === this.#document && row === this.#cursor) this.#sought = ".wb-found";
+    }
+    this.#paint();
+  }
+
+  // A strip or a panel that takes room from the code must not hide the row that was being read.
+  #resized() {
+    const isSmaller = this.element.clientHeight < this.#height;
+    const top = this.#cursor === null ? -1 : this.#folding.positionOf(this.#cursor) * ROW_HEIGHT - this.element.scrollTop;
+    if (isSmaller && top >= 0 && top < this.#height) this.#moveTo(this.#cursor);
+    this.#height = this.element.clientHeight;
+    this.#paint();
   }
 
   #moveTo(row, shouldCentre = false) {
@@ -124,16 +144,19 @@ export class CodeView {
 
   #linesAt(row) {
     if (row === null) return [];
-    const { stage, layout, page_size: size } = this.#document;
-    const [pages, page] = [this.#pages, Math.floor(row / size)];
+    const [pages, size] = [this.#pages, this.#document.page_size];
+    const page = Math.floor(row / size);
     if (!pages.has(page)) {
       pages.set(page, []);
-      this.#stepper.guard(async () => {
-        pages.set(page, await this.#stepper.channel.recall("rows", { stage, layout, page }));
-        this.#paint();
-      });
+      this.#stepper.guard(async () => (await this.#page(page), this.#paint()));
     }
     return pages.get(page)[row % size] ?? [];
+  }
+
+  async #page(page) {
+    const [pages, { stage, layout }] = [this.#pages, this.#document];
+    if (!pages.get(page)?.length) pages.set(page, await this.#stepper.channel.recall("rows", { stage, layout, page }));
+    return pages.get(page);
   }
 
   #scrolled() {
@@ -180,9 +203,9 @@ export class CodeView {
   #line(line, fold) {
     if (!line) return h(".line.absent");
     const isFoldable = fold?.kind === "region";
-    const mark = line.mark === "was" && this.#document.layout === "split" ? "changed" : line.mark;
-    const sign = isFoldable ? (fold.isClosed ? "▸" : "▾") : (MARKS[mark] ?? "");
-    const text = highlight(line, { isBrief: this.#isBrief, value: this.#value, query: this.#query });
+    const mark = line.mark === "was" && this.layout === "split" ? "→" : (MARKS[line.mark] ?? "");
+    const sign = isFoldable ? (fold.isClosed ? "▸" : "▾") : mark;
+    const text = highlight(line, { isBrief: this.#isBrief, value: this.#value, query: this.#stepper.search.query });
     return h(
       `.line.${line.mark}.${line.op && line.op === this.#stepper.selection ? "selected" : ""}`,
       { "data-op": line.op },
@@ -199,13 +222,19 @@ export class CodeView {
       this.#folding.toggle(this.#folding.at(Number(row)));
       return this.#paint();
     }
+    const line = target.closest(".wb-line");
+    if (target.dataset.cut) {
+      const place = { column: [...line.parentElement.children].indexOf(line), start: Number(target.dataset.cut) };
+      return this.#stepper.guard(() => this.#openCuts(Number(row), place));
+    }
     this.#cursor = Number(row);
     this.#value = Number(target.dataset.value) || null;
-    this.#stepper.select(Number(target.closest(".wb-line")?.dataset.op) || null, { value: this.#value });
+    this.#stepper.select(Number(line?.dataset.op) || null, { value: this.#value });
   }
 
   #key(event) {
     const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
+    if (!this.#document) return;
     if (step) {
       const from = this.#cursor === null ? -step : this.#folding.positionOf(this.#cursor);
       this.#cursor = this.#folding.rowAt(Math.max(0, Math.min(this.#folding.length - 1, from + step)));

@@ -1,5 +1,7 @@
 // Building elements. Children that are strings become text nodes, so a module's names are never markup.
 
+const BATCH = 500;
+
 export function h(spec, properties = {}, ...children) {
   const [tag, ...classes] = spec.split(".");
   const element = document.createElement(tag || "div");
@@ -45,6 +47,24 @@ export function toggle(label, title, isOn, onchange) {
 export function select(label, options, value, onchange) {
   const choices = options.map(([key, text]) => h("option", { value: key, selected: key === value }, text));
   return h("select.select", { "aria-label": label, title: label, onchange: (e) => onchange(e.target.value) }, choices);
+}
+
+export function more(label, onclick) {
+  return h("button.link.more", { type: "button", onclick }, label);
+}
+
+// Draws the first `atFirst` items. Returns a button that counts the rest and draws further ones, if there are any.
+export function inBatches(items, atFirst, draw, adjective = "more") {
+  let drawn = 0;
+  const element = more("", () => drawUpTo(drawn + BATCH));
+  const drawUpTo = (end) => {
+    draw(items.slice(drawn, end));
+    drawn = Math.min(end, items.length);
+    element.textContent = `… ${(items.length - drawn).toLocaleString("en")} ${drawn ? adjective : "to show"}`;
+    if (drawn === items.length) keepingFocus(element, () => element.remove());
+  };
+  drawUpTo(items.length === atFirst + 1 ? items.length : atFirst); // The button would take the last one's place.
+  return drawn < items.length && element;
 }
 
 export function notice(text) {

@@ -1,12 +1,14 @@
 // The op graph. The kernel lays it out; this pans, zooms and selects.
 
-import { button, fill, h, select } from "./dom.js";
+import { button, fill, h, more, notice, select } from "./dom.js";
 
 const READABLE_SCALE = 0.75;
 
 export class GraphView {
+  layout = "ir"; // Whose rows a search goes through.
   #stepper;
   #toggled = new Set();
+  #expansion = 0;
   #function = null;
   #graph = null;
   #svg = null;
@@ -38,34 +40,60 @@ export class GraphView {
     const choose = (id) => ((this.#function = Number(id)), this.#stepper.select(null), this.#stepper.refresh());
     return [
       this.#graph.functions.length > 1 && select("Function", this.#graph.functions, this.#graph.function, choose),
-      button("−", "Zoom out", () => this.#zoom(1 / 1.3)),
-      button("+", "Zoom in", () => this.#zoom(1.3)),
-      button("Fit", "Show the whole graph", () => this.#fit()),
-      button("SVG", "Save the graph as SVG", () => this.#save()),
+      this.#svg && button("−", "Zoom out", () => this.#zoom(1 / 1.3)),
+      this.#svg && button("+", "Zoom in", () => this.#zoom(1.3)),
+      this.#svg && button("Fit", "Show the whole graph", () => this.#fit()),
+      this.#svg && button("SVG", "Save the graph as SVG", () => this.#save()),
     ];
   }
 
   load({ stage, selection }) {
-    const details = { stage, function: this.#function, selection, toggled: [...this.#toggled] };
+    const details = { stage, function: this.#function, selection, toggled: [...this.#toggled], expansion: this.#expansion };
     return this.#stepper.channel.recall("graph", details);
   }
 
   show(graph) {
     this.#graph = graph;
+    this.#svg = null;
+    this.element.replaceChildren(...(graph.svg ? [this.canvas, this.caption] : [notice(graph.remark)]));
+    if (!graph.svg) return;
     this.#svg = new DOMParser().parseFromString(graph.svg, "image/svg+xml").documentElement;
     const { width, height } = this.#svg.viewBox.baseVal;
     this.#svg.setAttribute("width", width);
     this.#svg.setAttribute("height", height);
     fill(this.canvas, this.#svg);
-    const legend = [h("span.swatch.device", {}, "device"), h("span.swatch.host", {}, "host"), "┄ control edge"];
-    const advice = graph.remark ? "double-click an op to go there" : "double-click a box to close or open it";
-    fill(this.caption, legend, graph.remark && h("span", {}, graph.remark), !graph.is_fixed && h("span", {}, advice));
+    this.#drawCaption(graph);
     this.#fit(READABLE_SCALE);
     this.#mark(graph.selected_node);
     this.#reveal(graph.selected_node ?? graph.centre, true);
   }
 
+  #drawCaption({ remark, centre, is_whole: isWhole, is_fixed: isFixed }) {
+    const expand = (steps) => ((this.#expansion += steps), this.#stepper.refresh());
+    const advice = centre ? "double-click an op to go there" : "double-click a box to close or open it";
+    fill(
+      this.caption,
+      remark && h("span", {}, remark),
+      !isFixed && !isWhole && more("Draw more", () => expand(1)),
+      this.#expansion > 0 && more("Draw less", () => expand(-1)),
+      [h("span.swatch.device", {}, "device"), h("span.swatch.host", {}, "host"), h("span", {}, "┄ control edge")],
+      !isFixed && h("span", {}, advice),
+    );
+  }
+
+  find(matches, direction) {
+    const ops = [...new Set(matches.filter(([row]) => row > 0).map(([, op]) => op))]; // The first row is the module's.
+    const now = ops.indexOf(this.#stepper.selection);
+    const position = now < 0 && direction < 0 ? ops.length - 1 : (now + direction + ops.length) % ops.length;
+    if (ops.length) {
+      this.#stepper.select(ops[position]);
+      if (!this.#graph.is_whole) this.#stepper.refresh(); // What is near the match is drawn.
+    }
+    return [position, ops.length];
+  }
+
   select(op) {
+    if (!this.#svg) return op !== null && this.#stepper.refresh();
     if (op !== null && !this.#node(op)) return this.#stepper.refresh();
     this.#mark(op);
     this.#reveal(op, false);
@@ -129,12 +157,13 @@ export class GraphView {
   }
 
   #click(event) {
-    if (!(this.#drag?.travelled > 4)) this.#stepper.select(this.#opAt(event));
+    if (!(this.#drag?.travelled > 4) && !this.caption.contains(event.target)) this.#stepper.select(this.#opAt(event));
   }
 
   #toggle(op) {
     if (op === null) return;
-    if (!this.#toggled.delete(op)) this.#toggled.add(op);
+    const isBox = this.#node(op)?.matches(".cluster, .wb-closed");
+    if (isBox && !this.#toggled.delete(op)) this.#toggled.add(op);
     this.#stepper.refresh();
   }
 

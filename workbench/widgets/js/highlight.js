@@ -1,6 +1,7 @@
 // Colouring one line of MLIR or HLO.
 
-import { h } from "./dom.js";
+import { shownAt } from "./cuts.js";
+import { count, h } from "./dom.js";
 
 const KINDS = {
   comment: /\/\/.*/,
@@ -17,12 +18,13 @@ const KINDS = {
 const NAMES = Object.keys(KINDS);
 const TOKEN = new RegExp(NAMES.map((name) => `(${KINDS[name].source})`).join("|"), "g");
 
-function tokenize(text, edits) {
-  return [...text.matchAll(TOKEN)].map((match) => ({
-    text: match[0],
-    kind: NAMES[match.findIndex((group, index) => index > 0 && group !== undefined) - 1],
-    isEdited: edits.some(([from, to]) => from < match.index + match[0].length && match.index < to),
-  }));
+function tokenize(text, edits, found) {
+  return [...text.matchAll(TOKEN)].map((match) => {
+    const overlaps = ([from, to]) => from < match.index + match[0].length && match.index < to;
+    const [isEdited, isFound] = [edits.some(overlaps), found.some(overlaps)];
+    const kind = NAMES[match.findIndex((group, index) => index > 0 && group !== undefined) - 1];
+    return { text: match[0], at: match.index, kind, isEdited, isFound, isMarked: isEdited || isFound };
+  });
 }
 
 function closing(tokens, start, open, close) {
@@ -54,20 +56,20 @@ function entriesOf(tokens) {
 }
 
 // A dictionary in which each run of the entries that were left alone is one ellipsis.
-function onlyEdited(dictionary) {
+function onlyMarked(dictionary) {
   const kept = [];
   const skipped = [];
   const flush = () => skipped.length && kept.push(elision(skipped.splice(0), kept.length ? ", " : ""));
   for (const entry of entriesOf(dictionary.slice(1, -1))) {
-    const isEdited = entry.some((token) => token.isEdited && !/^[, ]/.test(token.text));
-    if (isEdited) flush();
-    (isEdited ? kept : skipped).push(...entry);
+    const isMarked = entry.some((token) => token.isMarked && !/^[, ]/.test(token.text));
+    if (isMarked) flush();
+    (isMarked ? kept : skipped).push(...entry);
   }
   flush();
   return [dictionary[0], ...kept, dictionary.at(-1)];
 }
 
-// Folds attribute dictionaries and operand types away, but never what the pass edited, a device or a constant.
+// Folds attribute dictionaries and operand types away, but never an edit, a match, a device or a constant.
 function abridge(tokens) {
   const kept = [];
   for (let index = 0; index < tokens.length; index++) {
@@ -76,12 +78,12 @@ function abridge(tokens) {
     const end = text === "{" ? closing(tokens, index, "{", "}") : isSignature ? closing(tokens, index, "(", ")") : -1;
     const inside = tokens.slice(index, end + 1);
     const whole = inside.map((token) => token.text).join("");
-    const isEdited = inside.some((token) => token.isEdited);
+    const isMarked = inside.some((token) => token.isMarked);
     const isDictionary = text === "{" && inside.some((token) => token.kind === "key");
-    if (end < 0 || (isEdited && !isDictionary) || (text === "{" && /^\{value = |^.{0,12}$/.test(whole))) {
+    if (end < 0 || (isMarked && !isDictionary) || (text === "{" && /^\{value = |^.{0,12}$/.test(whole))) {
       kept.push(tokens[index]);
-    } else if (isEdited) {
-      kept.push(...onlyEdited(inside));
+    } else if (isMarked) {
+      kept.push(...onlyMarked(inside));
       index = end;
     } else if (isSignature && tokens[end + 2]?.text === "->") {
       index = end + 3;
@@ -93,15 +95,37 @@ function abridge(tokens) {
   return kept;
 }
 
+function matchesIn(text, query) {
+  const [within, sought, spans] = [text.toLowerCase(), query.toLowerCase(), []];
+  for (let at = sought ? within.indexOf(sought) : -1; at >= 0; at = within.indexOf(sought, at + sought.length)) {
+    spans.push([at, at + sought.length]);
+  }
+  return spans;
+}
+
+// A token's text, with a button that counts what is missing in the place of each cut.
+function withButtons({ text, at }, cuts) {
+  const parts = [];
+  let done = 0;
+  for (const { position, start, end } of cuts.filter((cut) => at <= cut.position && cut.position < at + text.length)) {
+    const title = `${(end - start).toLocaleString("en")} characters are left out. Click to show them.`;
+    parts.push(text.slice(done, position - at), h("span.cut", { "data-cut": start, title }, `…${count(end - start)} chars`));
+    done = position - at + 1;
+  }
+  return [...parts, text.slice(done)];
+}
+
 export function highlight(line, { isBrief = false, value = null, query = "" } = {}) {
-  const edits = [...(line.edits ?? [])];
-  const found = query ? line.text.toLowerCase().indexOf(query.toLowerCase()) : -1;
-  if (found >= 0) edits.splice(0, edits.length, [found, found + query.length]);
-  const tokens = tokenize(line.text, edits);
-  return (isBrief ? abridge(tokens) : tokens).map(({ text, kind, isEdited, title }) => {
-    if (kind === "plain" && !isEdited) return text;
+  const spans = line.cuts ?? [];
+  const edits = (line.edits ?? []).map(([from, to]) => [shownAt(spans, from), shownAt(spans, to - 1) + 1]);
+  const cuts = spans.map(([start, end]) => ({ position: shownAt(spans, start), start, end }));
+  const tokens = tokenize(line.text, edits, matchesIn(line.text, query));
+  return (isBrief ? abridge(tokens) : tokens).flatMap((token) => {
+    const { text, kind, isEdited, isFound, title } = token;
+    const content = withButtons(token, cuts);
+    if (kind === "plain" && !token.isMarked) return content;
     const id = kind === "value" ? line.values?.[text] : null;
-    const emphasis = isEdited ? (found >= 0 ? "found" : "edited") : "";
-    return h(`span.${kind}.${emphasis}.${id && id === value ? "traced" : ""}`, { "data-value": id, title }, text);
+    const classes = [kind, isEdited && "edited", isFound && "found", id && id === value && "traced"].filter(Boolean);
+    return h(`span.${classes.join(".")}`, { "data-value": id, title }, content);
   });
 }

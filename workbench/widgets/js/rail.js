@@ -65,8 +65,8 @@ export class Rail {
       } else hidden.push(entry.index);
     }
     flush();
-    const lower = () => this.#stepper.act("lower");
-    const more = pending && button("Continue into the device programs", "", lower, "wide");
+    const onward = button("Continue into the device programs", "", null, "wide");
+    const more = pending && this.#stepper.actions.trigger(onward, "lower", () => ({}));
     fill(
       this.list,
       items,
@@ -84,7 +84,7 @@ export class Rail {
     const item = find();
     if (!item) return;
     item.setAttribute("aria-selected", "true");
-    const top = item.offsetTop - this.list.offsetTop;
+    const top = item.getBoundingClientRect().top - this.list.getBoundingClientRect().top + this.list.scrollTop;
     const { scrollTop, clientHeight } = this.list;
     if (top < scrollTop + 30 || top + 60 > scrollTop + clientHeight) this.list.scrollTop = top - clientHeight / 2;
   }
@@ -105,7 +105,7 @@ export class Rail {
       h(
         ".stage-facts",
         {},
-        changes.map(([kind, number]) => h(`span.${kind}`, { title: `${number} ${kind}` }, COUNTS[kind], count(number))),
+        changes.map(([kind, number]) => h(`span.${kind}`, { title: `Lines ${kind}: ${number}` }, COUNTS[kind], count(number))),
         counts?.lines && `${count(counts.lines)} lines`,
         isOff && "switched off",
         seconds > 0 && h("span.time", {}, duration(seconds)),

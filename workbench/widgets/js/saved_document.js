@@ -1,11 +1,10 @@
 // The rows of a saved stage, as documents.py gives those of a live one. Side 0 is the old stage and side 1 the new.
 
-const [HIDDEN, SAME] = [0, 1];
+import { runningTotals } from "./saved_lines.js";
 
-function runningTotals(steps) {
-  let total = 0;
-  return Int32Array.from(steps, (step) => (total += step));
-}
+const [HIDDEN, SAME] = [0, 1];
+const CHARACTERS_OPENED = 2000;
+const CHARACTERS_AROUND_A_MATCH = 60;
 
 export class SavedDocument {
   #edits;
@@ -13,8 +12,12 @@ export class SavedDocument {
   #isSplit;
 
   constructor(saved, listings, edits, marks, isSplit) {
-    [this.saved, this.listings, this.#edits, this.#marks] = [saved, listings, edits, marks];
+    [this.saved, this.listings, this.#marks] = [saved, listings, marks];
     saved.pairs ??= saved.steps?.map(runningTotals);
+    if (saved.pairs) {
+      const spansByRow = (rows, side) => new Map([...rows].map((row, n) => [row, edits.spans[edits.kinds[n]][side]]));
+      this.#edits = edits.bySide ??= edits.rows.map(runningTotals).map(spansByRow);
+    }
     this.#isSplit = isSplit && Boolean(saved.pairs);
   }
 
@@ -23,40 +26,57 @@ export class SavedDocument {
     return pairs ? [pairs[side][row], pairs[side + 2][row]] : [row, side ? SAME : HIDDEN];
   }
 
+  #sidesOf(row) {
+    return this.#isSplit ? [0, 1] : [Number(this.#at(row, 1)[1] !== HIDDEN)];
+  }
+
   #line(row, side) {
     const [at, mark] = this.#at(row, side);
     if (mark === HIDDEN) return null;
-    const { texts, ops, values } = this.listings[side];
-    const line = { text: texts[at], op: ops[at], values: values[at], number: at + 1, mark: this.#marks[mark] };
-    if (line.mark === "was" || line.mark === "changed") line.edits = this.#edits[this.#at(row, 1)[0]][side];
-    return line;
+    return { ...this.listings[side].line(at, this.#edits?.[side].get(at)), mark: this.#marks[mark] };
   }
 
+  // The rows that pass `test`, each with its op.
   #where(side, test) {
-    const rows = [];
+    const found = [];
     for (let row = 0; row < this.saved.total; row++) {
       const [at, mark] = this.#at(row, side);
-      if (mark > (side ? HIDDEN : SAME) && test(this.listings[side], at)) rows.push(row);
+      const listing = this.listings[side];
+      if (mark > (side ? HIDDEN : SAME) && test(listing, at)) found.push([row, listing.ops[at] || null]);
     }
-    return rows;
+    return found;
   }
 
   page(number) {
     const { total, page_size: size } = this.saved;
-    return Array.from({ length: Math.min(size, total - number * size) }, (_, offset) => {
-      const [old, now] = [0, 1].map((side) => this.#line(number * size + offset, side));
-      return this.#isSplit ? [old, now] : [now ?? old];
-    });
+    const rows = Array.from({ length: Math.min(size, total - number * size) }, (_, offset) => number * size + offset);
+    return rows.map((row) => this.#sidesOf(row).map((side) => this.#line(row, side)));
+  }
+
+  excerpt({ row, column, start = 0, query }) {
+    const side = this.#sidesOf(row)[column];
+    const text = this.listings[side].whole(this.#at(row, side)[0]);
+    if (!query) return [start, text.slice(start, start + CHARACTERS_OPENED)];
+    const found = text.toLowerCase().indexOf(query.toLowerCase());
+    const from = Math.max(0, found - CHARACTERS_AROUND_A_MATCH);
+    return found < 0 ? null : [from, text.slice(from, found + query.length + CHARACTERS_AROUND_A_MATCH)];
   }
 
   locate(op) {
     if (!op) return null;
     const shows = ({ ops }, at) => ops[at] === op;
-    return this.#where(1, shows)[0] ?? this.#where(0, shows)[0] ?? null;
+    return this.#where(1, shows)[0]?.[0] ?? this.#where(0, shows)[0]?.[0] ?? null;
   }
 
-  search(query) {
-    const matches = ({ texts }, at) => texts[at].toLowerCase().includes(query.toLowerCase());
-    return [...new Set([...this.#where(0, matches), ...this.#where(1, matches)])].sort((a, b) => a - b);
+  // `nodes` has the names of nodes by op. An op's first row stands for its node.
+  search(query, nodes) {
+    const has = (text) => text?.toLowerCase().includes(query.toLowerCase());
+    const matchesOf = (side) => {
+      const { ops } = this.listings[side];
+      const firstRows = new Map([...ops.entries()].reverse().map(([at, op]) => [op, at]));
+      const isNamed = (at) => firstRows.get(ops[at]) === at && this.listings[side].hasNodes && has(nodes.get(ops[at]));
+      return this.#where(side, (listing, at) => has(listing.whole(at)) || isNamed(at));
+    };
+    return [...new Map([...matchesOf(0), ...matchesOf(1)])].sort(([a], [b]) => a - b);
   }
 }

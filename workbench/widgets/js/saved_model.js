@@ -1,6 +1,7 @@
 // Stands in for the kernel in a saved page, which holds every answer that stepping needs.
 
 import { SavedDocument } from "./saved_document.js";
+import { runningTotals, SavedLines } from "./saved_lines.js";
 
 const KEPT = 16;
 
@@ -33,8 +34,8 @@ export class SavedModel {
     this.#listeners.forEach((listener) => listener({ ticket, answer, error }));
   }
 
-  #unpack(text) {
-    const unpacked = this.#unpacked.get(text) ?? inflate(text);
+  #unpack(text, revive = (value) => value) {
+    const unpacked = this.#unpacked.get(text) ?? inflate(text).then(revive);
     this.#unpacked.delete(text);
     this.#unpacked.set(text, unpacked);
     if (this.#unpacked.size > KEPT) this.#unpacked.delete(this.#unpacked.keys().next().value);
@@ -54,7 +55,8 @@ export class SavedModel {
     const { documents, edits } = await this.#stage(stage);
     const saved = documents[layout];
     const numbers = [saved.old_listing ?? saved.listing, saved.listing];
-    const listings = await Promise.all(numbers.map((number) => this.#unpack(this.#saved.listings[number])));
+    const lines = (number) => this.#unpack(this.#saved.listings[number], (listing) => new SavedLines(listing));
+    const listings = await Promise.all(numbers.map(lines));
     return new SavedDocument(saved, listings, edits, this.#saved.marks, layout === "split");
   }
 
@@ -65,7 +67,8 @@ export class SavedModel {
 
   async document(details) {
     const document = await this.#document(details);
-    const { total, folds, changes, page_size } = document.saved;
+    const { total, folds, page_size } = document.saved;
+    const changes = [...runningTotals(document.saved.changes)];
     return { total, folds, changes, page_size, pages: {}, selected_row: document.locate(details.selection) };
   }
 
@@ -78,13 +81,33 @@ export class SavedModel {
   }
 
   async search(details) {
-    return (await this.#document(details)).search(details.query);
+    const nodes = await this.#unpack(this.#saved.nodes, ({ ops, numbers, names }) => {
+      const totals = runningTotals(numbers);
+      return new Map([...runningTotals(ops)].map((op, n) => [op, names[totals[n]]]));
+    });
+    return (await this.#document(details)).search(details.query, nodes);
+  }
+
+  async excerpt(details) {
+    return (await this.#document(details)).excerpt(details);
   }
 
   async follow({ op, start, goal }) {
     const present = new Set((await this.#document({ stage: goal, layout: "ir" })).listings[1].ops);
     const relatives = (await this.#unpack(this.#saved.relatives))[op] ?? [[], []];
     return [op, ...relatives[Number(goal > start)], ...relatives[0]].find((id) => present.has(id)) ?? null;
+  }
+
+  async whereabouts({ op, start, goal }) {
+    if ((await this.follow({ op, start, goal })) !== null) return [];
+    const name = (await this.#stage(start)).inspections[op]?.title ?? "the selected op";
+    for (const [holder, text, program] of (await this.#stage(goal)).programs) {
+      const found = await this.follow({ op, start, goal: program });
+      const wayIn = { text: "Go into the device program", op: found, stage: program };
+      if (found !== null) return [`Here ${name} is inside`, { text, op: holder }, wayIn];
+    }
+    const wayBack = { text: `Back to ${this.get("outline").stages[start].name}`, op, stage: start };
+    return start === goal ? [] : [`This page cannot follow ${name} to this stage.`, wayBack];
   }
 
   async inspect({ stage, op }) {
@@ -96,9 +119,16 @@ export class SavedModel {
 
   async graph({ stage, selection, function: chosen }) {
     const { graphs } = await this.#stage(stage);
+    if (!graphs.length) return undefined;
+    const { functions } = graphs[0];
     const holder = graphs.find((graph) => graph.svg.includes(`id="op${selection}"`));
-    const graph = holder ?? graphs.find((candidate) => candidate.function === chosen) ?? graphs[0];
-    return graph && { ...graph, selected_node: holder ? selection : null, is_fixed: true };
+    const wanted = [selection, chosen].find((id) => functions.some(([one]) => one === id)) ?? graphs[0].function;
+    const graph = holder ?? graphs.find((candidate) => candidate.function === wanted);
+    const missing = `This saved page holds the graphs of ${graphs.length} of the ${functions.length} functions, and not this one.`;
+    if (!graph) return { functions, function: wanted, remark: missing };
+    const isLost = selection !== null && !holder && selection !== wanted;
+    const remark = [isLost && "The selected op is not in the part that was saved", graph.remark].filter(Boolean).join("; ");
+    return { ...graph, remark, selected_node: holder ? selection : null, is_fixed: true };
   }
 
   async devices({ stage }) {

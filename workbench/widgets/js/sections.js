@@ -1,6 +1,7 @@
-// Drawing the tables, heat maps, tilings and timelines that the kernel describes.
+// Drawing the sections, tables and links that the kernel describes. What is long is counted, and opens on a click.
 
-import { duration, h } from "./dom.js";
+import { fill, h, inBatches, more } from "./dom.js";
+import { FIGURES } from "./figures.js";
 import { highlight } from "./highlight.js";
 
 export function drawSections(sections, stepper) {
@@ -9,85 +10,42 @@ export function drawSections(sections, stepper) {
       "details.section",
       { open: !isClosed, "data-title": title },
       h("summary", {}, title),
-      parts.map((part) => PARTS[part.kind](part, stepper)),
+      parts.map((part) => drawCell(part, stepper)),
     ),
   );
 }
 
-function cell(content, stepper) {
+export function drawCell(content, stepper) {
   if (typeof content === "string") return content;
   if (content.kind) return PARTS[content.kind](content, stepper);
   const follow = () => stepper.go(content.stage ?? stepper.stage, content.op ?? null);
   return h("button.link", { type: "button", onclick: follow }, content.text);
 }
 
-function table({ header, rows }, stepper) {
-  const width = Math.max(...rows.map((row) => row.length));
-  const draw = (row) => row.map((content) => h("td", { colspan: row.length === 1 && width }, cell(content, stepper)));
-  return h(
-    `table.table.${header ? "headed" : ""}`,
-    {},
-    header &&
-      h(
-        "tr",
-        {},
-        header.map((title) => h("th", {}, title)),
-      ),
-    rows.map((row) => h("tr", {}, draw(row))),
-  );
+function action({ text, question, details }, stepper) {
+  return stepper.actions.trigger(h("button.link", { type: "button" }, text), question, () => details);
 }
 
-function code({ text }) {
-  return h(
-    ".snippet",
-    {},
-    text.split("\n").map((line) => h("div", {}, highlight({ text: line }))),
-  );
+function table({ header, rows, at_first: atFirst }, stepper) {
+  const width = rows.reduce((most, row) => Math.max(most, row.length), 0);
+  const cells = (row) => row.map((cell) => h("td", { colspan: row.length === 1 && width }, drawCell(cell, stepper)));
+  const titles = header?.map((title) => h("th", {}, title));
+  const element = h(`table.table.${header ? "headed" : ""}`, {}, header && h("tr", {}, titles));
+  const rest = inBatches(rows, atFirst, (batch) => element.append(...batch.map((row) => h("tr", {}, cells(row)))));
+  return h("div", {}, element, rest);
 }
 
-// Blue is below zero and orange above; what is not finite is crossed out, so that colour is not the only sign.
-function heatMap({ rows, largest }) {
-  const tile = (value) => {
-    if (typeof value === "string") return h("span.not-finite", { title: value }, "×");
-    const colour = value < 0 ? "var(--wb-device)" : "var(--wb-host)";
-    const background = `color-mix(in srgb, ${colour} ${largest ? (100 * Math.abs(value)) / largest : 0}%, transparent)`;
-    return h("span", { title: String(value), style: { background } });
+function snippet({ kind, text, whole, length }) {
+  const lines = (content) => content.split("\n").map((line) => h("div", {}, kind === "code" ? highlight({ text: line }) : line));
+  const element = h(".snippet", {}, lines(text));
+  if (!whole) return element;
+  const beyond = `${(length - whole.length).toLocaleString("en")} more characters are only in print(stage).`;
+  const open = () => {
+    element.classList.add("wb-opened");
+    fill(element, lines(whole), length > whole.length && h(".hint", {}, beyond));
   };
-  const style = { gridTemplateColumns: `repeat(${rows[0].length}, minmax(0, 16px))` };
-  return h(".heat-map", { style, role: "img", "aria-label": "Heat map" }, rows.flat().map(tile));
+  element.append(more(`… show all ${length.toLocaleString("en")} characters`, open));
+  return element;
 }
 
-function tiling({ rows }) {
-  const style = { gridTemplateColumns: `repeat(${rows[0].length}, auto)` };
-  return h(
-    ".tiling",
-    { style },
-    rows.flat().map((cores) => h("span", {}, cores)),
-  );
-}
-
-function timeline({ lanes, seconds }, stepper) {
-  const percent = (time) => `${(100 * time) / seconds}%`;
-  const bar = ({ label, start, end, op }) => {
-    const style = { left: percent(start), width: percent(end - start) };
-    const title = `${label}: ${duration(end - start)}`;
-    return h(
-      "button.bar",
-      { type: "button", style, title, onclick: () => stepper.select(op) },
-      h("span", {}, label.replace(/^tf\./, "")),
-    );
-  };
-  return h(
-    ".timeline",
-    {},
-    lanes.map(({ name, side, spans }) => [h("span", {}, name), h(`.lane.${side}`, {}, spans.map(bar))]),
-    h("span"),
-    h(
-      ".axis",
-      {},
-      [0, 0.5, 1].map((part) => h("span", {}, part ? duration(part * seconds) : "0")),
-    ),
-  );
-}
-
-const PARTS = { table, code, heat_map: heatMap, tiling, timeline, text: ({ text }) => h("p.prose", {}, text) };
+const PARTS = { ...FIGURES, action, table, code: snippet, plain: snippet, text: ({ text }) => h("p.prose", {}, text) };

@@ -1,7 +1,7 @@
 // The stepper: one stage, one selection, and the views of them.
 
 import { Actions } from "./actions.js";
-import { Channel, Superseded } from "./channel.js";
+import { Channel, Disconnected, Superseded } from "./channel.js";
 import { CodeView } from "./code_view.js";
 import { DevicesView } from "./devices_view.js";
 import { fill, h, notice } from "./dom.js";
@@ -9,17 +9,27 @@ import { GraphView } from "./graph_view.js";
 import { Header } from "./header.js";
 import { Inspector } from "./inspector.js";
 import { Rail } from "./rail.js";
+import { Search } from "./search.js";
+import { drawCell } from "./sections.js";
 
-const VIEWS = { diff: "Diff", ir: "IR", graph: "Graph", devices: "Devices" };
+// By the value of the `view` trait: the tab's label, and a class with `element`, `load`, `show`, `select` and `controls`.
+const VIEWS = {
+  diff: ["Diff", CodeView],
+  ir: ["IR", CodeView],
+  graph: ["Graph", GraphView],
+  devices: ["Devices", DevicesView],
+};
 const PAUSE = 150; // Milliseconds between the kernel's background tasks. Steps that come faster are a held key.
 const PATIENCE = 300; // Milliseconds until a view that is loading dims.
 
-class Stepper {
+export class Stepper {
+  onShow = null; // The view, unless it is loading or could not be drawn.
   #model;
   #anchor = null; // Where the user last chose an op. Stepping away and back returns to that very op.
   #shown = 0;
   #direction = 1;
-  #onShow = null; // The view, unless it is loading or could not be drawn.
+  #isActing = false;
+  #revision; // The outline's, when the answers that the channel has kept were given.
   #dimming;
   #paintedAt = -Infinity;
 
@@ -27,17 +37,23 @@ class Stepper {
     this.#model = model;
     this.channel = new Channel(model);
     this.outline = model.get("outline");
+    this.#revision = this.outline.revision;
     this.#readTraits();
     this.rail = new Rail(this);
     this.inspector = new Inspector(this);
     this.actions = new Actions(this);
-    this.code = new CodeView(this);
-    this.views = { diff: this.code, ir: this.code, graph: new GraphView(this), devices: new DevicesView(this) };
+    const kinds = new Map(Object.values(VIEWS).map(([, View]) => [View, null]));
+    for (const View of kinds.keys()) kinds.set(View, new View(this));
+    this.views = Object.fromEntries(Object.entries(VIEWS).map(([name, [, View]]) => [name, kinds.get(View)]));
+    this.code = this.views.ir;
+    this.search = new Search(this);
     this.header = new Header(this);
     this.tabs = h(".tabs", { role: "tablist" });
     this.controls = h(".controls");
     this.pane = h(".pane", { role: "tabpanel" });
-    const main = h(".main", {}, h(".bar-row", {}, this.tabs, this.controls), this.pane);
+    this.whereabouts = h(".whereabouts", { role: "note" });
+    const bar = h(".bar-row", {}, this.tabs, this.search.element, this.controls);
+    const main = h(".main", {}, bar, this.whereabouts, this.pane);
     const frame = h(
       ".frame",
       {},
@@ -52,6 +68,25 @@ class Stepper {
     this.element = h(".stepper", properties, frame);
     for (const trait of ["stage", "selection", "view"]) model.on(`change:${trait}`, () => this.#traitsChanged());
     model.on("change:outline", () => this.#adopt(model.get("outline")));
+    new ResizeObserver(() => this.#resized()).observe(this.element);
+  }
+
+  // What the rail says of the stage on show.
+  get entry() {
+    return this.outline.stages.find(({ index }) => index === this.stage);
+  }
+
+  // A notebook may draw its outputs before it attaches them, when nothing has a size yet.
+  #resized() {
+    this.header.fitTo(this.element.clientWidth);
+    this.rail.showCurrent();
+  }
+
+  disconnect() {
+    this.channel.close();
+    this.element.classList.add("wb-disconnected");
+    this.actions.allow(false);
+    this.actions.showOutcome({ tone: "warning", headline: new Disconnected().message });
   }
 
   start() {
@@ -87,7 +122,21 @@ class Stepper {
     if (hasMoreHistory || outline.stages.length !== this.outline.stages.length) this.channel.forget("inspect");
     this.outline = outline;
     this.rail.draw();
-    if (hasMoreHistory && this.selection !== null && this.#onShow) this.guard(() => this.inspector.refresh());
+    if (outline.revision !== this.#revision && !this.#isActing) this.#catchUp(); // Another view of this widget acted.
+    else if (hasMoreHistory && this.selection !== null && this.onShow) this.guard(() => this.inspector.refresh());
+  }
+
+  // After an action no kept answer holds, and the stage on show, or that in which the op was chosen, may be gone.
+  #catchUp({ stage, op } = {}) {
+    this.#revision = this.outline.revision;
+    this.channel.forget();
+    const { stages } = this.outline;
+    const nearest = stages.findLast((entry) => entry.index <= this.stage && !entry.is_inner).index;
+    const destination = stage ?? (this.entry ? this.stage : nearest);
+    const anchor = this.#anchor;
+    const isAnchorKept = anchor && anchor.stage <= this.stage && this.entry && !this.entry.is_inner && this.selection === null;
+    if (!isAnchorKept) this.#anchorAt(this.entry ? this.stage : destination, this.selection);
+    return this.go(destination, op);
   }
 
   step(direction) {
@@ -110,9 +159,21 @@ class Stepper {
   select(op, { value = null } = {}) {
     this.selection = op;
     this.#anchorAt(this.stage, op);
-    if (!this.#onShow) return this.refresh();
+    if (!this.onShow) return this.refresh();
     this.#writeTraits();
-    this.guard(() => Promise.all([this.#onShow.select(op), this.inspector.refresh(value)]));
+    this.guard(() => Promise.all([this.onShow.select(op), this.inspector.refresh(value), this.#sayWhere()]));
+  }
+
+  // If this stage lacks the op that the user chose, a note says where it is.
+  async #sayWhere() {
+    const [anchor, goal] = [this.#anchor, this.stage];
+    const details = anchor && { op: anchor.op, start: anchor.stage, goal };
+    const parts = details ? await this.channel.recall("whereabouts", details) : [];
+    if (anchor !== this.#anchor || goal !== this.stage) return;
+    fill(
+      this.whereabouts,
+      parts.map((part) => h("span", {}, drawCell(part, this))),
+    );
   }
 
   async refresh() {
@@ -121,7 +182,7 @@ class Stepper {
     const isHurried = this.outline.is_live && performance.now() - this.#paintedAt < PAUSE;
     const view = this.views[this.view];
     const loading = this.#load(this.stage, isCurrent); // The question leaves first, and the kernel works while we draw.
-    this.#onShow = null;
+    this.onShow = null;
     this.rail.showCurrent();
     this.#drawHeading();
     this.#showBusy(true);
@@ -131,7 +192,7 @@ class Stepper {
       this.#settle(selection, isCurrent, isHurried);
       if (view.element.parentElement !== this.pane) fill(this.pane, view.element);
       view.show(loaded);
-      this.#onShow = view;
+      this.onShow = view;
       if (this.controls.dataset.view !== this.view || view !== this.code) fill(this.controls, view.controls(this.view));
       this.controls.dataset.view = this.view;
     } catch (error) {
@@ -141,6 +202,7 @@ class Stepper {
       fill(this.controls);
       delete this.controls.dataset.view;
     }
+    this.search.reset(this.stage, this.onShow);
     this.#showBusy(false);
     this.element.dataset.painted = `${this.stage} ${this.view}`;
     this.#paintedAt = performance.now();
@@ -158,7 +220,7 @@ class Stepper {
   #settle(selection, isCurrent, isHurried) {
     this.selection = selection;
     this.#writeTraits();
-    const inspect = () => isCurrent() && this.guard(() => this.inspector.refresh());
+    const inspect = () => isCurrent() && this.guard(() => Promise.all([this.inspector.refresh(), this.#sayWhere()]));
     if (isHurried)
       setTimeout(inspect, 2 * PAUSE); // While an arrow key is held, the inspector can wait.
     else inspect();
@@ -193,33 +255,36 @@ class Stepper {
   }
 
   // Work that the user asked for: it reports progress, and may change the stages and what is shown.
-  act(question, details = {}) {
-    this.actions.showProgress({ text: "Working…" });
-    return this.guard(async () => {
-      const result = await this.channel.ask(question, details, (progress) => this.actions.showProgress(progress));
-      this.channel.forget();
+  async act(question, details = {}) {
+    if (this.#isActing || this.channel.isClosed) return;
+    this.#isActing = true;
+    this.actions.allow(false);
+    this.actions.showProgress({ text: "Waiting for the kernel…" });
+    let result = {};
+    await this.guard(async () => {
+      result = await this.channel.ask(question, details, (progress) => this.actions.showProgress(progress));
       this.#adopt(result.outline);
       if (result.outcome) this.actions.showOutcome(result.outcome);
       else this.actions.hide();
-      const destination = result.stage ?? this.stage;
-      // The stage in which the op was chosen may be gone now, and so may this one.
-      const isKept = result.outline.stages.some(({ index }) => index === this.stage);
-      this.#anchorAt(isKept ? this.stage : destination, this.selection);
-      await this.go(destination, result.op);
     });
+    this.#isActing = false;
+    if (this.channel.isClosed) return;
+    this.actions.allow(true);
+    await this.#catchUp(result);
   }
 
   async guard(work) {
     try {
       await work();
     } catch (error) {
-      if (!(error instanceof Superseded)) this.actions.showOutcome({ tone: "bad", headline: error.message });
+      if (error instanceof Superseded || error instanceof Disconnected) return;
+      this.actions.showOutcome({ tone: "bad", headline: error.message });
     }
   }
 
   #drawHeading() {
     this.header.draw();
-    const tab = ([view, label], index) => {
+    const tab = ([view, [label]], index) => {
       const properties = { role: "tab", "aria-selected": String(view === this.view), title: `Key ${index + 1}` };
       return h("button.tab", { type: "button", ...properties, onclick: () => this.open(view) }, label);
     };
@@ -228,26 +293,28 @@ class Stepper {
 
   #key(event) {
     if (event.defaultPrevented || event.ctrlKey || event.metaKey || event.altKey) return;
-    if (event.target.matches("input, select")) return;
-    const isCode = this.#onShow === this.code;
+    if (event.target.matches("input, select")) return event.key === "Escape" && this.#leaveBox(event);
+    const isCode = this.onShow === this.code;
     const commands = {
       ArrowLeft: () => this.step(-1),
       ArrowRight: () => this.step(1),
       Escape: () => this.select(null),
+      r: () => this.header.railToggle.click(),
       i: () => this.header.inspectorToggle.click(),
       f: () => this.header.fullScreenButton.click(),
       ...Object.fromEntries(Object.keys(VIEWS).map((view, index) => [index + 1, () => this.open(view)])),
-      ...(isCode && { n: () => this.code.jump(1), p: () => this.code.jump(-1), "/": () => this.code.search.focus() }),
+      ...(isCode && { n: () => this.code.jump(1), p: () => this.code.jump(-1) }),
+      "/": () => (this.search.input.focus(), this.search.input.select()),
     };
     if (!commands[event.key]) return;
     event.preventDefault();
     event.stopPropagation();
     commands[event.key]();
   }
-}
 
-export function render({ model, el }) {
-  const stepper = new Stepper(model);
-  el.append(stepper.element);
-  stepper.start();
+  #leaveBox(event) {
+    event.preventDefault();
+    event.stopPropagation();
+    (this.onShow?.element ?? this.element).focus({ preventScroll: true });
+  }
 }
