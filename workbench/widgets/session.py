@@ -75,7 +75,6 @@ class Session(Views):
             "counts": self.counts.get(stage),
             "status": "fails" if has_failed else self.statuses.get(stage),
             "is_idle": stage.is_idle and not has_failed,
-            "is_pass": pass_ is not None,
             "can_enter": pass_ is not None and pass_.compiler == WORKBENCH,
             "can_switch": pass_ is not None and stage.site is None,
             "is_off": pass_ is not shown,
