@@ -9,7 +9,7 @@ from workbench.ir import Module, WorkbenchError
 from workbench.ops import verify as _verify  # noqa: F401  (registers the tf ops)
 
 if TYPE_CHECKING:
-    from workbench.api import Trace, decode, load, reduce, to_hlo, trace
+    from workbench.api import Trace, decode, load, reduce, to_hlo, trace, virtual_tpu
     from workbench.stages import Stage
 else:
 
@@ -23,7 +23,19 @@ else:
         return sorted({*globals(), *__all__})
 
 
-__all__ = ["Module", "Stage", "Trace", "WorkbenchError", "decode", "load", "parse", "reduce", "to_hlo", "trace"]
+__all__ = [
+    "Module",
+    "Stage",
+    "Trace",
+    "WorkbenchError",
+    "decode",
+    "load",
+    "parse",
+    "reduce",
+    "to_hlo",
+    "trace",
+    "virtual_tpu",
+]
 
 
 def load_ipython_extension(shell: Any) -> None:

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from workbench.debug.reduce import Predicate, Reduction
     from workbench.debug.targets import TargetReport
     from workbench.debug.traces import Comparison
+    from workbench.importers.virtual_tpu import VirtualTpu
     from workbench.protos import HloProto
     from workbench.runtime import Result
     from workbench.widgets.stepper import Stepper
@@ -223,6 +224,25 @@ def trace(
         module = module.first.module
     compiler = WORKBENCH if compiler is None else compiler
     return Trace.of(_module(module), pipeline, inputs=inputs, entry=entry, compiler=compiler)
+
+
+def virtual_tpu(
+    cores: int = 8, cores_per_replica: int = 1, *, compiler: str | None = None, device: str | None = None
+) -> VirtualTpu[Trace]:
+    """A context in which a script that was written for a TPU runs, with no TPU and no network.
+
+    Each TPU function is compiled as by `trace`, with this `compiler`, and run as by `Trace.run`, on this `device`.
+
+        with wb.virtual_tpu(cores=2) as tpu:
+            with tpu.strategy.scope():
+                model = build_and_compile()
+            model.fit(dataset)
+        tpu.traces[0].check()
+    """
+    from workbench.importers.virtual_tpu import VirtualTpu
+
+    expand([], compiler=WORKBENCH if compiler is None else compiler)  # Refuses an unknown one before the script runs.
+    return VirtualTpu(cores, cores_per_replica, device, lambda module: trace(module, compiler=compiler))
 
 
 def reduce(module: Module, predicate: Predicate, *, entry: str | None = None) -> Reduction:

@@ -47,7 +47,9 @@ def load_concrete(tf: Any, concrete: Any, given: Sequence[Any] | None, owner: ob
     with reporting("TensorFlow cannot read what the function captures"):
         inputs = tuple(None if tensor is None else _value_of(tf, tensor) for tensor in tensors)
     _type_variables(entry, tensors, inputs)
-    needs_tpu = any(module.walk("tf.TPUReplicateMetadata")) and not tf.config.list_logical_devices("TPU")
+    # Asked for TPUs alone, TensorFlow also lists those of a virtual TPU.
+    has_tpu = any(device.device_type == "TPU" for device in tf.config.list_logical_devices())
+    needs_tpu = any(module.walk("tf.TPUReplicateMetadata")) and not has_tpu
     returns_no_array = any(output.dtype == tf.variant for output in concrete.outputs)
     reference = None if needs_tpu or returns_no_array else _Reference(tf, concrete, tensors, owner)
     module.sample = Sample(inputs, reference, len(captured))

@@ -19,6 +19,7 @@ from workbench.runtime.programs import DeviceProgram, Specialization
 from workbench.runtime.scopes import Settings
 from workbench.runtime.support import require_support
 from workbench.runtime.tiles import Tiling
+from workbench.runtime.uneven_replicas import collectives_to_transfers
 from workbench.xla import Devices, from_hlo
 
 Replacement = Module | HloProto | Callable[[Specialization], Module | HloProto | None]
@@ -64,13 +65,15 @@ class Compiler:
         return self._cached(specialization, lambda: self._compile(specialization))
 
     def compiled_alone(self, specialization: Specialization, replica: int) -> LoadedProgram:
-        """The program for one replica that runs without the others."""
+        """The program for one replica that runs by itself. Its collectives have become transfers to the host."""
 
         def single_out() -> LoadedProgram:
             whole = self.compiled(specialization)
             assert isinstance(whole, LoadedProgram)
             module = restore(whole.module.snapshot())
             module["mhlo.num_replicas"] = Integer(1)
+            if whole.collective:
+                collectives_to_transfers(module, self.devices.kind)
             for op in module.walk("stablehlo.replica_id"):
                 number = Dense(replica, op.result.type)
                 op.replace_with(Builder.before(op).op("stablehlo.constant", [], [number.type], {"value": number}))
@@ -104,7 +107,7 @@ class Compiler:
                 warnings += [note for note in run_pass(pass_, module).diagnostics if note.severity == "warning"]
         except WorkbenchError as error:
             raise error.note("while compiling the program of this op", program.op) from None
-        return LoadedProgram(module, self.devices, program.cores, warnings)
+        return LoadedProgram(module, self.devices, program.cores, warnings, donate=self._settings.donate)
 
     def _cached(self, key: Hashable, make: Callable[[], Cached]) -> Cached:
         key = key, callers_precision()

@@ -15,6 +15,7 @@ from workbench.ir import Module, Op, omit
 from workbench.ops.handles import Variable
 from workbench.runtime.channels import Channel, Channels, Endpoint
 from workbench.runtime.compile_ops import CompileResults
+from workbench.runtime.donation import ResidentVariable, Updates
 from workbench.runtime.execution import Arrival, can_run_alone, execute
 from workbench.runtime.programs import DeviceProgram
 from workbench.runtime.rules import Values, rule
@@ -28,7 +29,7 @@ Request = tuple[Arrival, Future[Values]]
 
 @rule(EXECUTE)
 async def execute_program(op: Op, operands: Values, scope: Scope) -> Values:
-    return await _arrive(op, scope.variables_for(op, operands), scope)
+    return await _arrive(op, scope.variables_for(op, operands), scope, {})
 
 
 @rule(EXECUTE_AND_UPDATE)
@@ -41,10 +42,15 @@ async def execute_and_update(op: Op, operands: Values, scope: Scope) -> Values:
     for index in reads:
         if not 0 <= index < len(handles) or not isinstance(handles[index], Variable):
             raise op.error(f"reads a variable from operand {index}, which is none")
-        if (value := handles[index].value) is None:
+        variable = handles[index]
+        if (value := variable.peek() if isinstance(variable, ResidentVariable) else variable.value) is None:
             raise op.error(f"reads the variable at operand {index}, which is not initialized")
         values[index] = value
-    results = await _arrive(op, values, scope)
+    pairs = zip(reads, updates, strict=True)
+    resident = {
+        read: (handles[read], to) for read, to in pairs if to >= 0 and isinstance(handles[read], ResidentVariable)
+    }
+    results = await _arrive(op, values, scope, resident)
     if max(updates, default=-1) >= len(results):
         raise op.error(f"updates a variable from result {max(updates)} of a program that has {len(results)}")
     for read, update in zip(reads, updates, strict=True):
@@ -119,7 +125,7 @@ class Rendezvous:
         return sorted(requests, key=lambda request: (request[0].scope.replica, positions[request[0].op]))
 
 
-async def _arrive(op: Op, operands: Values, scope: Scope) -> Values:
+async def _arrive(op: Op, operands: Values, scope: Scope, updates: Updates) -> Values:
     found = scope.run.part(CompileResults).find(operands[-1]) if operands else None
     if found is None:
         raise op.error("needs a program key from a compile op as its last operand")
@@ -131,7 +137,7 @@ async def _arrive(op: Op, operands: Values, scope: Scope) -> Values:
         raise op.error(f"gets the key of core {core} of a program that has {program.cores}")
     device = parse_device(scope.device) or DeviceName()
     endpoint = _endpoint(program, scope, scope.replica if device.id is None else device.id)
-    arrival = Arrival(op, scope, compile_result, core, operands[:-1], endpoint)
+    arrival = Arrival(op, scope, compile_result, core, operands[:-1], endpoint, updates)
     if program.replicas == program.cores == 1:
         return (await execute({0: [arrival]}))[0][0]
     return await scope.run.part(Rendezvous).join(arrival)

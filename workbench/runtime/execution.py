@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,13 +15,16 @@ from workbench.ops.handles import Variable
 from workbench.runtime.blocks import call
 from workbench.runtime.channels import Endpoint
 from workbench.runtime.compile_ops import CompileResult
-from workbench.runtime.launches import launch
+from workbench.runtime.donation import Donation, Updates
+from workbench.runtime.launches import Served, launch
 from workbench.runtime.loading import LoadedProgram
 from workbench.runtime.padding import unpadded
 from workbench.runtime.programs import Specialization
 from workbench.runtime.replicas import Replicas
 from workbench.runtime.rules import Values
 from workbench.runtime.scopes import Scope
+from workbench.runtime.stablehlo_ops import single_op
+from workbench.runtime.uneven_replicas import UnevenReplicas, collectives_by_key
 
 
 class Arrival(NamedTuple):
@@ -33,6 +36,7 @@ class Arrival(NamedTuple):
     core: int
     operands: Values
     endpoint: Endpoint
+    updates: Updates
 
 
 class Replica:
@@ -118,19 +122,18 @@ async def execute(arrivals: Mapping[int, Sequence[Arrival]]) -> dict[int, list[V
     programs = {specialization: compiler.compiled(specialization) for specialization in specializations}
     loaded = [program for program in programs.values() if isinstance(program, LoadedProgram)]
     if len(loaded) == len(programs) == 1 and len(replicas) == compiler.program.replicas:
-        return dict(zip(arrivals, await _launch(loaded[0], replicas), strict=True))
-    if collective := next((program.collective for program in loaded if program.collective), None):
-        differences = " and ".join(_difference(own, specializations) for own in list(specializations)[:2])
-        raise first.op.error(
-            f"cannot run replicas that need different programs ({differences}), because they exchange values; "
-            "give all replicas the same sizes"
-        ).note("they exchange values here", collective)
-    group = Replicas(compiler.program.replicas)
+        return dict(zip(arrivals, await _launch(loaded[0], replicas, {}), strict=True))
+    count = compiler.program.replicas
+    is_uneven = len(programs) > 1 and any(program.collective for program in loaded)
+    group = UnevenReplicas(count, first.op) if is_uneven else Replicas(count)
 
     async def alone(replica: Replica) -> list[Values]:
         if isinstance(program := programs[replica.specialization], Module):
             return await _evaluate(program, replica, group)
-        return (await _launch(compiler.compiled_alone(replica.specialization, replica.number), [replica]))[0]
+        scope = Scope(run, {}, group, replica.number)
+        collectives = collectives_by_key(program.module).items()
+        served = {key: partial(single_op, op, scope=scope) for key, op in collectives}
+        return (await _launch(compiler.compiled_alone(replica.specialization, replica.number), [replica], served))[0]
 
     return dict(zip(arrivals, await run.scheduler.gather(map(alone, replicas)), strict=True))
 
@@ -147,11 +150,19 @@ def can_run_alone(arrival: Arrival) -> bool:
     return program.collective is None and (is_numbered or not any(program.module.walk("stablehlo.replica_id")))
 
 
-async def _launch(program: LoadedProgram, replicas: Sequence[Replica]) -> list[list[Values]]:
+async def _launch(program: LoadedProgram, replicas: Sequence[Replica], served: Served) -> list[list[Values]]:
     arguments = [shards for replica in replicas for shards in replica.device_arguments()]
     ops = [arrival.op for replica in replicas for arrival in replica.arrivals]
     endpoints = {replica.number: replica.first.endpoint for replica in replicas}
-    results, cores = await launch(program, arguments, ops, endpoints, replicas[0].first.scope.run), program.cores
+    run, cores = replicas[0].first.scope.run, program.cores
+    if program.donated:
+        program.prepare()  # Here it can still be interrupted.
+        donation = Donation(program.donated, [replica.first.updates for replica in replicas])
+        with donation.arguments(arguments) as surrendered:  # A program that donates never waits.
+            results = await launch(program, surrendered, ops, endpoints, run)
+            donation.complete(results)
+    else:
+        results = await launch(program, arguments, ops, endpoints, run, served)
     return [own.results(results[index * cores :][:cores], program.module) for index, own in enumerate(replicas)]
 
 
@@ -170,14 +181,6 @@ async def _evaluate(module: Module, replica: Replica, group: Replicas) -> list[V
     wholes, cores = await call(main, passed, scope), len(replica.arrivals)
     tiles = [tiling.split(whole, cores) for whole, tiling in zip(wholes, tilings, strict=False)]
     return replica.results([[*(own[core] for own in tiles), *wholes[len(tiles) :]] for core in range(cores)], module)
-
-
-def _difference(specialization: Specialization, everyone: Mapping[Specialization, None]) -> str:
-    """What sets `specialization` apart."""
-    for index, type_ in enumerate(specialization.argument_types):
-        if any(other.argument_types[index] is not type_ for other in everyone):
-            return f"argument {index} is a {type_}"
-    return ", ".join(f"argument {index} is {value.tolist()}" for index, value in specialization.constants.items())
 
 
 def _value(argument: Any) -> Any:

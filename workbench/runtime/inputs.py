@@ -25,6 +25,7 @@ from workbench.ir import (
     to_bytes,
 )
 from workbench.ops.handles import HANDLES, Reference, Variable, unshared
+from workbench.runtime.donation import ResidentVariable
 
 
 class Parameter:
@@ -46,7 +47,7 @@ class Parameter:
             return unshared(self._tensor(given.value if isinstance(given, Variable) else given))
         if not isinstance(given, Variable):
             return (Reference if self.is_reference else Variable)(self._tensor(given), f"arg{self.argument.index}")
-        if given.value is not None:
+        if not isinstance(given, ResidentVariable) and given.value is not None:
             given.value = self._tensor(given.value)
         return given
 

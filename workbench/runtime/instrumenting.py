@@ -39,6 +39,10 @@ class Instrumented:
             main.argument_attributes = [*main.argument_attributes[:-added], *whole]
             main.result_attributes = [*main.result_attributes[:-added], *whole]
 
+    @property
+    def has_votes(self) -> bool:
+        return self._votes is not None
+
     def state(self, context: Context, owner: Hashable) -> Values:
         """Return the arguments that follow each device's own. `owner` names the program's random streams."""
         outcome = [NO_DISAGREEMENT] if self._votes else []

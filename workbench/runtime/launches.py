@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import queue
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from time import perf_counter
 
@@ -23,6 +23,9 @@ from workbench.runtime.votes import DisagreementError
 WIND_DOWN_SECONDS = 5.0
 """How long a failed run waits for its program, which receives zeros from then on, to end."""
 
+Served = Mapping[str, Callable[[Values], Awaitable[Values]]]
+"""By their keys, the transfers that no op of the host module answers, and what answers each."""
+
 _THREAD_NAME = "workbench device program"
 
 
@@ -32,14 +35,22 @@ def has_stray_programs() -> bool:
 
 
 async def launch(
-    program: LoadedProgram, arguments: Sequence[Values], ops: Sequence[Op], endpoints: Mapping[int, Endpoint], run: Run
+    program: LoadedProgram,
+    arguments: Sequence[Values],
+    ops: Sequence[Op],
+    endpoints: Mapping[int, Endpoint],
+    run: Run,
+    served: Served | None = None,
 ) -> Sequence[Values]:
     """The results on each device. `ops` has the op that each device works for, `endpoints` a name for each replica."""
     program.prepare()
     start, context = perf_counter(), run.settings.context
     state = program.instrumented.state(context, ops[0].id)
     given = [[*own, *state] for own in arguments] if state else arguments
-    results = await _Conversation(program, endpoints, run).hold(given) if program.needs_thread else program.run(given)
+    if program.needs_thread:
+        results = await _Conversation(program, endpoints, run, served or {}).hold(given)
+    else:
+        results = program.run(given)
     try:
         results = program.instrumented.settle(context, ops[0].id, state, results)
     except DisagreementError as error:
@@ -68,8 +79,8 @@ async def _evaluate(
 class _Conversation:
     """One launch. XLA's threads only post to the scheduler and wait for replies; all else happens on its thread."""
 
-    def __init__(self, program: LoadedProgram, endpoints: Mapping[int, Endpoint], run: Run) -> None:
-        self._program, self._endpoints = program, endpoints
+    def __init__(self, program: LoadedProgram, endpoints: Mapping[int, Endpoint], run: Run, served: Served) -> None:
+        self._program, self._endpoints, self._served = program, endpoints, served
         self._scheduler, self._channels = run.scheduler, run.part(Channels)
         self._waiting: set[int] = set()
         self._replies = {replica: queue.SimpleQueue[Values | None]() for replica in endpoints}
@@ -121,7 +132,10 @@ class _Conversation:
 
     async def _serve(self, transfer: Transfer, replica: int, sent: Values) -> None:
         self._waiting.add(replica)
-        message = await self._channels.exchange(self._endpoints[replica], transfer.keys, sent, transfer.op)
+        if answer := self._served.get(transfer.keys[0] or ""):
+            message = await answer(sent)
+        else:
+            message = await self._channels.exchange(self._endpoints[replica], transfer.keys, sent, transfer.op)
         self._waiting.remove(replica)
         arrays = [array for array in map(np.asarray, message) if array.size]
         given, expected = [type_of(array) for array in arrays], list(transfer.receives.values())

@@ -61,6 +61,7 @@ class _Code:
     digest: str
     devices: Devices
     cores: int
+    donated: tuple[int, ...]
     module: Module = field(compare=False)
 
     def load(self, devices: Devices, callbacks: Sequence[HostCallback] = ()) -> Executable:
@@ -68,7 +69,7 @@ class _Code:
 
         replicas = len(devices) // self.cores
         module = with_shard_results(self.module) if replicas > 1 and self.cores > 1 else self.module
-        return Executable(module, devices, replicas, self.cores, callbacks)
+        return Executable(module, devices, replicas, self.cores, callbacks, donated=self.donated)
 
 
 class _Instance(NamedTuple):
@@ -90,7 +91,16 @@ def _idle_instances(code: _Code) -> list[_Instance]:
 
 
 class LoadedProgram:
-    def __init__(self, module: Module, devices: Devices, cores: int = 1, warnings: Iterable[Diagnostic] = ()) -> None:
+    def __init__(
+        self,
+        module: Module,
+        devices: Devices,
+        cores: int = 1,
+        warnings: Iterable[Diagnostic] = (),
+        *,
+        donate: bool = False,
+    ) -> None:
+        """With `donate`, the program takes over the memory of the variables that it updates, where that is safe."""
         self.module, self.devices, self.cores, self.warnings = module, devices, cores, tuple(warnings)
         self.replicas = len(devices) // cores
         self.transfers = _find_transfers(module)
@@ -100,11 +110,16 @@ class LoadedProgram:
             raise self.transfers[0].op.error("exchanges values with the host, which works only within one process")
         self.instrumented = Instrumented(module, self.replicas, cores)
         compiled = self.instrumented.module
-        self._code = _Code(hashlib.sha256(to_bytes(compiled.text())).hexdigest(), devices, cores, compiled)
         may_block = bool(self.transfers) or any(module.walk("stablehlo.while"))
         # Processes must launch their programs in one order, so they use no threads.
         self.needs_thread = may_block and len(self._local) == len(devices)
         """It talks to the host, or may never end; and a thread that is inside XLA cannot be interrupted."""
+        # A launch that is abandoned or tried again needs its arguments, and a core holds only a part of a variable.
+        may_donate = donate and not may_block and cores == 1 and not self.instrumented.has_votes
+        self.donated = _aliased_arguments(module) if may_donate else ()
+        """The arguments that do not outlive a launch."""
+        digest = hashlib.sha256(to_bytes(compiled.text())).hexdigest()
+        self._code = _Code(digest, devices, cores, self.donated, compiled)
         self._idle = _idle_instances(self._code) if self.needs_thread else []
 
     @cached_property
@@ -160,6 +175,13 @@ class LoadedProgram:
             for number, transfer in enumerate(self.transfers)
         ]
         return _Instance(self._code.load(devices, callbacks), handlers)
+
+
+def _aliased_arguments(module: Module) -> tuple[int, ...]:
+    main = module.entry("main")
+    inputs, results = main.signature.inputs, main.signature.results
+    aliases = enumerate(notes.get("tf.aliasing_output") for notes in main.argument_attributes)
+    return tuple(index for index, result in aliases if result is not None and inputs[index] is results[result])
 
 
 def _find_transfers(module: Module) -> list[Transfer]:

@@ -13,6 +13,7 @@ from workbench.ir import Module, WorkbenchError
 from workbench.ops.handles import Variable
 from workbench.runtime.blocks import call
 from workbench.runtime.compiling import Replacement
+from workbench.runtime.donation import ResidentVariable
 from workbench.runtime.inputs import accept_inputs, parameters_of
 from workbench.runtime.loading import HLO_DIALECTS, is_stablehlo
 from workbench.runtime.result import HOST, Result
@@ -32,6 +33,7 @@ class Runner:
     programs: for the id of a compile op, what runs in place of its device program.
     trust_edges: order graphs by their edges alone, even one that looks as if export had yet to add them.
     op_by_op: evaluate an entry or a replacement that is all StableHLO one op at a time, so that an observer sees them.
+    donate: compile programs to update each `ResidentVariable` in place. Other variables then cost a copy at each run.
     """
 
     def __init__(
@@ -43,6 +45,7 @@ class Runner:
         *,
         trust_edges: bool = False,
         op_by_op: bool = False,
+        donate: bool = False,
     ) -> None:
         self.function = module.entry(entry)
         self._guard = Guard(self.function)
@@ -50,7 +53,7 @@ class Runner:
             choose_devices(1, device)
         if programs and (unknown := programs.keys() - {op.id for op in module.walk(COMPILE)}):
             raise WorkbenchError(f"the module has no compile op with the id {min(unknown)}")
-        self._settings = Settings(device, dict(programs or {}), trust_edges, op_by_op, JobContext(module))
+        self._settings = Settings(device, dict(programs or {}), trust_edges, op_by_op, JobContext(module), donate)
         self._parameters = parameters_of(self.function)
         if not op_by_op and is_stablehlo(module) and any(op.dialect in HLO_DIALECTS for op in module.walk()):
             self._call = run_whole
@@ -62,6 +65,7 @@ class Runner:
         """Call the entry with one array for each argument.
 
         A resource argument takes its initial value, or a `Variable`, which is updated and stays on its device.
+        The result leaves out each `ResidentVariable`, whose memory the next run may reuse.
         """
         started, run = perf_counter(), Run(self._settings, observer)
         arguments = accept_inputs(self.function, self._parameters, inputs)
@@ -72,7 +76,11 @@ class Runner:
             raise self.function.error("makes calls that nest too deeply, as in an endless recursion") from None
         except MemoryError as problem:
             raise self.function.error(f"needs more memory than there is: {problem}") from None
-        variables = {index: value.value for index, value in enumerate(arguments) if isinstance(value, Variable)}
+        variables = {
+            index: value.value
+            for index, value in enumerate(arguments)
+            if isinstance(value, Variable) and not isinstance(value, ResidentVariable)
+        }
         return Result(
             [_as_array(output) for output in outputs],
             {index: value for index, value in variables.items() if value is not None},

@@ -39,6 +39,7 @@ class Settings:
     trust_edges: bool
     op_by_op: bool
     context: Context
+    donate: bool = False
     _prepared: dict[Hashable, Any] = field(default_factory=dict)
 
     def prepared(self, prepare: Callable[[Key, Settings], Kept], subject: Key) -> Kept:

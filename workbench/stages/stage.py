@@ -75,10 +75,11 @@ class BaseStage:
         """What runs, as a fresh copy."""
         raise NotImplementedError
 
-    def runner(self, device: str | None = None, *, op_by_op: bool = False) -> Runner:
+    def runner(self, device: str | None = None, *, op_by_op: bool = False, donate: bool = False) -> Runner:
         """A new runner. A device stage runs inside its host module, in place of the compile op's own program.
 
         With `op_by_op`, device programs are not compiled whole, so that an observer sees the ops in them.
+        `donate` is the runner's.
         """
         from workbench.runtime import Runner, device_programs
         from workbench.xla import from_hlo
@@ -96,7 +97,13 @@ class BaseStage:
         if self.site:
             programs[self.site.compile_op_id] = self.site.stand_in(self)
         return Runner(
-            module, self.source.entry, device, programs, trust_edges=self._has_control_edges(), op_by_op=op_by_op
+            module,
+            self.source.entry,
+            device,
+            programs,
+            trust_edges=self._has_control_edges(),
+            op_by_op=op_by_op,
+            donate=donate,
         )
 
     def embedded(self, program: DeviceProgram) -> OpRecord:

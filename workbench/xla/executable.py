@@ -1,6 +1,6 @@
 """Compiling a StableHLO module for devices that are there, and running it on them."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -36,7 +36,10 @@ class HostCallback:
 
 
 class Executable:
-    """The `main` of a program, compiled for `replicas * cores` devices. It never takes over its arguments' memory."""
+    """The `main` of a program, compiled for `replicas * cores` devices.
+
+    It takes over the memory of the arguments `donated`, which must have a `tf.aliasing_output`, and of no others.
+    """
 
     def __init__(
         self,
@@ -45,10 +48,11 @@ class Executable:
         replicas: int = 1,
         cores: int = 1,
         callbacks: Sequence[HostCallback] = (),
+        donated: Collection[int] = (),
     ) -> None:
         if len(devices) != replicas * cores:
             raise WorkbenchError(f"{replicas} replicas of {cores} cores cannot run on {devices}")
-        module = _without_donation(modernized(program) if isinstance(program, Module) else from_hlo(program))
+        module = _donating_only(donated, modernized(program) if isinstance(program, Module) else from_hlo(program))
         self.devices = devices
         self._marked = Marked(module)
         verified = jaxlib.require_program(self._marked)
@@ -127,11 +131,14 @@ def put(array: Any, device: Any) -> jax.Array:
     return jaxlib.copy_to_device(np.asarray(array), device)
 
 
-def _without_donation(module: Module) -> Module:
+def _donating_only(donated: Collection[int], module: Module) -> Module:
     main = module.lookup("main")
     if not (main and any(name in notes for notes in main.argument_attributes for name in _DONATIONS)):
         return module
     copy = restore(module.snapshot())
     main = copy.entry("main")
-    main.argument_attributes = [notes.without(*_DONATIONS) for notes in main.argument_attributes]
+    main.argument_attributes = [
+        notes if index in donated else notes.without(*_DONATIONS)
+        for index, notes in enumerate(main.argument_attributes)
+    ]
     return copy

@@ -66,18 +66,19 @@ class LegalizeHostTransfers(ModulePass):
     def run(self, module: Module) -> None:
         if self.platform not in ("cpu", "gpu", "tpu"):
             raise WorkbenchError(f"there is no platform '{self.platform}'; choose cpu, gpu or tpu")
-        thread_state(module, TOKEN, lambda op: op.name in TRANSFERS, _Lowering(module, self.platform).lower, _new_token)
+        lowering = TransferLowering(module, self.platform)
+        thread_state(module, TOKEN, lambda op: op.name in TRANSFERS, lowering.lower, new_token)
 
 
-def _new_token(function: Function) -> Value:
+def new_token(function: Function) -> Value:
     return Builder.at_start(function.body, function).value("stablehlo.create_token", [], TOKEN)
 
 
-class _Lowering:
-    def __init__(self, module: Module, platform: str) -> None:
+class TransferLowering:
+    def __init__(self, module: Module, platform: str, first_number: int = 0) -> None:
         self.platform = platform
         taken = [fields_of(op["channel_handle"]).get("handle", 0) for op in module.walk() if "channel_handle" in op]
-        self.channels, self.numbers = itertools.count(max(taken, default=0) + 1), itertools.count()
+        self.channels, self.numbers = itertools.count(max(taken, default=0) + 1), itertools.count(first_number)
         # Only the first core talks to the host.
         self.placement = {"mhlo.sharding": "{maximal device=0}"} if module.get("mhlo.num_partitions", 1) > 1 else {}
 
