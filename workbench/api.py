@@ -41,7 +41,7 @@ class Trace(Compilation):
         return self.last.run(*inputs, device=device)
 
     def compile_for(self, target: str) -> TargetReport:
-        """Compile each device program with the real TPU compiler, for a topology such as "v5e:2x2"."""
+        """Compile each device program for "cpu", "gpu" or a TPU such as "v5e:2x2". XLA's passes join the stages."""
         from workbench.debug.targets import compile_programs
 
         return compile_programs(self, target)

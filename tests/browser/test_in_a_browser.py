@@ -29,7 +29,7 @@ def step_select_follow_and_read(page):
     go_to(page, "xla-legalize-tf")
     expect(page.locator(".wb-line.wb-selected")).to_contain_text("stablehlo.subtract")
     go_to(page, "export-hlo")
-    expect(page.locator(".wb-line.wb-selected")).to_contain_text("subtract(")
+    expect(page.locator(".wb-line.wb-selected")).to_contain_text("hlo.subtract")
     go_to(page, "tf-replicate-to-island")
     expect(page.locator(".wb-whereabouts")).to_contain_text(re.compile("tf.Sub is inside.*tf._TPUCompileMlir"))
     page.get_by_role("button", name="Go into the device program").click()

@@ -9,11 +9,13 @@ import workbench as wb
 from tests.debug import planted
 from tests.small_programs import chain, step_trace
 from workbench.ir import Builder
-from workbench.stages import HloStage
+from workbench.stages import Stage
+from workbench.stages.hlo import hlo_stages
 from workbench.widgets.documents import PAGE_SIZE, ROWS_ON_SCREEN
 from workbench.widgets.eliding import elided
 from workbench.widgets.session import Session
 from workbench.widgets.views import listing_of
+from workbench.xla.hlo.reading import Series, Text
 
 OLD_MARKS = ("was", "left", "removed")
 
@@ -33,7 +35,7 @@ def edited(edit, length=30):
 
 
 def assert_listed_as_printed(stage, order=list):
-    listing, printed = listing_of(stage), str(stage).splitlines()
+    listing, printed = listing_of(stage), Stage.text(stage).splitlines()
     for row in order(range(len(printed))):
         assert listing.line(row).text == printed[row], stage
     assert len(listing) == len(printed)
@@ -150,13 +152,14 @@ def test_what_a_failing_pass_left_differs_only_where_it_was_edited():
 
 
 def test_an_instruction_that_keeps_its_name_has_changed(trace):
-    old = HloStage(
-        name="old", hlo="main {\n %a = f32[2] parameter(0)\n %b = f32[2] negate(%a)\n %c = f32[2] abs(%b)\n}"
-    )
-    new = HloStage(name="new", hlo="main {\n %a = f32[2] parameter(0)\n %c = bf16[2] abs(%a)\n}", previous=old)
-    lines = [line for [line] in rows(trace, "unified", new)]
-    assert [line["mark"] for line in lines] == ["", "", "removed", "was", "changed", ""]
-    assert [lines[4]["text"][start:end] for start, end in lines[4]["edits"]] == ["bf16", "%a"]
+    texts = [
+        "ENTRY main {\n a = f32[2] parameter(0)\n b = f32[2] negate(a)\n c = f32[2] abs(b)\n}",
+        "ENTRY main {\n a = f32[2] parameter(0)\n c = f32[2] abs(a)\n}",
+    ]
+    _, new = hlo_stages(["old", "new"], Series([Text(text) for text in texts]), None)
+    marked = [line for [line] in rows(trace, "unified", new) if line["mark"]]
+    assert [line["mark"] for line in marked] == ["removed", "was", "changed"]
+    assert [marked[2]["text"][start:end] for start, end in marked[2]["edits"]] == ["%a"]
     assert Session(trace).alignment(new).counts == {"added": 0, "removed": 1, "changed": 1, "moved": 0}
 
 

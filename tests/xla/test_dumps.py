@@ -35,4 +35,5 @@ def test_a_change_is_named_for_the_pass_that_made_it(tmp_path, files, expected):
     (tmp_path / "module_0000.main.before_optimizations.txt").write_text("input")
     for number, (name, text) in enumerate(files.items()):
         (tmp_path / f"module_0000.main.{number:04}.{name}.txt").write_text(text)
-    assert Dump(tmp_path).passes() == [("input", "input"), *expected]
+    [dump] = Dump.all_in(tmp_path)
+    assert [(name, text.hlo) for name, text in dump.passes()] == [("input", "input"), *expected]

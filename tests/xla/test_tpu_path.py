@@ -51,7 +51,7 @@ def test_host_transfers_reach_the_compiler_with_their_callbacks(monkeypatch):
     """No CPU client can compile `send` and `recv`, so this is as far as they go."""
     seen = []
 
-    def compile_and_load(program, members, replicas, cores, callbacks):
+    def compile_and_load(program, members, replicas, cores, callbacks, **options):
         seen.append((str(program), callbacks))
         raise ValueError("stopped at the compiler")
 
@@ -65,7 +65,11 @@ def test_host_transfers_reach_the_compiler_with_their_callbacks(monkeypatch):
 
 def test_replicas_run_where_the_device_assignment_says(monkeypatch):
     loaded, compile_and_load = [], jaxlib.compile_and_load
-    monkeypatch.setattr(jaxlib, "compile_and_load", lambda *given: loaded.append(given[1]) or compile_and_load(*given))
+    monkeypatch.setattr(
+        jaxlib,
+        "compile_and_load",
+        lambda *given, **options: loaded.append(given[1]) or compile_and_load(*given, **options),
+    )
     result = run(on_two_replicas(5, 1), f32(1, 2), f32(3, 4))
     assert [[device.id for device in members] for members in loaded] == [[5, 1]]
     np.testing.assert_equal(result.outputs, [[2, 4], [6, 8]])

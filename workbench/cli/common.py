@@ -28,7 +28,7 @@ class _ProgramParser(argparse.ArgumentParser):
 
 def program_parser(command: str, *, runs: bool = False) -> argparse.ArgumentParser:
     parser = _ProgramParser(prog=f"workbench {command}", description=f"{COMMANDS[command].capitalize()}.")
-    parser.add_argument("file", metavar="FILE", help="MLIR, StableHLO, a GraphDef, a SavedModel, or TensorFlow's dumps")
+    parser.add_argument("file", metavar="FILE", help="MLIR, StableHLO, HLO, a GraphDef, a SavedModel, or dumps")
     parser.add_argument("--inputs", metavar="IN.npz", help="arrays named arg0, arg1, ...")
     parser.add_argument("--entry", metavar="NAME", help="the function to run, if the module does not say")
     parser.add_argument("--pipeline", metavar="TEXT", help="passes to run in place of the default ones")

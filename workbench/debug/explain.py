@@ -8,13 +8,14 @@ from pathlib import PurePath
 from weakref import WeakKeyDictionary
 
 from workbench.debug.tables import Finding, Table
+from workbench.dialects.hlo import instruction_name
 from workbench.ir import Op, OpRecord, WorkbenchError, node_name, source_position
 from workbench.stages import BaseStage, Compilation, Stage
 from workbench.stages.index import Index
 from workbench.stages.lineage import Event, history
 
 OpKey = Op | OpRecord | int | str
-"""An op from any stage, its id, or the name of an op or a graph node: the first that has it."""
+"""An op from any stage, its id, or the name of an op, a graph node or an HLO instruction: the first that has it."""
 
 MOST_OPS_NAMED = 4
 _VERBS = {"input": "has", "copied": "has a copy of", "noted": "decided on", "exported": "exported as"}
@@ -30,7 +31,7 @@ def find_op(compilation: Compilation, key: OpKey, stages: Iterable[BaseStage] | 
     def matches(op: OpRecord) -> bool:
         if not isinstance(key, str):
             return op.id == (key if isinstance(key, int) else key.id)
-        return op.name == key or (not op.name.startswith("tf_executor.") and _node(op) == key)
+        return key in (op.name, instruction_name(op)) or (not op.name.startswith("tf_executor.") and _node(op) == key)
 
     def every_stage() -> Iterable[BaseStage]:
         yield from compilation.stages
@@ -52,6 +53,7 @@ def describe(op: OpRecord) -> str:
     node, position = _node(op), source_position(op.location)
     return (
         op.name
+        + (f" %{name}" if (name := instruction_name(op)) else "")
         + (f' "{node}"' if node else "")
         + (f" at {PurePath(position.file).name}:{position.line}" if position else "")
     )
@@ -156,7 +158,7 @@ def _side_or_function(op: OpRecord, index: Index) -> str | OpRecord | None:
         if device := attributes.get("device"):
             return "device" if "TPU:" in str(device) or "_CORE" in str(device) else "host"
         is_marked = any(attributes.get(mark) for mark in _CLUSTER_MARKS)
-        if is_marked or holder.name.startswith(("tf_device.cluster", "tf.TPUExecute", "stablehlo.")):
+        if is_marked or holder.name.startswith(("tf_device.cluster", "tf.TPUExecute", "stablehlo.", "hlo.")):
             return "device"
         if holder.name == "func.func":
             return holder

@@ -1,11 +1,11 @@
-"""What the TPU compiler says of a trace's device programs."""
+"""What XLA says of a trace's device programs."""
 
 from collections.abc import Sequence
 
 from workbench.debug.tables import Finding, Table
 from workbench.ir import WorkbenchError
 from workbench.progress import progress
-from workbench.stages import Compilation
+from workbench.stages import Compilation, HloStage
 from workbench.xla import targets
 
 
@@ -21,6 +21,8 @@ class TargetReport(Finding, list[targets.Compilation]):
 
 
 def compile_programs(compilation: Compilation, target: str) -> TargetReport:
+    if isinstance(compilation.first, HloStage):
+        raise WorkbenchError("these stages are XLA's own; to compile one again, use wb.trace(stage.module)")
     if not compilation.programs:
         raise compilation.error or WorkbenchError("there is no device program to compile: every op stays on the host")
     programs = progress(compilation.programs, f"compiling for {target}", label=lambda program: program.name)

@@ -113,7 +113,9 @@ def sections_of_directory(directory: Path) -> Iterator[Section | WorkbenchError]
     """The sections in the order in which TensorFlow wrote them, with an error for a file that cannot be read."""
     files = [_DumpFile.at(path) for path in dump_files(directory)]
     if not files:
-        raise WorkbenchError(f"{directory} is neither a SavedModel nor a dump: it has no saved_model.pb and no .mlir")
+        raise WorkbenchError(
+            f"{directory} is neither a SavedModel nor a dump: it has no saved_model.pb and no .mlir, and no HLO"
+        )
     began: dict[str, int] = {}
     for file in sorted(files, key=lambda file: file.number):
         began.setdefault(file.series, file.path.lstat().st_mtime_ns)

@@ -8,6 +8,7 @@ from typing import Any
 
 from workbench.files import decode, expanded, read_bytes, without_compression
 from workbench.importers.dump_sections import dump_files, sections_of_directory, sections_of_log
+from workbench.importers.hlo import hlo_in_memory, read_hlo_proto, stages_of_xla_dump, xla_dump_files
 from workbench.importers.log_lines import without_colour, without_line_prefixes
 from workbench.importers.stablehlo import is_bytecode, read_bytecode
 from workbench.importers.text import parse
@@ -33,6 +34,8 @@ def load_program(source: Any, /, *examples: Any, **keywords: Any) -> Module | li
         return _load_path(expanded(source), trusted, keywords.pop("entry", None), examples, keywords)
     if isinstance(source, bytes) and is_bytecode(source):
         return _with_examples(read_bytecode(source), None, examples, keywords)
+    if module := hlo_in_memory(source):
+        return _with_examples(module, None, examples, keywords)
     if not callable(source):
         raise WorkbenchError(f"load takes a path, a function or a model, not a {type(source).__name__}")
     from workbench.importers.functions import load_function
@@ -48,7 +51,8 @@ def files_of(path: Path) -> list[Path]:
     if file := _saved_model_file(path):
         parts = (part for name in ("variables", "assets") for part in (file.parent / name).rglob("*"))
         return [*file.parent.glob("*.pb"), *file.parent.glob("*.pbtxt"), *parts]
-    return dump_files(path) if os.path.isdir(path) else [path]  # noqa: PTH112 (it never raises)
+    is_directory = os.path.isdir(path)  # noqa: PTH112 (it never raises)
+    return dump_files(path) or xla_dump_files(path) if is_directory else [path]
 
 
 def _saved_model_file(path: Path) -> Path | None:
@@ -69,12 +73,16 @@ def _load_path(
 
         return load_saved_model(file, provenance, entry, examples, named)
     loaded: Module | list[Stage]
-    if is_directory:
+    if is_directory and not dump_files(path) and xla_dump_files(path):
+        loaded = stages_of_xla_dump(path)
+    elif is_directory:
         from workbench.importers.dumps import stages_of
 
         loaded = stages_of(sections_of_directory(path))
     elif is_bytecode(data := read_bytes(path)):
         loaded = read_bytecode(data, str(path))
+    elif module := read_hlo_proto(data, str(path)):
+        loaded = module
     elif without_compression(path).suffix.lower() in (".pb", ".pbtxt"):
         from workbench.importers.graphs import load_graph
 
@@ -99,7 +107,9 @@ def load_text(text: str, file: str) -> Module | list[Stage]:
         # One file of a dump is a module, which can be compiled further.
         return stages_of(sections) if len(sections) > 1 else read_module(sections[0])
     if "\0" in text:
-        raise WorkbenchError(f"{file} is a binary file, but is neither MLIR bytecode nor a GraphDef named .pb")
+        raise WorkbenchError(
+            f"{file} is a binary file, but is neither MLIR bytecode nor a GraphDef named .pb, nor an HLO proto"
+        )
     if _NO_PROGRAM.fullmatch(text):
         raise WorkbenchError(f"{file} holds no program: it {'has only comments' if text.strip() else 'is empty'}")
     return parse(without_line_prefixes(text) if _STAMPED.match(text) else text, file)

@@ -1,4 +1,4 @@
-"""MLIR text in any dialect."""
+"""MLIR text in any dialect, and HLO text."""
 
 import io
 import re
@@ -6,6 +6,7 @@ import re
 from workbench.ir import Module, WorkbenchError, parse_module, verify
 from workbench.ir.errors import UnknownSyntaxError
 from workbench.ir.provenance import Provenance
+from workbench.xla.hlo.syntax import is_hlo_text
 
 _READ_BY_JAXLIB = ("stablehlo.", "chlo.", "mhlo.", "sdy.", "shape.", "arith.")
 _FUNCTION = re.compile(r"^( *)func\.func\b[^\n]*\{ *\r?\n((?:\1[ ^][^\n]*\n|\s*?\n)*+)(?=\1\})", re.MULTILINE)
@@ -29,6 +30,10 @@ def parse(text: str, file: str = "-", *, first_line: int = 1, trusted: bool = Tr
 
 
 def _parse(text: str, file: str, first_line: int) -> Module:
+    if is_hlo_text(text):
+        from workbench.xla.hlo.reading import read_hlo
+
+        return read_hlo("\n" * (first_line - 1) + text, file)
     try:
         return parse_module(text, file, first_line=first_line)
     except UnknownSyntaxError as error:

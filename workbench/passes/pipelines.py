@@ -92,7 +92,7 @@ PIPELINES: dict[str, list[str]] = {
 def default_pipeline(module: Module) -> list[str]:
     """The pipelines that remain for `module`, judging by how far it has come: it may be any stage of a dump."""
     names = {op.name for op in module.snapshot().walk()}
-    if any(name.startswith(("stablehlo.", "mhlo.", "chlo.", "xla_hlo.")) for name in names):
+    if any(name.startswith(("stablehlo.", "mhlo.", "chlo.", "xla_hlo.", "hlo.")) for name in names):
         return []
     if any("input_sharding_configuration" not in op for op in module.walk("tf_device.cluster_func")):
         clustering = PIPELINES[CLUSTERING]

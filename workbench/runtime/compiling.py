@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable
 from functools import cached_property
 from typing import TypeVar
 
+from workbench.dialects.hlo import is_hlo
 from workbench.dialects.tf import is_resource
 from workbench.ir import Builder, Dense, Integer, Module, Shape, TensorType, Type, WorkbenchError, restore
 from workbench.passes import run_pass
@@ -21,6 +22,7 @@ from workbench.runtime.support import require_support
 from workbench.runtime.tiles import Tiling
 from workbench.runtime.uneven_replicas import collectives_to_transfers
 from workbench.xla import Devices, from_hlo
+from workbench.xla.hlo.running import as_written
 
 Replacement = Module | HloProto | Callable[[Specialization], Module | HloProto | None]
 """What runs in place of a device program. A function gives one for each specialization, or None for the program."""
@@ -89,6 +91,8 @@ class Compiler:
         from workbench.passes.legalization.pipeline import device_passes
 
         replacement = self._replacement(specialization) if callable(self._replacement) else self._replacement
+        if isinstance(replacement, Module) and is_hlo(replacement):
+            replacement = as_written(replacement, observable=self._settings.op_by_op)
         if isinstance(replacement, Module) and (self._settings.op_by_op or not is_stablehlo(replacement)):
             require_support(replacement.entry("main"))
             return replacement

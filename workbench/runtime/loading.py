@@ -24,9 +24,11 @@ from workbench.runtime.instrumenting import Instrumented
 from workbench.runtime.rules import Values
 from workbench.runtime.shard_results import with_shard_results
 from workbench.xla import Devices
+from workbench.xla.hlo.running import ISOLATED
 
 if TYPE_CHECKING:
     from workbench.xla.executable import Executable, HostCallback
+    from workbench.xla.isolated import IsolatedExecutable
 
 HLO_DIALECTS = ("stablehlo", "chlo", "mhlo", "xla_hlo", "sdy")
 
@@ -64,24 +66,27 @@ class _Code:
     donated: tuple[int, ...]
     module: Module = field(compare=False)
 
-    def load(self, devices: Devices, callbacks: Sequence[HostCallback] = ()) -> Executable:
+    def load(self, devices: Devices, callbacks: Sequence[HostCallback] = ()) -> Executable | IsolatedExecutable:
         from workbench.xla.executable import Executable
+        from workbench.xla.isolated import IsolatedExecutable
 
         replicas = len(devices) // self.cores
         module = with_shard_results(self.module) if replicas > 1 and self.cores > 1 else self.module
+        if ISOLATED in module:
+            return IsolatedExecutable(module, devices, replicas, self.cores, callbacks)
         return Executable(module, devices, replicas, self.cores, callbacks, donated=self.donated)
 
 
 class _Instance(NamedTuple):
     """An executable that serves one launch at a time."""
 
-    executable: Executable
+    executable: Executable | IsolatedExecutable
     handlers: list[Callable[[int, Values], Values | None]]
     """During a launch, one for each transfer."""
 
 
 @lru_cache(maxsize=256)
-def _shared_executable(code: _Code) -> Executable:
+def _shared_executable(code: _Code) -> Executable | IsolatedExecutable:
     return code.load(code.devices)
 
 
@@ -123,7 +128,7 @@ class LoadedProgram:
         self._idle = _idle_instances(self._code) if self.needs_thread else []
 
     @cached_property
-    def _executable(self) -> Executable:
+    def _executable(self) -> Executable | IsolatedExecutable:
         return _shared_executable(self._code)
 
     def prepare(self) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench.dialects.hlo import is_hlo
 from workbench.dialects.tf.execution import COMPILE
 from workbench.ir import Module, WorkbenchError
 from workbench.ops.handles import Variable
@@ -23,6 +24,7 @@ from workbench.runtime.streams import JobContext
 from workbench.runtime.support import require_support
 from workbench.runtime.trust import Guard
 from workbench.xla import choose_devices
+from workbench.xla.hlo.running import as_written
 
 
 class Runner:
@@ -47,6 +49,8 @@ class Runner:
         op_by_op: bool = False,
         donate: bool = False,
     ) -> None:
+        if is_hlo(module):
+            module, entry, device = as_written(module, entry, observable=op_by_op), None, device or "cpu"
         self.function = module.entry(entry)
         self._guard = Guard(self.function)
         if device is not None:

@@ -60,7 +60,7 @@ class Guard:
         if self.provenance.trusted:
             return None
         if op.name.endswith("hlo.custom_call"):
-            target = str(op.get("call_target_name", ""))
+            target = str(op.get("call_target_name") or op.get("custom_call_target", ""))
             is_our_transfer = target.startswith("xla_ffi_python_") and NUMBER in op.get(FRONTEND_ATTRIBUTES, {})
             return None if is_our_transfer else objection_to_custom_call(target)
         if op.dialect != "tf":

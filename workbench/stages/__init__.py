@@ -3,6 +3,7 @@
 from workbench.stages.compilation import Compilation, StageKey
 from workbench.stages.diff import Diff
 from workbench.stages.failure import PassError
-from workbench.stages.stage import BaseStage, HloStage, Source, Stage
+from workbench.stages.hlo import HloStage
+from workbench.stages.stage import BaseStage, Source, Stage
 
 __all__ = ["BaseStage", "Compilation", "Diff", "HloStage", "PassError", "Source", "Stage", "StageKey"]

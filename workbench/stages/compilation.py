@@ -132,7 +132,7 @@ class Compilation:
         return iter(self.stages)
 
     def __getitem__(self, key: StageKey) -> Any:
-        """A `Stage`, or past the end of a device program's MLIR an `HloStage`. See `StageKey`."""
+        """A `Stage`, which past the end of a device program's MLIR is an `HloStage`. See `StageKey`."""
         if isinstance(key, BaseStage):
             return key
         if not isinstance(key, str | SupportsIndex):

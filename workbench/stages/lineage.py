@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from typing import Literal
 from weakref import WeakKeyDictionary
 
+from workbench.dialects.hlo import instruction_name
 from workbench.ir import OpRecord
-from workbench.stages.stage import BaseStage, HloStage, Stage
+from workbench.stages.hlo import HloStage
+from workbench.stages.stage import BaseStage, Stage
 
 Happening = Literal["input", "made", "copied", "changed", "moved", "erased", "noted", "exported"]
 
@@ -21,7 +23,7 @@ class Event:
     what: Happening
     op_id: int
     op_name: str
-    """For an exported op, the name of its HLO instruction."""
+    """For an HLO instruction, its own name, such as `add.3`."""
     reasons: tuple[str, ...] = ()
     destination: str = ""
     """The op or function that it moved into."""
@@ -125,27 +127,33 @@ def history(op_id: int, stage: BaseStage, stages: Sequence[BaseStage]) -> list[E
 
 
 def _events(stage: BaseStage, family: Collection[int], names: dict[int, str]) -> Iterator[Event]:
-    if isinstance(stage, HloStage):
-        for _, name in sorted({made for op_id in family for made in stage.instructions_of.get(op_id, ())}):
-            yield Event(stage, "exported", next(origin for origin in stage.origins[name] if origin in family), name)
-    elif isinstance(stage, Stage):
-        for op_id in family:
-            what, op = _happening(op_id, stage)
-            if op is not None:
-                names[op_id] = op.name
-            reasons = stage.journal.reasons.get(op_id, ())
-            if op_id in names and (op is not None or reasons):
-                parent = stage.diff.new_parents.get(op_id)
-                symbol = parent and parent.attributes.get("sym_name")
-                yield Event(
-                    stage, what, op_id, names[op_id], reasons, f"@{symbol}" if symbol else parent.name if parent else ""
-                )
+    if not isinstance(stage, Stage):
+        return
+    for op_id in sorted(family) if isinstance(stage, HloStage) else family:
+        what, op = _happening(op_id, stage)
+        if op is not None:
+            names[op_id] = instruction_name(op) or op.name
+        reasons = stage.journal.reasons.get(op_id, ())
+        if op_id in names and (op is not None or reasons):
+            yield Event(stage, what, op_id, names[op_id], reasons, _destination(op_id, what, stage))
+
+
+def _destination(op_id: int, what: Happening, stage: Stage) -> str:
+    parent = stage.diff.new_parents.get(op_id)
+    if what == "made" and isinstance(stage, HloStage):  # XLA makes a copy for each fusion that needs the value.
+        parent = stage.fusions.get(op_id)
+    if parent is None:
+        return ""
+    symbol = parent.attributes.get("sym_name")
+    return f"@{symbol}" if symbol else instruction_name(parent) or parent.name
 
 
 def _happening(op_id: int, stage: Stage) -> tuple[Happening, OpRecord | None]:
     diff = stage.diff
     if not stage.is_idle and (born := births(stage).ops.get(op_id)):
-        return "made" if stage.before else "copied" if stage.previous else "input", born
+        if stage.before or not stage.previous:
+            return "made" if stage.before else "input", born
+        return "exported" if isinstance(stage, HloStage) else "copied", born
     if op_id in diff.removed:
         return "erased", diff.removed[op_id]
     if op_id in diff.moved:

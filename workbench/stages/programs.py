@@ -1,4 +1,4 @@
-"""Past the host module: each device program's way to StableHLO and HLO, and through the TPU compiler."""
+"""Past the host module: each device program's way to StableHLO and HLO, and through XLA."""
 
 from __future__ import annotations
 
@@ -6,29 +6,34 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from workbench import xla
+from workbench.dialects.hlo import is_hlo
 from workbench.ir import WorkbenchError
 from workbench.passes import Step
 from workbench.passes.legalization.pipeline import device_passes, value_arguments
 from workbench.runtime import DeviceProgram, Specialization, device_programs
 from workbench.runtime.distributed import devices_for
 from workbench.runtime.loading import is_stablehlo
+from workbench.stages.hlo import OPTIMIZED, HloStage, hlo_stages
+from workbench.stages.index import Index
 from workbench.stages.recording import record_stages
-from workbench.stages.stage import BaseStage, HloStage, ProgramSite, Stage, untouched
+from workbench.stages.stage import BaseStage, ProgramSite, Stage, untouched
+from workbench.xla.hlo.reading import Link, Series, Text
+from workbench.xla.hlo.running import to_stablehlo
 
 if TYPE_CHECKING:
     from workbench.xla.targets import Compilation
 
-EXPORT = "export-hlo"
+EXPORT, XLA_INPUT = "export-hlo", "xla-input"
 
 
 @dataclass(repr=False)
 class ProgramTrace:
     name: str
     start: Stage
-    """The embedded module; or the trace's last stage, if that is StableHLO itself."""
+    """The embedded module; or the trace's last stage, if that is StableHLO or HLO itself."""
     lowering: Callable[[str], Sequence[Step]]
     """For a platform, the passes that make StableHLO of `start`."""
     own_stages: list[BaseStage] = field(default_factory=list)
@@ -36,6 +41,8 @@ class ProgramTrace:
     """Those of the latest `compile_for`."""
     error: WorkbenchError | None = None
     """Why the stages end before HLO, if they do."""
+    platform: str = ""
+    """The kind of device that `own_stages` are lowered for, if that makes a difference."""
 
     @property
     def stages(self) -> list[BaseStage]:
@@ -54,8 +61,15 @@ class ProgramTrace:
         assert isinstance(exported, HloStage)
         return exported
 
+    @property
+    def lowered(self) -> Stage:
+        """The StableHLO, or the HLO, that XLA is given. If there is none, this raises why."""
+        stage = self.hlo.previous
+        assert isinstance(stage, Stage)
+        return stage
+
     def lower(self, platform: str) -> None:
-        self.own_stages = [self.start] if self.start.site else []
+        self.platform, self.own_stages = platform, [self.start] if self.start.site else []
         try:
             stages, self.error = self._lowered(platform, self.name)
             self.own_stages += stages
@@ -64,22 +78,38 @@ class ProgramTrace:
         except WorkbenchError as error:
             self.error = error
 
-    def compile_for(self, target: str) -> Compilation:
-        """Compile with libtpu, and keep its passes as `target_stages`."""
-        phase = f"{self.name} for {target}"
-        lowered, error = self._lowered("tpu", phase)
-        if error:
-            raise error
+    @property
+    def xla_stages(self) -> list[HloStage]:
+        """XLA's input, the program after each pass that changed it, and the result, of the latest `compile_for`."""
+        latest = [stage for stage in self.target_stages if stage.target == self.target_stages[-1].target]
+        return [stage for stage in latest if isinstance(stage, HloStage)]
+
+    def compile_for(self, target: str, *, replaces: bool = True) -> Compilation:
+        """Compile for "cpu", "gpu" or a TPU topology. XLA's passes become `target_stages`.
+
+        Unless it `replaces` them, the stages for other targets stay in front.
+        """
+        phase, platform = f"{self.name} for {target}", target if target in ("cpu", "gpu") else "tpu"
+        if platform == self.platform and not self.error:
+            lowered, source = list[Stage](), self.lowered
+        else:
+            lowered, error = self._lowered(platform, phase)
+            if error:
+                raise error
+            source = [self.start, *lowered][-1]
         for stage in lowered:
             stage.target = target
-        compiled = xla.compile_for([self.start, *lowered][-1].module, target)
-        stages: list[BaseStage] = [self.start, *lowered]
-        for name, text in (*compiled.passes, ("optimized-hlo", compiled.hlo)):
-            origins = compiled.op_ids if name == "optimized-hlo" else {}
-            stages.append(
-                HloStage(name=name, hlo=text, origins=origins, target=target, **_following(stages[-1], phase))
-            )
-        self.target_stages = stages[1:]
+        module = source.module
+        compiled = xla.compile_for(to_stablehlo(module) if is_hlo(module) else module, target)
+        names = [XLA_INPUT, *(name for name, _ in compiled.passes[1:]), OPTIMIZED]
+        texts = [Text(text) for text in (*(text for _, text in compiled.passes), compiled.hlo)]
+        link = _link(source, lambda name, op_name: compiled.mentioned_in(op_name))
+        kept = [] if replaces else [stage for stage in self.target_stages if stage.target != target]
+        self.target_stages = [
+            *kept,
+            *lowered,
+            *hlo_stages(names, Series(texts, link, _main_id(source)), source, phase=phase, target=target),
+        ]
         return compiled
 
     def _lowered(self, platform: str, phase: str) -> tuple[list[Stage], WorkbenchError | None]:
@@ -90,6 +120,8 @@ class ProgramTrace:
 
 
 def trace_programs(host: Stage) -> list[ProgramTrace]:
+    if isinstance(host, HloStage):  # The end of XLA's own dump.
+        return []
     module = host.module
     if is_stablehlo(module):
         if all(op.dialect == "func" for op in module.walk()):
@@ -150,12 +182,18 @@ def _unknown_arguments(program: DeviceProgram) -> WorkbenchError:
 def _exported(stage: Stage, phase: str) -> HloStage:
     began = time.perf_counter()
     export = xla.export_hlo(stage.module)
-    origins = {name: (op_id,) for name, op_id in export.op_ids.items()}
-    exported = HloStage(
-        name=EXPORT, hlo=xla.hlo_text(export.proto), proto=export.proto, origins=origins, **_following(stage, phase)
+    link = _link(stage, lambda name, op_name: [export.op_ids[name]] if name in export.op_ids else [])
+    [exported] = hlo_stages(
+        [EXPORT], Series([Text(xla.hlo_text(export.proto))], link, _main_id(stage)), stage, phase=phase
     )
-    return replace(exported, seconds=time.perf_counter() - began)
+    return replace(exported, proto=export.proto, seconds=time.perf_counter() - began)
 
 
-def _following(previous: BaseStage, phase: str) -> dict[str, Any]:
-    return {"previous": previous, "phase": phase, "source": previous.source, "site": previous.site}
+def _main_id(stage: Stage) -> int:
+    return next(op.id for op in stage.record.children if op.attributes.get("sym_name") == "main")
+
+
+def _link(stage: Stage, op_ids: Callable[[str, str], Sequence[int]]) -> Link:
+    """Return the link to the ops of `stage`, given their ids for an instruction's name and its `op_name`."""
+    ops = cache(lambda: Index(stage.record).ops)
+    return lambda name, op_name: [ops()[op_id] for op_id in op_ids(name, op_name) if op_id in ops()]

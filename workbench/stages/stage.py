@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -18,7 +18,6 @@ from workbench.stages.diff import Diff, diff_of
 from workbench.stages.editing import SwitchedOff
 
 if TYPE_CHECKING:
-    from workbench.protos import HloProto
     from workbench.runtime import DeviceProgram, Replacement, Result, Runner, Specialization
 
 _DROPS_CONTROL_EDGES = "tf-executor-split-into-island-per-op"
@@ -46,7 +45,7 @@ class ProgramSite:
     specialization: Specialization | None
     """What the stages are compiled for; None if that is not known."""
 
-    def stand_in(self, stage: BaseStage) -> Callable[[Specialization], Module | HloProto | None]:
+    def stand_in(self, stage: BaseStage) -> Callable[[Specialization], Module | None]:
         """A program that is called in several ways runs as `stage` only in the way that it was traced for."""
         is_general = self.specialization is None
         return lambda wanted: stage.program if is_general or wanted == self.specialization else None
@@ -62,7 +61,7 @@ class BaseStage:
     site: ProgramSite | None = None
     """None in the host module."""
     target: str | None = None
-    """The TPU topology that this stage was made for, if it is part of a `compile_for`."""
+    """The kind of device or the TPU topology that this stage was made for, if it is part of a `compile_for`."""
     _runners: dict[str | None, Runner] = field(default_factory=dict, init=False)
 
     @property
@@ -71,9 +70,14 @@ class BaseStage:
         raise NotImplementedError
 
     @property
-    def program(self) -> Module | HloProto:
+    def program(self) -> Module:
         """What runs, as a fresh copy."""
         raise NotImplementedError
+
+    @property
+    def can_run(self) -> bool:
+        """False for MLIR that was lowered for a TPU that need not be there."""
+        return self.target in (None, "cpu", "gpu")
 
     def runner(self, device: str | None = None, *, op_by_op: bool = False, donate: bool = False) -> Runner:
         """A new runner. A device stage runs inside its host module, in place of the compile op's own program.
@@ -82,14 +86,12 @@ class BaseStage:
         `donate` is the runner's.
         """
         from workbench.runtime import Runner, device_programs
-        from workbench.xla import from_hlo
 
-        if self.target:
+        if not self.can_run:
             raise WorkbenchError(f"the stage {self.name} was compiled for {self.target} only to be looked at")
         if isinstance(self, Stage) and not self.is_valid:
             raise WorkbenchError(f"the pass {self.name} failed, and what it left cannot be run")
-        host = self.site.host.module if self.site else self.program
-        module = host if isinstance(host, Module) else from_hlo(host)
+        module = self.site.host.module if self.site else self.program
         module.provenance = self.source.provenance
         programs: dict[int, Replacement] = {}
         if op_by_op:
@@ -230,41 +232,6 @@ class Stage(BaseStage):
 
     def __str__(self) -> str:
         return self.text()
-
-
-@dataclass(eq=False, repr=False, kw_only=True)
-class HloStage(BaseStage):
-    """A device program as HLO text: our export of it, or what one of XLA's own passes made of that."""
-
-    hlo: str
-    proto: HloProto | None = None
-    origins: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
-    """For an instruction's name, the ids of the StableHLO ops that it came from."""
-
-    @cached_property
-    def instructions_of(self) -> dict[int, list[tuple[int, str]]]:
-        """For an op's id, the position and name of each instruction that came from it."""
-        instructions: dict[int, list[tuple[int, str]]] = {}
-        for position, (name, origins) in enumerate(self.origins.items()):
-            for origin in origins:
-                instructions.setdefault(origin, []).append((position, name))
-        return instructions
-
-    @property
-    def is_idle(self) -> bool:
-        return isinstance(self.previous, HloStage) and self.previous.hlo == self.hlo
-
-    @property
-    def program(self) -> HloProto:
-        if self.proto is None:
-            raise WorkbenchError(f"the stage {self.name} is only text")
-        return self.proto
-
-    def text(self) -> str:
-        return self.hlo
-
-    def __str__(self) -> str:
-        return self.hlo
 
 
 def untouched(inputs: Sequence[Any]) -> list[Any]:

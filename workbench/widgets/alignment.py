@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from workbench.stages import Diff
 from workbench.stages.diff import longest_increasing
-from workbench.widgets.hlo_listing import HloListing
 from workbench.widgets.listing import Listing
 from workbench.widgets.mlir_listing import MlirListing, Numbers
 
@@ -50,10 +49,8 @@ class Alignment(NamedTuple):
 
 
 def align(old: Listing, new: Listing, diff: Diff) -> Alignment:
-    if isinstance(old, MlirListing) and isinstance(new, MlirListing):
-        return _align_ops(old, new, diff)
-    assert isinstance(old, HloListing) and isinstance(new, HloListing)
-    return _align_text(old, new)
+    assert isinstance(old, MlirListing) and isinstance(new, MlirListing)
+    return _align_ops(old, new, diff)
 
 
 def _align_ops(old: MlirListing, new: MlirListing, diff: Diff) -> Alignment:
@@ -89,27 +86,6 @@ def _content(listing: MlirListing, row: int) -> object:
 
 def _former_rows(is_edited: NDArray[np.bool], sources: Numbers) -> dict[int, int]:
     return dict(zip(np.flatnonzero(is_edited).tolist(), sources[is_edited].tolist(), strict=True))
-
-
-def _align_text(old: HloListing, new: HloListing) -> Alignment:
-    from workbench.stages.text_diff import matching_lines
-
-    sources, is_same = np.full(len(new), NO_ROW), np.zeros(len(new), bool)
-    left = right = 0
-    for at_old, at_new in [*matching_lines(old.lines, new.lines), (len(old), len(new))]:
-        # Among the lines that differ, an instruction that kept its name and its order has only changed.
-        named = {old.instruction(row): row for row in range(left, at_old)}
-        for row in range(right, at_new):
-            if (name := new.instruction(row)) and named.get(name, NO_ROW) >= left:
-                sources[row], left = named[name], named[name] + 1
-        sources[at_new : at_new + 1], is_same[at_new : at_new + 1] = at_old, True
-        left, right = at_old + 1, at_new + 1
-    stays = sources != NO_ROW
-    new_marks = np.select([is_same, stays], [Mark.SAME, Mark.CHANGED], Mark.ADDED)
-    old_marks = np.full(len(old), Mark.REMOVED)
-    old_marks[sources[stays]] = np.where(is_same[stays], Mark.SAME, Mark.WAS)
-    pairs = _interleaved(sources, np.full(len(new), NO_ROW), old_marks, new_marks)
-    return Alignment(pairs, _former_rows(stays & ~is_same, sources))
 
 
 def _interleaved(sources: Numbers, origins: Numbers, old_marks: Numbers, new_marks: Numbers) -> Pairs:

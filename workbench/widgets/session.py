@@ -26,7 +26,19 @@ if TYPE_CHECKING:
     from workbench.runtime import Runner
     from workbench.stages import Compilation
 
-TARGETS = ("v5e:2x2", "v5e:2x4", "v5e:16x16", "v6e:2x2", "v6e:2x4", "v5p:2x2x1", "v5p:2x2x2", "v4:2x2x1", "v4:2x2x2")
+TARGETS = (
+    "cpu",
+    "gpu",
+    "v5e:2x2",
+    "v5e:2x4",
+    "v5e:16x16",
+    "v6e:2x2",
+    "v6e:2x4",
+    "v5p:2x2x1",
+    "v5p:2x2x2",
+    "v4:2x2x1",
+    "v4:2x2x2",
+)
 SECONDS_PER_ADVANCE = 0.03
 MOST_OPS_UNASKED = 2000
 """Up to this size, work that visits every stage is too quick to put off."""
@@ -79,7 +91,7 @@ class Session(Views):
             "can_switch": pass_ is not None and stage.site is None,
             "is_off": pass_ is not shown,
             "is_entered": stage is self.entered,
-            "can_run": isinstance(stage, Stage) and stage.is_valid and not stage.target,
+            "can_run": isinstance(stage, Stage) and stage.is_valid and stage.can_run,
             "is_inner": number >= FIRST_INNER_STAGE,
         }
 
@@ -264,14 +276,14 @@ def _printed(output: io.StringIO) -> list[Part]:
 
 @lru_cache(maxsize=1)
 def has_programs(stage: Stage) -> bool:
-    return any(op.name.startswith(("tf._TPUCompileMlir", "stablehlo.")) for op in stage.record.walk())
+    return any(op.name.startswith(("tf._TPUCompileMlir", "stablehlo.", "hlo.")) for op in stage.record.walk())
 
 
 def _summary(stage: BaseStage, number: int) -> str:
     if number >= FIRST_INNER_STAGE:
         return "One rewrite inside the pass."
     if isinstance(stage, HloStage):
-        return "The program as XLA takes it." if stage.proto else "One of XLA's own passes for the TPU target."
+        return "The program as XLA takes it." if stage.proto else "As one of XLA's own passes left it."
     if stage.site:
         return "The module that the compile op holds."
     return "The program as it was loaded." if stage.previous is None else "As TensorFlow's own pass left it."

@@ -10,12 +10,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from workbench.debug.explain import History
 from workbench.debug.observing import Execution
 from workbench.ir import OpRecord, WorkbenchError
-from workbench.stages import BaseStage, Compilation, Diff, HloStage, Stage
+from workbench.stages import BaseStage, Compilation, Diff, Stage
 from workbench.stages.index import Index
 from workbench.stages.lineage import history, relatives
 from workbench.widgets.alignment import Alignment, align
 from workbench.widgets.documents import DiffDocument, Document
-from workbench.widgets.hlo_listing import HloListing
 from workbench.widgets.inspector import Inspection
 from workbench.widgets.listing import Listing
 from workbench.widgets.mlir_listing import MlirListing
@@ -74,8 +73,9 @@ class Views:
         return FIRST_INNER_STAGE + self.inner.index(stage) if stage in self.inner else self.stages.index(stage)
 
     def mlir(self, stage: BaseStage) -> Stage:
-        """`stage`, or for HLO the StableHLO that it was exported from."""
-        return next(earlier for earlier in reversed(stage.path) if isinstance(earlier, Stage))
+        """`stage`, as the snapshot that every stage is."""
+        assert isinstance(stage, Stage)
+        return stage
 
     def _listing(self, stage: BaseStage) -> Listing:
         return self.listing(stage.previous) if stage.is_idle and stage.previous else listing_of(stage)
@@ -190,8 +190,6 @@ class Views:
         from workbench.widgets.graph_plan import GraphPlan, shown_op
 
         shown = self.stage(stage)
-        if isinstance(shown, HloStage):
-            raise WorkbenchError("HLO is shown as text. The stage before it has the same program as a graph.")
         holder = self.mlir(shown)
         index = self.index(holder)
         functions = [op for op in holder.record.children if op.name == "func.func" and op.regions[0]]
@@ -223,8 +221,6 @@ class Views:
 
 
 def listing_of(stage: BaseStage) -> Listing:
-    if isinstance(stage, HloStage):
-        return HloListing(stage)
     assert isinstance(stage, Stage)
     return MlirListing(stage.record, is_generic=not stage.is_valid)
 

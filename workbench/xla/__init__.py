@@ -1,4 +1,4 @@
-"""The border to XLA: devices, jaxlib's MLIR, HLO export, and compiling for a TPU target.
+"""The border to XLA: devices, jaxlib's MLIR, HLO export, and compiling for a target.
 
 Importing this package imports neither JAX nor protobuf; importing its `jaxlib` or `executable` imports JAX.
 """
@@ -10,12 +10,12 @@ from workbench.xla.devices import Devices, choose_devices
 
 if TYPE_CHECKING:
     from workbench.xla.export import Export, export_hlo, to_hlo
-    from workbench.xla.hlo import from_hlo, hlo_text
+    from workbench.xla.hlo.protos import from_hlo, hlo_text
     from workbench.xla.targets import Compilation, compile_for
 else:
     _HOMES = {
         **dict.fromkeys(("Export", "export_hlo", "to_hlo"), "export"),
-        **dict.fromkeys(("from_hlo", "hlo_text"), "hlo"),
+        **dict.fromkeys(("from_hlo", "hlo_text"), "hlo.protos"),
         **dict.fromkeys(("Compilation", "compile_for"), "targets"),
     }
 

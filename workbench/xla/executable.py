@@ -12,7 +12,8 @@ from workbench.ir import Module, Type, WorkbenchError, restore, type_of
 from workbench.protos import HloProto
 from workbench.xla import jaxlib
 from workbench.xla.devices import Devices
-from workbench.xla.hlo import from_hlo
+from workbench.xla.hlo.protos import from_hlo
+from workbench.xla.hlo.running import DISABLED_PASSES, ISOLATED, QUICK_CODE
 from workbench.xla.marks import Marked
 from workbench.xla.modernize import modernized
 
@@ -58,6 +59,8 @@ class Executable:
         verified = jaxlib.require_program(self._marked)
         if devices.kind == "tpu":
             jaxlib.require_tpu_types(self._marked)
+        if any(str(op.attributes.get("call_target_name")).startswith(("lapack_", "blas_")) for op in self._marked.ops):
+            jaxlib.link_lapack()
         self.signature = module.entry("main").signature
         self._expected = [(type_.shape, type_.dtype) for type_ in self.signature.inputs]
         self._is_partitioned = cores > 1
@@ -67,9 +70,17 @@ class Executable:
         # XLA takes one buffer from each device whatever the array's sharding says, so they may all differ.
         mesh = jax.sharding.Mesh(np.array(devices.members), ("devices",))
         self._sharding = jax.NamedSharding(mesh, jax.sharding.PartitionSpec())  # type: ignore[no-untyped-call]
+        # Only on a CPU is XLA known to do without those passes, so elsewhere it is not tried in the user's process.
+        disabled = module.get(DISABLED_PASSES, "") if devices.kind == "cpu" or ISOLATED in module else ""
         with self._located("cannot compile"):
             self._loaded = jaxlib.compile_and_load(
-                verified, devices.members, replicas, cores, list(map(self._callable, callbacks))
+                verified,
+                devices.members,
+                replicas,
+                cores,
+                list(map(self._callable, callbacks)),
+                disabled_passes=disabled,
+                quick_code=QUICK_CODE in module,
             )
 
     def run(self, arguments: Sequence[Sequence[Any]]) -> list[list[jax.Array]]:

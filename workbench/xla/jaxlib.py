@@ -35,6 +35,7 @@ with deferred_interrupts():
     from jax.experimental import topologies
     from jax.interpreters import mlir
     from jaxlib import _hlo, _jax, utils, xla_client
+    from jaxlib.cpu import _lapack
     from jaxlib.mlir import ir, passmanager
     from jaxlib.mlir.dialects import mhlo, stablehlo
 
@@ -202,9 +203,13 @@ def _diagnosed(error: Callable[[str, str], WorkbenchError]) -> Iterator[None]:
 
 
 def hlo_to_text(serialized: bytes) -> str:
+    return _whole_text(_hlo.HloModule.from_serialized_hlo_module_proto(serialized))
+
+
+def _whole_text(module: Any) -> str:
     options = _hlo.HloPrintOptions()
     options.print_large_constants = True
-    return str(_hlo.HloModule.from_serialized_hlo_module_proto(serialized).to_string(options))
+    return str(module.to_string(options))
 
 
 def hlo_from_text(text: str) -> bytes:
@@ -213,6 +218,12 @@ def hlo_from_text(text: str) -> bytes:
 
 def hlo_to_bytecode(serialized: bytes) -> bytes:
     return bytes(jax.extend.mlir.hlo_to_stablehlo(serialized))
+
+
+def hlo_to_generic_text(serialized: bytes) -> str:
+    """The StableHLO for an `HloModuleProto`. An instruction without metadata has its name as its ops' location."""
+    with _diagnosed(lambda message, place: WorkbenchError(f"XLA cannot read this HLO: {message}, at {place}")):
+        return _generic_text(ir.Module.parse(hlo_to_bytecode(serialized), _context()))
 
 
 def summary(problem: Exception) -> str:
@@ -296,6 +307,12 @@ def job_secret() -> str:
     return str(client.blocking_key_value_get(key, _KEY_VALUE_MILLISECONDS))
 
 
+def link_lapack() -> None:
+    """Bind XLA's LAPACK calls to SciPy's. JAX does so only when it emits one, and an unbound call ends the process."""
+    with deferred_interrupts():
+        _lapack.initialize()
+
+
 def new_cpu_devices(count: int) -> list[Any]:
     """The virtual devices of a new client: JAX's own has a fixed number, and belongs to the user."""
     return list(xla_client.make_cpu_client(num_devices=count).devices())
@@ -305,10 +322,21 @@ private_cpu_devices = cache(new_cpu_devices)
 
 
 def compile_and_load(
-    module: Any, devices: Sequence[Any], replicas: int, cores: int, callbacks: Sequence[Any] = ()
+    module: Any,
+    devices: Sequence[Any],
+    replicas: int,
+    cores: int,
+    callbacks: Sequence[Any] = (),
+    *,
+    disabled_passes: str = "",
+    quick_code: bool = False,
 ) -> Any:
-    """A `LoadedExecutable` for an `ir.Module`."""
+    """A `LoadedExecutable` for an `ir.Module`. `disabled_passes` are names with commas between."""
     options = _compile_options(module, devices, replicas, cores)
+    if disabled_passes:
+        options.executable_build_options.debug_options.xla_disable_hlo_passes = disabled_passes
+    if quick_code and devices[0].platform == "cpu":
+        options.executable_build_options.debug_options.xla_backend_optimization_level = 0
     client, listed = devices[0].client, xla_client.DeviceList(tuple(devices))
     with _only_errors_logged() if cores > 1 else nullcontext():
         return client.compile_and_load(module, listed, options, list(callbacks))
@@ -345,11 +373,15 @@ def topology_devices(target: str) -> list[Any]:
     return list(topologies.get_topology_desc(target, "tpu", **options).devices)
 
 
-def compile_only(text: bytes, devices: Sequence[Any], replicas: int, cores: int, flags: Mapping[str, str]) -> Any:
-    """An `Executable` for the devices of a topology, which need not exist."""
+def compile_only(
+    text: bytes, devices: Sequence[Any], replicas: int, cores: int, flags: Mapping[str, str | bool]
+) -> Any:
+    """An executable to look at: for devices that are there, or for those of a TPU topology, which need not be."""
     module = ir.Module.parse(text, _context())
     options = _compile_options(module, devices, replicas, cores, flags)
-    return devices[0].client.compile(module, xla_client.DeviceList(tuple(devices)), options)
+    client = devices[0].client
+    compile_ = client.compile if devices[0].platform == "tpu" else client.compile_and_load
+    return compile_(module, xla_client.DeviceList(tuple(devices)), options)
 
 
 def statistics(executable: Any) -> dict[str, Any]:
@@ -362,7 +394,7 @@ def statistics(executable: Any) -> dict[str, Any]:
         "code": sizes.generated_code_size_in_bytes,
     }
     flops = executable.cost_analysis().get("flops", 0.0)
-    return {"hlo": executable.hlo_modules()[0].to_string(), "flops": flops, "memory": memory}
+    return {"hlo": _whole_text(executable.hlo_modules()[0]), "flops": flops, "memory": memory}
 
 
 def execute(executable: Any, arguments: Sequence[jax.Array]) -> list[list[jax.Array]]:
@@ -383,15 +415,18 @@ def transfer_callback(
 
 
 def _compile_options(
-    module: Any, devices: Sequence[Any], replicas: int, cores: int, flags: Mapping[str, str] | None = None
+    module: Any, devices: Sequence[Any], replicas: int, cores: int, flags: Mapping[str, str | bool] | None = None
 ) -> Any:
     assignment = np.reshape([device.id for device in devices], (replicas, cores))
-    needed = CPU_FLAGS if devices[0].platform == "cpu" else {}
+    overrides: dict[str, Any] = {**(CPU_FLAGS if devices[0].platform == "cpu" else {}), **(flags or {})}
     options = jax.extend.backend.get_compile_options(
-        replicas, cores, assignment, {**needed, **(flags or {})}, detailed_logging=False, backend=devices[0].client
+        replicas, cores, assignment, overrides, detailed_logging=False, backend=devices[0].client
     )
     children = [op.operation for op in module.body.operations]
-    uses_shardy = any(op.name == "sdy.mesh" for op in children)
+    # On its way through HLO, Shardy keeps the meshes in an attribute.
+    notes = module.operation.attributes
+    has_meshes = "mhlo.frontend_attributes" in notes and "xla.sdy.meshes" in str(notes["mhlo.frontend_attributes"])
+    uses_shardy = has_meshes or any(op.name == "sdy.mesh" for op in children)
     options.executable_build_options.use_shardy_partitioner = uses_shardy
     options.executable_build_options.use_spmd_partitioning = cores > 1 or uses_shardy
     if devices[0].platform == "tpu":

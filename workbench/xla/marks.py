@@ -20,6 +20,11 @@ def op_type(op_name: str, location: Location) -> str:
     return next((label[:-1] for label in labels if label.endswith(":")), op_name)
 
 
+def marks_in(text: str) -> list[int]:
+    """Return the distinct numbers of ops in `text`, in order."""
+    return list(dict.fromkeys(map(int, _MARK.findall(text))))
+
+
 class Marked(Printer):
     """A module's text, in which the name of each op's location ends in `#` and the op's number."""
 
@@ -47,8 +52,7 @@ class Marked(Printer):
 
     def mentioned_in(self, text: str) -> list[OpRecord]:
         """The ops whose marks are in `text`, which is a location, an instruction's `op_name` or the like."""
-        numbers = dict.fromkeys(int(number) for number in _MARK.findall(text))
-        return [self.ops[number] for number in numbers if number < len(self.ops)]
+        return [self.ops[number] for number in marks_in(text) if number < len(self.ops)]
 
     def linked(self, derived: Module) -> Module:
         """`derived`, which MLIR made from this text, with the location and lineage of its original on each op."""

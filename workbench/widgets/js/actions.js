@@ -50,12 +50,12 @@ export class Actions {
       })),
       this.trigger(button("Check", "Run every stage, and find the first that differs"), "check", () => this.onDevice),
       select(
-        "TPU target",
+        "Target",
         targets.map((name) => [name, name]),
         this.#target,
         (name) => (this.#target = name),
       ),
-      this.trigger(button("Compile", "Compile for this TPU, without one"), "compile", () => ({ target: this.#target })),
+      this.trigger(button("Compile", "Compile for this target, and add XLA's passes as stages"), "compile", () => ({ target: this.#target })),
     );
   }
 

@@ -4,11 +4,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 
+from workbench.dialects.hlo import is_hlo
 from workbench.ir import Function, Module, Op, TupleType, collector_paused, reachable_functions, referenced_functions
 from workbench.protos import HloProto, OpSharding
 from workbench.xla.export.emitter import RULES, Emitter, Instruction, ModuleWriter, identifier
 from workbench.xla.export.shapes import obstacle
 from workbench.xla.export.shardings import frontend_attributes, sharding_of, tuple_sharding
+from workbench.xla.hlo.running import to_stablehlo
 from workbench.xla.modernize import modernized
 
 _TERMINATORS = ("func.return", "stablehlo.return", "sdy.return")
@@ -31,6 +33,8 @@ def to_hlo(module: Module) -> HloProto:
 
 def export_hlo(module: Module) -> Export:
     """As `to_hlo`, with the link from each instruction to its op."""
+    if is_hlo(module):
+        module = to_stablehlo(module)
     if not ((main := module.lookup("main")) and not main.is_declaration):
         raise module.error("needs a function @main with a body, to be the entry of its HLO")
     with collector_paused():

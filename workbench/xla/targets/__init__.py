@@ -1,4 +1,4 @@
-"""The real TPU compiler, for a TPU that need not be there."""
+"""XLA's compilation for a CPU, a GPU, or a TPU that need not be there."""
 
 from workbench.xla.targets.compilation import Buffer, Compilation, Memory
 from workbench.xla.targets.compiler import compile_for

@@ -1,21 +1,23 @@
-"""What the TPU compiler made of a program."""
+"""What XLA made of a program."""
 
 from dataclasses import dataclass
+
+from workbench.xla.marks import marks_in
 
 _SHOWN_BUFFERS = 5
 
 
 @dataclass(frozen=True)
 class Memory:
-    """Bytes of high-bandwidth memory on each device."""
+    """Bytes of main memory on each device."""
 
     arguments: int
     outputs: int
     """Not counting those that reuse an argument's memory."""
     temporaries: int
     code: int
-    capacity: int
-    """What the chip has for programs."""
+    capacity: int | None
+    """What a TPU chip has for programs; None for other devices."""
 
     @property
     def total(self) -> int:
@@ -25,13 +27,14 @@ class Memory:
         parts = ", ".join(
             f"{name} {_size(getattr(self, name))}" for name in ("arguments", "outputs", "temporaries", "code")
         )
-        return f"{_size(self.total)} of {_size(self.capacity)} ({self.total / self.capacity:.1%}): {parts}"
+        share = f" of {_size(self.capacity)} ({self.total / self.capacity:.1%})" if self.capacity else ""
+        return f"{_size(self.total)}{share}: {parts}"
 
 
 @dataclass(frozen=True)
 class Buffer:
     size: int
-    """In bytes, with the padding that the TPU's tiles add."""
+    """In bytes, with the padding that a TPU's tiles add."""
     shape: str
     instruction: str
     op_ids: tuple[int, ...]
@@ -63,6 +66,12 @@ class Compilation:
     """For each device, with a loop's body counted once. None if the program does not fit."""
     verdict: str = ""
     """The compiler's own words, if the program does not fit."""
+    marked_ops: tuple[int, ...] = ()
+    """For each number that ends an `op_name`, the id of that op of the module."""
+
+    def mentioned_in(self, op_name: str) -> list[int]:
+        """Return the ids of the module's ops that an instruction's `op_name` stands for, the outermost call first."""
+        return [self.marked_ops[number] for number in marks_in(op_name) if number < len(self.marked_ops)]
 
     @property
     def fits(self) -> bool:

@@ -1,4 +1,6 @@
-"""Reading what XLA writes about a compilation: its passes, its buffers and its instructions."""
+"""Reading what XLA writes about a compilation: its passes and its buffers."""
+
+from __future__ import annotations
 
 import re
 from collections import Counter
@@ -6,15 +8,19 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from workbench.files import decode
+from workbench.dialects.hlo import ELIDED
+from workbench.files import decode, read_bytes, without_compression
+from workbench.ir import WorkbenchError
+from workbench.xla.hlo.protos import text_of_serialized
+from workbench.xla.hlo.reading import Text
 
+_TEXT, _PROTO = ".txt", ".hlo.pb"
+_MODULE = re.compile(r".*?module_[0-9]+(?=\.)")
+"""XLA may put a time in front."""
 _PASS_FILE = re.compile(
-    r".*\.[0-9]{4,}\.(?P<pipeline>[^.]+)(?:\.after_(?P<finished>[^.]+))?(?:\.before_(?P<upcoming>[^.]+))?\.txt"
+    r".*\.(?P<number>[0-9]{4,})\.(?P<pipeline>[^.]+)(?:\.after_(?P<finished>[^.]+))?(?:\.before_(?P<upcoming>[^.]+))?"
 )
-_COMPUTATION = re.compile(r"(?:ENTRY )?%?([\w.-]+) \(.*\{$")
-_INSTRUCTION = re.compile(r"\s+(?:ROOT )?%?([\w.-]+) = ")
-_OP_NAME = re.compile(r'[ {]op_name="((?:[^"\\]|\\.)*)"')
-_FUSED = re.compile(r", kind=k\w+, calls=%?([\w.-]+)")
+_INPUT, _OPTIMIZED = ".before_optimizations", "after_optimizations"
 _ALLOCATION = re.compile(r"^allocation [0-9]+: size ([0-9]+)(.*)\n((?: .*\n)*)", re.MULTILINE)
 _VALUE = re.compile(r"value: <[0-9]+ ([\w.-]+).*?> \(size=([0-9]+),.*?\): (\w+\[.*?\])")
 
@@ -28,22 +34,59 @@ class Value(NamedTuple):
 class Dump:
     """The files of one module in a folder that `xla_dump_to` named."""
 
-    def __init__(self, folder: Path) -> None:
-        files = sorted(folder.glob("module_*.txt"))
-        # Later modules are helpers that the compiler makes for itself.
-        self._files = [file for file in files if file.name.partition(".")[0] == files[0].name.partition(".")[0]]
+    def __init__(self, files: Sequence[Path]) -> None:
+        self.files = files
+        self._by_name = {without_compression(file).name: file for file in files}
+        suffixes = (_TEXT, _PROTO)
+        self._stems = sorted(
+            {name.removesuffix(end) for name in self._by_name for end in suffixes if name.endswith(end)}
+        )
 
-    def read(self, kind: str) -> str:
-        return next((decode(file.read_bytes()) for file in self._files if file.name.endswith(f".{kind}.txt")), "")
+    @staticmethod
+    def all_in(folder: Path) -> list[Dump]:
+        """Return the dump of each module that has any HLO in `folder`, in the order in which they were compiled."""
+        modules: dict[str, list[Path]] = {}
+        for file in sorted(folder.glob("*module_*")):
+            if (module := _MODULE.match(file.name)) and without_compression(file).name.endswith((_TEXT, _PROTO)):
+                modules.setdefault(module[0], []).append(file)
+        dumps = [Dump([file for file in files if file.is_file()]) for files in modules.values()]
+        return [dump for dump in dumps if dump._pass_files() or dump._stem(_INPUT) or dump._stem(_OPTIMIZED)]
 
-    def passes(self) -> list[tuple[str, str]]:
-        """The input, and each text that differs from the one before it, with the pass that made it."""
-        files = {file: parts for file in self._files if (parts := _PASS_FILE.fullmatch(file.name))}
-        stages = [("input", self.read("before_optimizations"))]
-        for file, author in zip(files, _authors(list(files.values())), strict=True):
-            if (text := decode(file.read_bytes())) != stages[-1][1]:
+    @property
+    def name(self) -> str:
+        """Such as `module_0003.jit_step`."""
+        return ".".join(self._stems[0].split(".")[:2])
+
+    def passes(self) -> list[tuple[str, Text]]:
+        """Return the input, and each text that differs from the one before it, with the pass that made it."""
+        files = self._pass_files()
+        stages = [("input", self._hlo(stem))] if (stem := self._stem(_INPUT)) else []
+        for file, author in zip(files, _authors(files), strict=True):
+            text = self._hlo(file[0])
+            if not stages or text.hlo != stages[-1][1].hlo:
                 stages.append((author, text))
         return stages
+
+    def optimized(self) -> Text:
+        """Return the HLO after all passes; its text is empty if the compiler did not get there."""
+        return self._hlo(stem) if (stem := self._stem(_OPTIMIZED)) else Text("")
+
+    def _pass_files(self) -> list[re.Match[str]]:
+        stems = (stem for stem in self._stems if _OPTIMIZED not in stem and not stem.endswith(_INPUT))
+        return sorted(filter(None, map(_PASS_FILE.fullmatch, stems)), key=lambda file: int(file["number"]))
+
+    def _stem(self, ending: str) -> str | None:
+        return next((stem for stem in self._stems if stem.endswith(ending)), None)
+
+    def _hlo(self, stem: str) -> Text:
+        """A proto has the constants that a text may have lost."""
+        file, proto = self._by_name.get(stem + _TEXT), self._by_name.get(stem + _PROTO)
+        text = Text(decode(read_bytes(file), file), str(file)) if file else Text(ELIDED)
+        if proto is None or ELIDED not in text.hlo:
+            return text
+        if (whole := text_of_serialized(read_bytes(proto), str(proto))) is None:
+            raise WorkbenchError(f"{proto} is not an HloProto; is it cut short?")
+        return Text(whole, str(proto))
 
     def memory(self) -> Counter[str]:
         """Bytes of `arguments`, `outputs` and `temporaries`."""
@@ -59,8 +102,9 @@ class Dump:
         return sorted((Value(int(size), shape, name) for name, size, shape in found), key=lambda value: -value.size)
 
     def _allocations(self) -> Iterator[tuple[str, str, str]]:
+        file = self._by_name.get(f"{self._stem(f'{_OPTIMIZED}-buffer-assignment')}{_TEXT}")
         # A color is another memory: vector or scalar registers, or the host's.
-        for size, notes, listing in _ALLOCATION.findall(self.read("after_optimizations-buffer-assignment")):
+        for size, notes, listing in _ALLOCATION.findall(decode(read_bytes(file)) if file else ""):
             if not re.search("color [1-9]|thread-local", notes):
                 yield size, notes, listing
 
@@ -78,25 +122,3 @@ def _authors(files: Sequence[re.Match[str]]) -> list[str]:
             finishing = file["finished"]
             authors.append(finishing)
     return authors[::-1]
-
-
-def op_names(hlo: str) -> tuple[dict[str, str], list[str]]:
-    """For each instruction, its `op_name` and those of all that is fused into it; and the outermost fusions."""
-    names: dict[str, str] = {}
-    members: dict[str, list[str]] = {}
-    fusions: dict[str, None] = {}
-    current: list[str] = []
-    for line in hlo.splitlines():
-        if header := _COMPUTATION.match(line):
-            current = members[header[1]] = []
-        elif defined := _INSTRUCTION.match(line):
-            parts = _OP_NAME.findall(line)
-            if fused := _FUSED.search(line):  # A computation is printed before its callers.
-                inside = members.get(fused[1], [])
-                parts = [*(names[member] for member in inside), *parts]
-                for member in inside:
-                    fusions.pop(member, None)
-                fusions[defined[1]] = None
-            names[defined[1]] = " ".join(parts)
-            current.append(defined[1])
-    return names, list(fusions)
