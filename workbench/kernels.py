@@ -4,7 +4,7 @@ from workbench.ops.arrays import Array, Constant, Library
 from workbench.ops.context import Context
 from workbench.ops.definition import RANK, SHAPE, VALUE, kernel
 from workbench.ops.handles import OptionalValue, TensorList, Variable
-from workbench.ops.shape_rules import Partial
+from workbench.ops.partial import Partial
 
 __all__ = [
     "RANK",

@@ -4,20 +4,20 @@ from collections.abc import Iterator
 
 from workbench.analysis.constraints import SHAPE, VALUE, ConstraintSet, Needs
 from workbench.analysis.device_support import (
-    HOST_TRANSFERS,
     STABLEHLO_DIALECTS,
     folding_inputs,
-    obstacle,
     operand_name,
     value_operands,
+    why_unsupported,
 )
 from workbench.analysis.devices import parse_device
 from workbench.analysis.policies import PolicySet, Refusal, UnprovenShapes, policy
 from workbench.analysis.value_flow import known_type, ops_run_by
 from workbench.dialects import tf
 from workbench.ir import Block, Op, Value, is_integer
+from workbench.ops.containers import is_placeholder
 from workbench.ops.control_flow import Branch, ControlFlow, Loop, forwarded_from
-from workbench.ops.interfaces import Collective
+from workbench.ops.interfaces import Collective, HostTransfer, Measures
 
 _LARGEST_SPECIALIZATION = 64
 """A program is compiled anew for each value that it is specialized on, which suits shapes and axes but not data."""
@@ -54,11 +54,11 @@ def _needs(op: Op, results: ConstraintSet, entered: tuple[Block, ...]) -> Needs 
 
 
 def _objection(op: Op) -> str | None:
-    if op.has(Collective) or op.name in HOST_TRANSFERS:
+    if op.has(Collective) or op.has(HostTransfer):
         return "communicates, which only a TPU computation can do on the device"
     if op.regions and not op.has(ControlFlow) and op.dialect not in STABLEHLO_DIALECTS:
         return "holds other ops, and is neither a branch nor a loop"
-    if reason := obstacle(op):
+    if reason := why_unsupported(op):
         return reason
     if op.name in ("tf.CheckNumerics", "tf.CheckNumericsV2"):
         return "may fail, which only the host can report"
@@ -74,7 +74,7 @@ def _is_small(value: Value, user: Op) -> bool:
     if value.type.size is not None:
         return value.type.size <= _LARGEST_SPECIALIZATION or tf.is_constant(value)
     # The shape of a tensor of unknown rank, and arithmetic on it.
-    is_shape = value.producer("tf.Shape", "tf.ShapeN") is not None
+    is_shape = value.op is not None and value.op.has(Measures)
     return is_shape or (is_integer(value.type) and not user.results[0].type.is_static)
 
 
@@ -112,10 +112,8 @@ def _shape_doubt(op: Op) -> str | None:
     """Return why the types do not prove that control flow, or an op in it, keeps one shape for each value."""
     if op.name == "tf.AssignVariableOp" and not known_type(op.operands[1]).is_static:
         return "may change the shape of its variable"
-    if (
-        op.name in (*Loop.names(), *Branch.names())
-        and (unsteady := next(_unsteady_results(op, ControlFlow.cast(op).blocks), None)) is not None
-    ):
+    flow = Loop.of(op) or Branch.of(op)
+    if flow and (unsteady := next(_unsteady_results(op, flow.blocks), None)) is not None:
         cause = "from one iteration to the next" if op.has(Loop) else "between its branches"
         return f"has a result, #{unsteady}, whose shape may differ {cause}"
     return None
@@ -134,7 +132,7 @@ def _unsteady_results(op: Op, blocks: list[Block]) -> Iterator[int]:
             ):
                 yield index
         elif op.has(Branch):
-            values = {source for source in map(forwarded_from, yielded) if not source.producer("tf.FakeParam")}
+            values = {source for source in map(forwarded_from, yielded) if not is_placeholder(source)}
             types = {known_type(value) for value in values}
             if len(values) > 1 and not (len(types) == 1 and types.pop().is_static):
                 yield index

@@ -64,6 +64,10 @@ class Caller(Trait):
                 found.append(function)
         return found
 
+    @property
+    def blocks(self) -> list[Block]:
+        return [function.body for function in self.functions]
+
 
 class DeviceCall(Caller):
     """A call that also says where its function runs, and so cannot be inlined."""
@@ -82,9 +86,7 @@ class ControlFlow(Trait):
     @property
     def blocks(self) -> list[Block]:
         """What the op may run; nothing if a function has no body."""
-        if caller := Caller.of(self.op):
-            return [function.body for function in caller.functions]
-        return [region.block for region in self.op.regions]
+        return caller.blocks if (caller := Caller.of(self.op)) else [region.block for region in self.op.regions]
 
     @property
     def inputs(self) -> tuple[Value, ...]:

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, reduce
 
 import numpy as np
 
-from workbench.dialects.tf import facts, held_type, is_resource, without_ref
+from workbench.dialects.tf import facts, held_type, is_resource
 from workbench.dialects.tf.harmless_ops import may_reach_outside
 from workbench.ir import InvalidArgumentError, Op, Shape, TensorType, Type, UnsupportedError, WorkbenchError
 from workbench.ops.arrays import REFUSALS, Constant
 from workbench.ops.binding import Binding, bind
+from workbench.ops.containers import Itemwise
 from workbench.ops.definition import RANK, SHAPE, VALUE, Random, definition
 from workbench.ops.evaluate import Frozen, evaluate, freeze, specialized, without_constants
-from workbench.ops.interfaces import Reads
+from workbench.ops.interfaces import Elementwise, Forwards, Reads, Rearranges
 from workbench.ops.lazy_jax import jax, on_host_device
-from workbench.ops.shape_rules import Partial
+from workbench.ops.partial import UNKNOWN_SIZE, UNTYPED, Partial, either, is_worth_evaluating, may_have_gaps, only_type
 
 LARGEST_FOLD = 1 << 22
 """Folding does not make more elements than this out of smaller operands."""
@@ -27,11 +28,40 @@ _MISSING: list[Type] = []
 _inferred: dict[tuple[object, ...], list[Type] | None] = {}
 
 
-def infer_types(op: Op, constants: Mapping[int, Constant]) -> list[Type] | None:
-    """The result types that follow from the operands' types, and from the `constants` among them by index.
+def infer(op: Op, operands: Sequence[Partial], *, folds: bool = False) -> list[Partial] | None:
+    """What follows for the results of `op` from what is known of its operands, whose declared types play no part.
 
-    Element types are those that `op` declares. None if nothing follows, or if the operands do not fit the op, which
-    running it reports. In a constant that spells a shape, a negative entry may stand for a size that is not known.
+    None if nothing follows, or if the operands do not fit the op, which running it reports. With `folds`, results
+    that could decide a shape are also computed, as far as their operands' elements are known.
+    """
+    if op.has(Forwards):
+        return list(operands)
+    if op.has(Itemwise):
+        return [reduce(either, operands)]
+    binding = _binding(op)
+    results = _by_definition(op, binding, operands) if binding else None
+    if results is None and operands and "same_types" in definition(op.name).facts.traits:
+        results = [only_type(operands[0].type)] * len(op.results)
+    types = [result.type for result in results] if results else op.result_types
+    if folds and all(map(is_worth_evaluating, types)) and not (results and results[0].elements is not None):
+        constants = {index: operand.value for index, operand in enumerate(operands) if operand.value is not None}
+        if arrays := fold(op, constants, [operand.type for operand in operands]) or _fold_partly(op, operands):
+            return list(map(Partial.of, types, arrays))
+    return results
+
+
+def partials(op: Op, constants: Mapping[int, Constant]) -> list[Partial]:
+    """What the declared types of the operands of `op` say, with the `constants` among them by index."""
+    return [
+        Partial(constants[index].shape, constants[index], type_) if index in constants else only_type(type_)
+        for index, type_ in enumerate(op.operand_types)
+    ]
+
+
+def infer_types(op: Op, constants: Mapping[int, Constant]) -> list[Type] | None:
+    """The result types that follow from `partials(op, constants)`, with the element types that `op` declares.
+
+    None as for `infer`.
     """
     binding = _binding(op)
     if binding is None or not op.results:
@@ -53,29 +83,55 @@ def _is_small(value: Constant) -> bool:
 
 
 def _infer(op: Op, binding: Binding, constants: Mapping[int, Constant]) -> list[Type] | None:
-    types = op.operand_types
-    shapes: list[Shape | None] | None
+    results = _by_definition(op, binding, partials(op, constants))
+    return results and list(map(_shaped, op.result_types, [result.shape for result in results]))
+
+
+def _shaped(type_: Type, shape: Shape | None) -> Type:
+    return TensorType(shape, type_.element) if isinstance(type_, TensorType) else type_
+
+
+def _by_definition(op: Op, binding: Binding, operands: Sequence[Partial]) -> list[Partial] | None:
     if binding.variables:
-        shapes = None if binding.results else [types[index].shape for index in binding.variables]
+        shapes = [] if binding.results else [operands[index].shape for index in binding.variables]
     elif binding.definition.shape:
         try:
-            shapes = apply_rule(binding, types, constants)
+            return apply_rule(binding, operands) or None
         except REFUSALS:
             return None
     else:
-        shapes = _trace_shapes(op, binding, constants)
-    if shapes is None or len(shapes) != len(op.results):
-        return None
-    return [
-        TensorType(shape, type_.element) if isinstance(type_, TensorType) else type_
-        for shape, type_ in zip(shapes, op.result_types, strict=True)
-    ]
+        shapes = _trace_shapes(op, binding, operands) or []
+    return _as_results(shapes, op.result_types) or None
 
 
-def fold(op: Op, constants: Mapping[int, Constant]) -> list[Constant] | None:
+def apply_rule(binding: Binding, operands: Sequence[Partial]) -> list[Partial]:
+    """The results by the shape rule, which may raise one of `REFUSALS`; none if it gives too few or too many."""
+    rule = binding.definition.shape
+    assert rule is not None
+    if Reads in binding.definition.trait_by_class:
+        operands = [_held(operand.type) if is_resource(operand.type) else operand for operand in operands]
+    given = rule(*binding.arguments(operands), **binding.rule_keywords)
+    return _as_results(given if isinstance(given, list) else [given], binding.results)
+
+
+def _held(handle: Type) -> Partial:
+    return only_type(held) if (held := held_type(handle)) else Partial(None)
+
+
+def _as_results(given: Sequence[Partial | Shape | None], declared: Sequence[Type]) -> list[Partial]:
+    results = []
+    for item, type_ in zip(given, declared, strict=True) if len(given) == len(declared) else ():
+        if not isinstance(item, Partial) or item.type is UNTYPED:
+            item = only_type(_shaped(type_, item.shape if isinstance(item, Partial) else item))
+        results.append(item)
+    return results
+
+
+def fold(op: Op, constants: Mapping[int, Constant], types: Sequence[Type] = ()) -> list[Constant] | None:
     """The results of `op`, if the `constants` among its operands, and the types of the rest, determine them.
 
     None also for an op with state or effects, for one that would fail, and for results that are huge.
+    `types` take the place of the operands' declared types.
     """
     binding = _binding(op)
     if (
@@ -91,7 +147,7 @@ def fold(op: Op, constants: Mapping[int, Constant]) -> list[Constant] | None:
     if facts(op.name) and may_reach_outside(op.name.removeprefix("tf.")):  # Compiling must not read files.
         return None
     operands = []
-    for index, type_ in enumerate(op.operand_types):
+    for index, type_ in enumerate(types or op.operand_types):
         need = binding.needs.get(index, VALUE)
         if index in constants:
             operands.append(constants[index])
@@ -109,6 +165,33 @@ def fold(op: Op, constants: Mapping[int, Constant]) -> list[Constant] | None:
         return None
 
 
+def _fold_partly(op: Op, operands: Sequence[Partial]) -> list[Constant] | None:
+    """As `fold`, for shape arithmetic on vectors with gaps. Each element that depends on a gap is one too."""
+    moves = Rearranges.of(op)
+    if not (moves or op.has(Elementwise)) or not all(map(may_have_gaps, op.result_types)):
+        return None
+    data = range(len(operands))[moves.data if moves else slice(None)]
+    if all(operands[index].elements is None for index in data):
+        return None
+    arrays = {}
+    for index, operand in enumerate(operands):
+        if (array := _with_gaps(operand) if index in data else operand.value) is None:
+            return None
+        arrays[index] = array
+    if moves:
+        return fold(op, arrays)
+    gaps = [array == UNKNOWN_SIZE for array in arrays.values()]
+    results = fold(op, {index: np.where(gaps[index], 1, array) for index, array in arrays.items()})
+    return results and [np.where(reduce(np.logical_or, gaps), UNKNOWN_SIZE, results[0])]
+
+
+def _with_gaps(operand: Partial) -> Constant | None:
+    if not may_have_gaps(operand.type) or not is_worth_evaluating(operand.type):
+        return None
+    unknown = np.full(operand.type.static_shape or (), UNKNOWN_SIZE, operand.dtype)
+    return unknown if operand.elements is None else operand.elements
+
+
 def _binding(op: Op) -> Binding | None:
     try:
         return bind(op) if (defined := definition(op.name)).compute or defined.shape else None
@@ -116,37 +199,15 @@ def _binding(op: Op) -> Binding | None:
         return None
 
 
-def apply_rule(
-    binding: Binding, types: Sequence[Type], constants: Mapping[int, Constant], *, is_exact: bool = False
-) -> list[Shape | None]:
-    """The results' shapes by the shape rule, which may raise one of `REFUSALS`. `is_exact` is as in `Partial`."""
-    rule = binding.definition.shape
-    assert rule is not None
-    reads = Reads in binding.definition.trait_by_class
-    # Parsing must not wait for ml_dtypes, which the dtype of a bf16 imports, unless the rule goes by dtypes.
-    typed = not is_exact or "dtype" in binding.rule_keywords
-    operands = [_partial(type_, constants.get(index), reads, is_exact, typed) for index, type_ in enumerate(types)]
-    shapes = rule(*binding.arguments(operands), **binding.rule_keywords)
-    return shapes if isinstance(shapes, list) else [shapes]
-
-
-def _partial(type_: Type, value: Constant | None, dereference: bool, is_exact: bool, typed: bool) -> Partial:
-    if dereference and is_resource(type_):
-        held = held_type(type_)
-        return Partial(held.shape, held.dtype if typed else None) if held else Partial(None)
-    dtype = without_ref(type_).dtype if typed else None
-    return Partial(type_.shape if value is None else value.shape, dtype, value, is_exact)
-
-
-def _trace_shapes(op: Op, binding: Binding, constants: Mapping[int, Constant]) -> list[Shape | None] | None:
-    if binding.definition.host_only or any(index not in constants for index in binding.constants):
+def _trace_shapes(op: Op, binding: Binding, operands: Sequence[Partial]) -> list[Shape | None] | None:
+    if binding.definition.host_only or any(operands[index].value is None for index in binding.constants):
         return None
-    types = tuple(without_constants(binding, op.operand_types))
+    types = tuple(without_constants(binding, [operand.type for operand in operands]))
     for type_ in types:
         if type_ is not None and (not type_.is_static or type_.dtype is None or type_.dtype == object):
             return None
     try:
-        frozen = freeze(binding, [constants.get(index) for index in range(len(types))])
+        frozen = freeze(binding, [operand.value for operand in operands])
         if binding.depends_on_op:
             return _abstractly_evaluate.__wrapped__(binding, types, frozen, op)
         return _abstractly_evaluate(binding, types, frozen)

@@ -1,9 +1,9 @@
 """The traits of ops that run no other ops. `control_flow.py` has the rest."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from workbench.ir import Op
+from workbench.ir import Function, Op, WorkbenchError, parse_module
 from workbench.ops.arrays import Constant
 from workbench.ops.definition import Trait
 
@@ -16,6 +16,21 @@ class Forwards(Trait):
 
     def applies_to(self, op: Op) -> bool:
         return self.when is None or self.when(op)
+
+
+@dataclass
+class Rearranges(Trait):
+    """Each element of a result is one of the elements of the operands at `data`; the other operands say which."""
+
+    data: slice = field(default_factory=lambda: slice(1))
+
+
+class Elementwise(Trait):
+    """Each element of the result depends only on the operands' elements at its place, after broadcasting."""
+
+
+class Measures(Trait):
+    """Each result is the shape of the operand at its index."""
 
 
 class Reads(Trait):
@@ -75,6 +90,19 @@ class NeedsReplicaId(Trait):
 
 class TakesReference(Trait):
     """The first operand is a TensorFlow 1 reference, and the kernel gets its `Variable` rather than its value."""
+
+
+class HostTransfer(Trait):
+    """In a device program, the op sends its operands to the host and receives its results from there."""
+
+    def host_function(self) -> Function | None:
+        """A new copy of what the host computes in between, if the op holds that."""
+        if not self.op.get("host_mlir_module"):
+            return None
+        try:
+            return parse_module(self.op.require("host_mlir_module", str)).entry("host_func")
+        except WorkbenchError as error:
+            raise self.op.error(f"has a host_mlir_module that cannot be used: {error.message}") from None
 
 
 class Collective(Trait):

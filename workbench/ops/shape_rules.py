@@ -3,53 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any
 
 from workbench.ir import Shape, Type, shapes_agree
-from workbench.ops.arrays import Constant, DType, RequirementError, integers, require
-
-
-@dataclass(frozen=True)
-class Partial:
-    """What is known of an operand before it is computed."""
-
-    shape: Shape | None
-    dtype: DType | None = None
-    value: Constant | None = None
-    is_exact: bool = False
-    """Whether a negative entry of `value` is that number. Otherwise it may stand for a size that is not known."""
-
-    @property
-    def entries(self) -> tuple[int, ...]:
-        """The numbers in `value`, if it is exact."""
-        return integers(self.value) if self.is_exact and self.value is not None else ()
-
-    @property
-    def rank(self) -> int | None:
-        return None if self.shape is None else len(self.shape)
-
-    @property
-    def length(self) -> int | None:
-        """The size of a vector."""
-        return self.shape[0] if self.shape else None
-
-    @property
-    def integer(self) -> int | None:
-        """The value of a scalar that gives a size."""
-        return None if self.value is None or self.value.item() < 0 else int(self.value.item())
-
-    def sizes(self, rank: int) -> Shape:
-        """The shape of an operand that must have this rank."""
-        require(self.rank in (None, rank), f"an operand has rank {self.rank} where {rank} is expected")
-        return self.shape or (None,) * rank
-
-    def as_shape(self) -> Shape | None:
-        """The shape that this vector spells. A negative entry stands for one that is not known."""
-        if self.value is not None:
-            return tuple(size if size >= 0 else None for size in integers(self.value))
-        return unknown(self.length)
+from workbench.ops.arrays import RequirementError
+from workbench.ops.partial import Partial, shape_elements
 
 
 def unknown(rank: int | None) -> Shape | None:
@@ -108,6 +67,21 @@ def broadcasts(*operands: Partial) -> Shape | None:
 
 def like_first(first: Partial, *others: Any) -> Shape | None:
     return first.shape
+
+
+def unchanged(first: Partial, *others: Any) -> Partial:
+    """All that is known of the first operand, its value too."""
+    return first
+
+
+def measured(x: Partial, *, results: tuple[Type, ...]) -> Partial | Shape:
+    """The vector of the sizes of `x`, with those that are known."""
+    return (None,) if x.shape is None else Partial.of(results[0], shape_elements(x.shape))
+
+
+def stated(*operands: Any, shape: Shape | None = None, shapes: Any = (), output_shapes: Any = ()) -> list[Shape | None]:
+    """The shapes that the op's attributes state."""
+    return list(shapes or output_shapes) or [shape]
 
 
 def like_all(*operands: Partial) -> Shape | None:

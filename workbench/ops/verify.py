@@ -37,7 +37,7 @@ from workbench.ops.arrays import REFUSALS, RequirementError
 from workbench.ops.binding import bind
 from workbench.ops.control_flow import Branch, Caller, Case, Loop
 from workbench.ops.definition import definition
-from workbench.ops.infer import apply_rule
+from workbench.ops.infer import apply_rule, partials
 from workbench.ops.shape_rules import broadcast, spell_shape
 
 _KINDS: dict[str, Any] = {"bool": bool, "integer": int, "float": float, "string": str, "array": tuple, "": object}
@@ -181,13 +181,15 @@ def _verify_definition(op: Op, known: OpFacts, constants: Sequence[Dense | None]
         return
     values = {index: dense.array for index, dense in enumerate(constants) if dense is not None}
     try:
-        shapes = apply_rule(bind(op), op.operand_types, values, is_exact=True)
+        results = apply_rule(bind(op), partials(op, values))
     except RequirementError as error:
         raise _refusal(op, error) from None
     except REFUSALS:  # The rule states no requirement that is broken. If the kernel has one, running reports it.
         return
+    if defined.waives and not values.keys() >= set(bind(op).constants):
+        return  # TensorFlow's verifier holds a slice's sizes against its result only if it knows all the bounds.
     if "checks_result_shapes" in known.traits and all(type_.is_static for type_ in op.operand_types + op.result_types):
-        _require_shapes(op, shapes)
+        _require_shapes(op, [result.shape for result in results])
 
 
 def _verify_callees(op: Op, known: OpFacts) -> None:

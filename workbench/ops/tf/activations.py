@@ -6,7 +6,8 @@ from workbench.ir import Shape, shapes_agree
 from workbench.ops.arrays import Array, Library, aligned, require, require_indices
 from workbench.ops.definition import kernel
 from workbench.ops.numerics import comparable
-from workbench.ops.shape_rules import Partial, broadcasts, like_all, like_first, merge
+from workbench.ops.partial import Partial
+from workbench.ops.shape_rules import broadcasts, like_all, like_first, merge
 from workbench.ops.tf.reductions import sum_over
 from workbench.ops.tf.unary import sigmoid
 

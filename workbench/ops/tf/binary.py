@@ -8,16 +8,18 @@ import numpy as np
 
 from workbench.ir import Op, Shape, shapes_agree
 from workbench.ops.arrays import Array, Library, assume, is_complex, is_integral, padded_to_rank, require
+from workbench.ops.containers import Itemwise
 from workbench.ops.definition import kernel
 from workbench.ops.handles import OptionalValue, TensorList
+from workbench.ops.interfaces import Elementwise
 from workbench.ops.lazy_jax import lax
 from workbench.ops.numerics import comparable, flushed, nan_as_highest, nan_as_lowest
-from workbench.ops.shape_rules import Partial, broadcast, broadcasts, like_all, like_first, merge
+from workbench.ops.partial import Partial
+from workbench.ops.shape_rules import broadcast, broadcasts, like_all, like_first, merge
 from workbench.ops.verify import verify_broadcast
 
 _IN_BOTH_LIBRARIES = {
     "Add": "add",
-    "AddV2": "add",
     "Atan2": "arctan2",
     "BitwiseAnd": "bitwise_and",
     "BitwiseOr": "bitwise_or",
@@ -47,9 +49,10 @@ def _comparing_function(name: str) -> Callable[..., Array]:
 
 
 for _op, _function in _COMPARING.items():
-    kernel(f"tf.{_op}", shape=broadcasts)(_comparing_function(_function))
+    kernel(f"tf.{_op}", shape=broadcasts, traits=[Elementwise()])(_comparing_function(_function))
 for _op, _function in _IN_BOTH_LIBRARIES.items():
-    kernel(f"tf.{_op}", shape=broadcasts)(_library_function(_function))
+    kernel(f"tf.{_op}", shape=broadcasts, traits=[Elementwise()])(_library_function(_function))
+kernel("tf.AddV2", shape=broadcasts, traits=[Elementwise(), Itemwise()])(_library_function("add"))
 
 
 def _require_divisor(y: Array, xp: Library) -> None:
@@ -69,7 +72,7 @@ def truncate_div(x: Array, y: Array, *, xp: Library) -> Array:
     return divide(x, y, xp=xp) if is_integral(x) else xp.trunc(x / y)
 
 
-@kernel("tf.FloorDiv", shape=broadcasts)
+@kernel("tf.FloorDiv", shape=broadcasts, traits=[Elementwise()])
 def floor_div(x: Array, y: Array, *, xp: Library) -> Array:
     _require_divisor(y, xp)
     return x // y if is_integral(x) else xp.floor(x / y)
@@ -81,7 +84,7 @@ def truncate_mod(x: Array, y: Array, *, xp: Library) -> Array:
     return xp.fmod(x, y)
 
 
-@kernel("tf.FloorMod", shape=broadcasts)
+@kernel("tf.FloorMod", shape=broadcasts, traits=[Elementwise()])
 def floor_mod(x: Array, y: Array, *, xp: Library) -> Array:
     rest = truncate_mod(x, y, xp=xp)
     return xp.where((rest != 0) & ((rest < 0) != (y < 0)), rest + y, rest)
@@ -218,7 +221,7 @@ def clip_by_value(t: Array, low: Array, high: Array, *, xp: Library) -> Array:
     return np.maximum(np.minimum(t, high), low) if xp is np else xp.minimum(xp.maximum(t, low), high)
 
 
-@kernel("tf.AddN", "tf.AccumulateNV2", shape=lambda inputs: like_all(*inputs))
+@kernel("tf.AddN", "tf.AccumulateNV2", shape=lambda inputs: like_all(*inputs), traits=[Itemwise()])
 def add_n(inputs: list[Array], *, xp: Library) -> Array:
     return reduce(_add_alike, inputs)
 

@@ -15,7 +15,8 @@ from workbench.ops.arrays import Constant, axis_of, require, widened
 from workbench.ops.definition import VALUE, Lowering, define
 from workbench.ops.interfaces import Exchange, OnEachReplica, Stateful
 from workbench.ops.numerics import flushing_denormals
-from workbench.ops.shape_rules import Partial, like_first, replaced, scalars
+from workbench.ops.partial import Partial
+from workbench.ops.shape_rules import like_first, replaced, scalars
 
 Operands = tuple[Value, ...]
 ByReplica = Sequence[Sequence[Constant]]

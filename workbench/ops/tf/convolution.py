@@ -8,7 +8,8 @@ from workbench.ir import Shape
 from workbench.ops.arrays import Array, Constant, require, sizes_of
 from workbench.ops.definition import VALUE, kernel
 from workbench.ops.lazy_jax import jax, jnp, lax
-from workbench.ops.shape_rules import Partial, merge, product
+from workbench.ops.partial import Partial
+from workbench.ops.shape_rules import merge, product
 from workbench.ops.windows import dilated, pair_at, window_count, window_padding
 
 

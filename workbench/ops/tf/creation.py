@@ -6,9 +6,11 @@ import numpy as np
 
 from workbench.ir import Shape
 from workbench.ops.arrays import Array, Constant, DType, Library, aligned, axis_of, require, sizes_of, zeros
+from workbench.ops.containers import Itemwise
 from workbench.ops.definition import VALUE, kernel
 from workbench.ops.handles import OptionalValue, TensorList
-from workbench.ops.shape_rules import Partial, like_first, spelled_by_first
+from workbench.ops.partial import Partial
+from workbench.ops.shape_rules import like_first, spelled_by_first
 
 
 @kernel("tf.Fill", needs={"shape": VALUE}, shape=spelled_by_first)
@@ -22,7 +24,7 @@ def empty(shape: Constant, *, dtype: DType, xp: Library) -> Array:
     return zeros(sizes_of(shape), dtype, xp)
 
 
-@kernel("tf.ZerosLike", shape=like_first)
+@kernel("tf.ZerosLike", shape=like_first, traits=[Itemwise()])
 def zeros_like(x: Any, *, xp: Library) -> Any:
     if isinstance(x, TensorList):
         items = tuple(None if item is None else zeros_like(item, xp=xp) for item in x.items)
@@ -35,12 +37,6 @@ def zeros_like(x: Any, *, xp: Library) -> Any:
 @kernel("tf.OnesLike", shape=like_first)
 def ones_like(x: Array, *, xp: Library) -> Array:
     return xp.ones(x.shape, x.dtype)
-
-
-@kernel("tf.FakeParam", shape=lambda *, shape: shape)
-def fake_param(*, shape: Shape | None, dtype: DType | None, xp: Library) -> Any:
-    """Stands in for a result of the branch that is not taken."""
-    return OptionalValue(None) if dtype is None else zeros([size or 0 for size in shape or ()], dtype, xp)
 
 
 def _range_length(start: Constant, limit: Constant, delta: Constant) -> int:

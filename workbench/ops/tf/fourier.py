@@ -5,7 +5,8 @@ import numpy as np
 from workbench.ir import Shape
 from workbench.ops.arrays import Array, Constant, Library, integers, require
 from workbench.ops.definition import VALUE, kernel
-from workbench.ops.shape_rules import Partial, like_first
+from workbench.ops.partial import Partial
+from workbench.ops.shape_rules import like_first
 
 
 def _register(rank: int, suffix: str) -> None:

@@ -8,8 +8,9 @@ from workbench.ir import Shape
 from workbench.ops.arrays import Array, Constant, Library, axis_of, require, require_indices, zeros
 from workbench.ops.definition import VALUE, kernel
 from workbench.ops.handles import Variable
-from workbench.ops.interfaces import Reads
-from workbench.ops.shape_rules import Partial, unknown
+from workbench.ops.interfaces import Reads, Rearranges
+from workbench.ops.partial import Partial
+from workbench.ops.shape_rules import unknown
 
 
 def _gathered(params: Partial, indices: Partial, axis: Partial, *, batch_dims: int) -> Shape | None:
@@ -24,7 +25,7 @@ def _gathered(params: Partial, indices: Partial, axis: Partial, *, batch_dims: i
     return (*params.shape[:position], *taken, *params.shape[position + 1 :])
 
 
-@kernel("tf.GatherV2", needs={"axis": VALUE}, shape=_gathered)
+@kernel("tf.GatherV2", needs={"axis": VALUE}, shape=_gathered, traits=[Rearranges()])
 def gather(params: Array, indices: Array, axis: Constant, *, batch_dims: int, xp: Library) -> Array:
     position = axis_of(axis, params.ndim)
     batch_dims += indices.ndim if batch_dims < 0 else 0

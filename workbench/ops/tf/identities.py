@@ -10,14 +10,15 @@ from workbench.ops.binding import UPDATE
 from workbench.ops.definition import kernel
 from workbench.ops.interfaces import Forwards, MustExecute
 from workbench.ops.list_constants import decode_list
-from workbench.ops.shape_rules import Partial, like_each, like_first, merge, spell_shape
+from workbench.ops.partial import Partial
+from workbench.ops.shape_rules import like_each, like_first, merge, spell_shape, unchanged
 
 
-def _constant_shape(*, value: Any) -> Shape | None:
-    return value.shape if isinstance(value, np.ndarray) else None
+def _constant(*, value: Any, results: tuple[Type, ...]) -> Partial | None:
+    return Partial.of(results[0], value) if isinstance(value, np.ndarray) else None
 
 
-@kernel("tf.Const", "arith.constant", shape=_constant_shape, forwards=True)
+@kernel("tf.Const", "arith.constant", shape=_constant, forwards=True)
 def constant(*, value: Any) -> Any:
     if isinstance(value, np.ndarray | int | float):
         return value
@@ -41,12 +42,10 @@ def constant(*, value: Any) -> Any:
 )
 @kernel(
     "tf.RefIdentity",
-    "tf.GuaranteeConst",
     "tf.DeepCopy",
     "tf.DebugGradientIdentity",
     "tf.DebugIdentity",
     "tf.PlaceholderWithDefault",
-    "tf.XlaSharding",
     "tf.XlaClusterOutput",
     "tf.XlaRemoveDynamicDimensionSize",
     "tf.XlaSetBound",
@@ -56,6 +55,7 @@ def constant(*, value: Any) -> Any:
     shape=like_first,
     forwards=True,
 )
+@kernel("tf.GuaranteeConst", "tf.XlaSharding", shape=unchanged, forwards=True)
 def identity(x: Any, *hints: Any) -> Any:
     return x
 

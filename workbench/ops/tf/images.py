@@ -8,7 +8,7 @@ import numpy as np
 from workbench.ir import Shape
 from workbench.ops.arrays import Array, Constant, Library, aligned, integers, require
 from workbench.ops.definition import VALUE, kernel
-from workbench.ops.shape_rules import Partial
+from workbench.ops.partial import Partial
 
 Weights = Callable[[int, int, bool, bool], Constant]
 """From the old size, the new size, `align_corners` and `half_pixel_centers` to a matrix of shape [new, old]."""

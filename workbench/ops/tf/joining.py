@@ -9,7 +9,9 @@ from workbench.ir import Op, Shape, Type
 from workbench.ops.arrays import Array, Constant, Library, along, axis_of, integers, require
 from workbench.ops.definition import VALUE, kernel
 from workbench.ops.handles import Variable
-from workbench.ops.shape_rules import Partial, like_all, merge, replaced, total, unknown
+from workbench.ops.interfaces import Rearranges
+from workbench.ops.partial import Partial
+from workbench.ops.shape_rules import like_all, merge, replaced, total, unknown
 from workbench.ops.tf.padding import pad
 
 Results = tuple[Type, ...]
@@ -31,7 +33,9 @@ def _verify_concat(op: Op) -> None:
         raise op.error("needs values of one rank, whose sizes differ in one dimension at most")
 
 
-@kernel("tf.ConcatV2", needs={"axis": VALUE}, shape=_concatenated, verify=_verify_concat)
+@kernel(
+    "tf.ConcatV2", needs={"axis": VALUE}, shape=_concatenated, verify=_verify_concat, traits=[Rearranges(slice(-1))]
+)
 def concat(values: list[Array], axis: Constant, *, xp: Library) -> Array:
     return xp.concatenate(values, axis_of(axis, values[0].ndim))
 
@@ -50,7 +54,7 @@ def _packed(values: list[Partial], *, axis: int) -> Shape | None:
     return (*shape[:position], len(values), *shape[position:])
 
 
-@kernel("tf.Pack", shape=_packed)
+@kernel("tf.Pack", shape=_packed, traits=[Rearranges(slice(None))])
 def pack(values: list[Array], *, axis: int, xp: Library) -> Array:
     return xp.stack(values, axis)
 
@@ -59,7 +63,7 @@ def _unpacked(x: Partial, *, axis: int, results: Results) -> list[Shape | None]:
     return [None if x.shape is None else replaced(x.shape, axis_of(axis, len(x.shape)))] * len(results)
 
 
-@kernel("tf.Unpack", shape=_unpacked)
+@kernel("tf.Unpack", shape=_unpacked, traits=[Rearranges()])
 def unpack(x: Array, *, axis: int, xp: Library) -> list[Array]:
     axis = axis_of(axis, x.ndim)
     return [x[along(axis, index)] for index in range(x.shape[axis])]
@@ -73,7 +77,7 @@ def _split_shapes(axis: Partial, x: Partial, *, results: Results) -> list[Shape 
     return [replaced(x.shape, position, size and size // len(results))] * len(results)
 
 
-@kernel("tf.Split", needs={"axis": VALUE}, shape=_split_shapes)
+@kernel("tf.Split", needs={"axis": VALUE}, shape=_split_shapes, traits=[Rearranges(slice(1, 2))])
 def split(axis: Constant, x: Array, *, results: Results, xp: Library) -> list[Array]:
     return list(xp.split(x, len(results), axis_of(axis, x.ndim)))
 
@@ -97,7 +101,7 @@ def _uneven_shapes(x: Partial, sizes: Partial, axis: Partial, *, results: Result
     return [replaced(x.shape, position, size) for size in parts]
 
 
-@kernel("tf.SplitV", needs={"sizes": VALUE, "axis": VALUE}, shape=_uneven_shapes)
+@kernel("tf.SplitV", needs={"sizes": VALUE, "axis": VALUE}, shape=_uneven_shapes, traits=[Rearranges()])
 def split_unevenly(x: Array, sizes: Constant, axis: Constant, *, xp: Library) -> list[Array]:
     whole = x.shape[position := axis_of(axis, x.ndim)]
     parts = [-1 if size is None else size for size in _part_sizes(sizes, whole)]

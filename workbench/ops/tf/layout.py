@@ -8,7 +8,9 @@ import numpy as np
 from workbench.ir import Shape
 from workbench.ops.arrays import Array, Constant, Library, aligned, axes_of, axis_of, integers, require, sizes_of
 from workbench.ops.definition import VALUE, kernel
-from workbench.ops.shape_rules import Partial, like_first, merge, product, total, unknown
+from workbench.ops.interfaces import Rearranges
+from workbench.ops.partial import Partial
+from workbench.ops.shape_rules import like_first, merge, product, total, unknown
 from workbench.ops.tf.padding import pad
 
 
@@ -29,7 +31,7 @@ def conjugate_transpose(x: Array, perm: Constant, *, xp: Library) -> Array:
     return xp.transpose(x.conj() if x.dtype.kind == "c" else x, perm.tolist())
 
 
-@kernel("tf.ReverseV2", needs={"axes": VALUE}, shape=like_first)
+@kernel("tf.ReverseV2", needs={"axes": VALUE}, shape=like_first, traits=[Rearranges()])
 def reverse(x: Array, axes: Constant, *, xp: Library) -> Array:
     return xp.flip(x, axes_of(axes, x.ndim))
 

@@ -19,7 +19,8 @@ from workbench.ops.arrays import (
 )
 from workbench.ops.definition import kernel
 from workbench.ops.lazy_jax import jnp, lax
-from workbench.ops.shape_rules import Partial, like_first
+from workbench.ops.partial import Partial
+from workbench.ops.shape_rules import like_first
 from workbench.ops.tf.matmul import adjoint_of
 
 

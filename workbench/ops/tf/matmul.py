@@ -9,7 +9,8 @@ from workbench.ir import Op, Shape, shapes_agree
 from workbench.ops.arrays import Array, DType, Library, assume, is_complex, require, widened
 from workbench.ops.definition import kernel
 from workbench.ops.numerics import flushed
-from workbench.ops.shape_rules import Partial, broadcast, like_all, merge
+from workbench.ops.partial import Partial
+from workbench.ops.shape_rules import broadcast, like_all, merge
 
 
 def adjoint_of(x: Array) -> Array:

@@ -8,7 +8,8 @@ from workbench.ir import Shape, Type
 from workbench.ops.arrays import Array, Library, aligned, require
 from workbench.ops.definition import kernel
 from workbench.ops.lazy_jax import jax, lax
-from workbench.ops.shape_rules import Partial, like_first
+from workbench.ops.partial import Partial
+from workbench.ops.shape_rules import like_first
 from workbench.ops.tf.reductions import mean_over, sum_over
 from workbench.ops.tf.unary import rsqrt
 

@@ -6,7 +6,8 @@ from workbench.ir import Shape
 from workbench.ops.arrays import Array, Constant, Library, along, require, zeros
 from workbench.ops.definition import VALUE, kernel
 from workbench.ops.lazy_jax import lax
-from workbench.ops.shape_rules import Partial, total, unknown
+from workbench.ops.partial import Partial
+from workbench.ops.shape_rules import total, unknown
 
 
 def _padded(x: Partial, paddings: Partial, *value: Partial) -> Shape | None:

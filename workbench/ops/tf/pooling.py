@@ -23,7 +23,8 @@ from workbench.ops.arrays import (
 from workbench.ops.definition import VALUE, kernel
 from workbench.ops.lazy_jax import jax, jnp, lax
 from workbench.ops.numerics import flushed, nan_as_lowest
-from workbench.ops.shape_rules import Partial, like_first, spelled_by_first
+from workbench.ops.partial import Partial
+from workbench.ops.shape_rules import like_first, spelled_by_first
 from workbench.ops.tf.convolution import transposed
 from workbench.ops.windows import dilated, pair_at, window_count, window_padding
 

@@ -10,7 +10,8 @@ from workbench.ir import Op, Shape
 from workbench.ops.arrays import Array, Library, require
 from workbench.ops.definition import define, kernel
 from workbench.ops.numerics import round_half_away, round_half_up
-from workbench.ops.shape_rules import Partial, like_first
+from workbench.ops.partial import Partial
+from workbench.ops.shape_rules import like_first
 from workbench.ops.tf.activations import masked
 from workbench.ops.tf.reductions import sum_over
 

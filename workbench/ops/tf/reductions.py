@@ -22,7 +22,8 @@ from workbench.ops.arrays import (
 from workbench.ops.definition import VALUE, kernel
 from workbench.ops.lazy_jax import lax
 from workbench.ops.numerics import flushed, nan_as_highest, nan_as_lowest
-from workbench.ops.shape_rules import Partial, scalars, unknown
+from workbench.ops.partial import Partial
+from workbench.ops.shape_rules import scalars, unknown
 from workbench.ops.tf.binary import divide
 
 Axes = tuple[int, ...]

@@ -2,7 +2,9 @@
 
 from workbench.ops.definition import define
 from workbench.ops.interfaces import Reads, Stateful
+from workbench.ops.shape_rules import stated
 
+define("tf.IteratorGetNext", "tf.IteratorGetNextSync", shape=stated)
 define("tf.IteratorToStringHandle", "tf.MultiDeviceIteratorToStringHandle", "tf.SerializeIterator", traits=[Reads()])
 define("tf.GeneratorDataset", "tf.GeneratorDatasetRegion", traits=[Stateful("generator")])
 define("tf.LookupTableExportV2", "tf.LookupTableFindV2", "tf.LookupTableSizeV2", traits=[Reads()])

@@ -31,7 +31,8 @@ from workbench.ops.generators import (
 from workbench.ops.handles import Variable
 from workbench.ops.interfaces import Stateful
 from workbench.ops.lazy_jax import lax
-from workbench.ops.shape_rules import Partial, like_first, scalars, spelled_by_first
+from workbench.ops.partial import Partial
+from workbench.ops.shape_rules import like_first, scalars, spelled_by_first
 from workbench.ops.xla_sampling import SamplesOtherwiseUnderXla
 
 # TensorFlow keeps random ops in order with each other, all but `RandomUniform`.

@@ -7,7 +7,8 @@ from workbench.ops.arrays import Array, Constant, Library, is_integral, require,
 from workbench.ops.definition import VALUE, kernel
 from workbench.ops.handles import Variable
 from workbench.ops.numerics import nan_as_highest, nan_as_lowest
-from workbench.ops.shape_rules import Partial, like_first, merge
+from workbench.ops.partial import Partial
+from workbench.ops.shape_rules import like_first, merge
 from workbench.ops.tf.binary import divide
 from workbench.ops.tf.gathering import points_inside
 

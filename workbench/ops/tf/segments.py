@@ -16,7 +16,8 @@ from workbench.ops.arrays import (
 )
 from workbench.ops.definition import DATA_DEPENDENT, VALUE, kernel
 from workbench.ops.numerics import flushing_denormals
-from workbench.ops.shape_rules import Partial, merge
+from workbench.ops.partial import Partial
+from workbench.ops.shape_rules import merge
 from workbench.ops.tf.binary import divide
 from workbench.ops.tf.gathering import gather_rows
 from workbench.ops.tf.scattering import scatter

@@ -9,9 +9,10 @@ from workbench.dialects.tf import held_type
 from workbench.ir import Op, Shape, Type, shapes_agree
 from workbench.ops.arrays import Array, Constant, Library, assume, axis_of, integers, require, sizes_of
 from workbench.ops.definition import RANK, SHAPE, VALUE, kernel
-from workbench.ops.interfaces import Reads
+from workbench.ops.interfaces import Measures, Reads, Rearranges
 from workbench.ops.numerics import comparable
-from workbench.ops.shape_rules import Partial, broadcast, like_each, like_first, product, scalars
+from workbench.ops.partial import Partial
+from workbench.ops.shape_rules import broadcast, like_each, like_first, measured, product, scalars
 
 
 def verify_shape_lengths(op: Op) -> None:
@@ -24,7 +25,7 @@ def verify_shape_lengths(op: Op) -> None:
             raise op.error(f"has {result} for the shape of a tensor of rank {rank}")
 
 
-@kernel("tf.Shape", needs={"x": SHAPE}, shape=lambda x: (x.rank,), forwards=True, verify=verify_shape_lengths)
+@kernel("tf.Shape", needs={"x": SHAPE}, shape=measured, forwards=True, verify=verify_shape_lengths, traits=[Measures()])
 def shape_of(x: Any) -> Constant:
     return np.array(np.shape(x), np.int64)
 
@@ -32,9 +33,10 @@ def shape_of(x: Any) -> Constant:
 @kernel(
     "tf.ShapeN",
     needs={"inputs": SHAPE},
-    shape=lambda inputs: [(x.rank,) for x in inputs],
+    shape=lambda inputs, *, results: [measured(x, results=results) for x in inputs],
     forwards=True,
     verify=verify_shape_lengths,
+    traits=[Measures()],
 )
 def shape_of_each(inputs: list[Any]) -> list[Constant]:
     return [shape_of(x) for x in inputs]
@@ -65,7 +67,7 @@ def _reshaped(x: Partial, shape: Partial, *, results: tuple[Type, ...] = ()) -> 
     return tuple(count // rest if size is None else size for size in sizes)
 
 
-@kernel("tf.Reshape", needs={"shape": VALUE}, shape=_reshaped)
+@kernel("tf.Reshape", needs={"shape": VALUE}, shape=_reshaped, traits=[Rearranges()])
 def reshape(x: Array, shape: Constant, *, xp: Library) -> Array:
     sizes = integers(shape)
     require(min(sizes, default=0) >= -1 and sizes.count(-1) <= 1, f"{list(sizes)} is not a shape with at most one -1")
@@ -79,7 +81,7 @@ def _expanded(x: Partial, axis: Partial) -> Shape | None:
     return (*x.shape[:position], 1, *x.shape[position:])
 
 
-@kernel("tf.ExpandDims", needs={"axis": VALUE}, shape=_expanded)
+@kernel("tf.ExpandDims", needs={"axis": VALUE}, shape=_expanded, traits=[Rearranges()])
 def expand_dims(x: Array, axis: Constant, *, xp: Library) -> Array:
     return xp.reshape(x, _expanded(Partial(x.shape), Partial((), value=axis)))
 
@@ -92,7 +94,7 @@ def _squeezed(x: Partial, *, squeeze_dims: tuple[int, ...]) -> Shape | None:
     return tuple(size for axis, size in enumerate(x.shape) if (axis not in axes if axes else size != 1))
 
 
-@kernel("tf.Squeeze", shape=_squeezed)
+@kernel("tf.Squeeze", shape=_squeezed, traits=[Rearranges()])
 def squeeze(x: Array, *, squeeze_dims: tuple[int, ...], xp: Library) -> Array:
     return xp.reshape(x, _squeezed(Partial(x.shape), squeeze_dims=squeeze_dims))
 

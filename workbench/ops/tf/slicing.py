@@ -12,8 +12,10 @@ from workbench.ir import Op, Shape, Value
 from workbench.ops.arrays import Array, Constant, Library, along, assume, axis_of, integers, require, sizes_of, zeros
 from workbench.ops.definition import VALUE, kernel
 from workbench.ops.handles import Variable
+from workbench.ops.interfaces import Rearranges
 from workbench.ops.lazy_jax import lax
-from workbench.ops.shape_rules import Partial, like_first, merge, replaced, unknown
+from workbench.ops.partial import Partial
+from workbench.ops.shape_rules import like_first, merge, replaced, unknown
 
 
 def _sliced(x: Partial, begin: Partial, size: Partial) -> Shape | None:
@@ -21,8 +23,7 @@ def _sliced(x: Partial, begin: Partial, size: Partial) -> Shape | None:
         merge(begin.shape, size.shape, (x.rank,))
     for whole, start, length in zip(x.shape or (), begin.entries or repeat(0), size.entries or repeat(0), strict=False):
         require(start >= 0 and (whole is None or start + max(length, 0) <= whole), "the slice does not fit the operand")
-    # TensorFlow's verifier holds the sizes against the result only if it also knows where the slice begins.
-    if size.value is None or (size.is_exact and begin.value is None):
+    if size.value is None:
         return unknown(next((rank for rank in (x.rank, size.length, begin.length) if rank is not None), None))
     sizes = integers(size.value)
     starts = (None,) * len(sizes) if begin.value is None else integers(begin.value)
@@ -37,7 +38,7 @@ def _run_time_begin(op: Op) -> tuple[str, ...]:
     return () if size is not None and (size < 0).any() else ("begin",)
 
 
-@kernel("tf.Slice", needs={"begin": VALUE, "size": VALUE}, waives=_run_time_begin, shape=_sliced)
+@kernel("tf.Slice", needs={"begin": VALUE, "size": VALUE}, waives=_run_time_begin, shape=_sliced, traits=[Rearranges()])
 def take_slice(x: Array, begin: Array, size: Constant, *, xp: Library) -> Array:
     require(begin.shape == size.shape == (x.ndim,), "begin and size must have one number for each dimension")
     if not isinstance(begin, np.ndarray):
@@ -225,7 +226,7 @@ def _placed_at_run_time(masks: _Masks, x: Array, begin: Array, block: Array, xp:
 _BOUNDS = {"begin": VALUE, "end": VALUE, "strides": VALUE}
 
 
-@kernel("tf.StridedSlice", needs=_BOUNDS, waives=_run_time_slice_bounds, shape=_strided_shape)
+@kernel("tf.StridedSlice", needs=_BOUNDS, waives=_run_time_slice_bounds, shape=_strided_shape, traits=[Rearranges()])
 def strided_slice(x: Array, begin: Array, end: Array, strides: Constant, *, xp: Library, **masks: Any) -> Array:
     return _strided_slice(_Masks.of(masks), x, begin, end, strides, xp)
 

@@ -9,7 +9,8 @@ from workbench.ops.arrays import Array, Constant, Library, axis_of, is_float, re
 from workbench.ops.definition import VALUE, kernel
 from workbench.ops.lazy_jax import jnp, lax
 from workbench.ops.numerics import flushed
-from workbench.ops.shape_rules import Partial, like_first
+from workbench.ops.partial import Partial
+from workbench.ops.shape_rules import like_first
 from workbench.ops.unordered import top_places
 
 

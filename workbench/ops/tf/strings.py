@@ -11,7 +11,8 @@ from workbench.ir import Shape, from_bytes, to_bytes
 from workbench.ops.arrays import Constant, DType, axis_of, integers, require
 from workbench.ops.definition import ON_STRINGS, kernel
 from workbench.ops.numerics import flushed
-from workbench.ops.shape_rules import Partial, like_first
+from workbench.ops.partial import Partial
+from workbench.ops.shape_rules import like_first
 from workbench.ops.tf.reductions import reduced
 
 

@@ -1,7 +1,8 @@
 """Sending and receiving tensors: between devices, and between a device program and its host."""
 
 from workbench.ops.definition import define
-from workbench.ops.interfaces import Stateful
+from workbench.ops.interfaces import HostTransfer, Stateful
+from workbench.ops.shape_rules import stated
 
 _RENDEZVOUS = ("send_device", "send_device_incarnation", "recv_device", "tensor_name")
 
@@ -9,6 +10,11 @@ define("tf._Send", "tf._HostSend", traits=[Stateful("send", instance=_RENDEZVOUS
 define("tf._Recv", "tf._HostRecv", traits=[Stateful("receive", instance=_RENDEZVOUS)])
 define("tf._XlaSendFromHost", "tf._XlaSendFromHostV2", traits=[Stateful("send", instance=["key"])])
 define("tf._XlaRecvAtHost", "tf._XlaRecvAtHostV2", traits=[Stateful("receive", instance=["key"])])
-define("tf.Send", "tf.XlaSend", "tf.XlaSendToHost", traits=[Stateful("send")])
-define("tf.Recv", "tf.XlaRecv", "tf.XlaRecvFromHost", traits=[Stateful("receive")])
-define("tf.XlaHostCompute", "tf._XlaHostComputeMlir", traits=[Stateful("send", "receive", "host compute")])
+define("tf.Send", "tf.XlaSend", traits=[Stateful("send")])
+define("tf.Recv", "tf.XlaRecv", traits=[Stateful("receive")], shape=stated)
+define("tf.InfeedDequeue", "tf.InfeedDequeueTuple", "tf.OutfeedDequeue", "tf.OutfeedDequeueTuple", shape=stated)
+
+define("tf.XlaSendToHost", traits=[HostTransfer(), Stateful("send")])
+define("tf.XlaRecvFromHost", traits=[HostTransfer(), Stateful("receive")], shape=stated)
+_ROUND_TRIP = (HostTransfer(), Stateful("send", "receive", "host compute"))
+define("tf.XlaHostCompute", "tf._XlaHostComputeMlir", traits=_ROUND_TRIP, shape=stated)

@@ -5,13 +5,14 @@ from collections.abc import Callable
 import numpy as np
 
 from workbench.dialects.tf import HandleType
-from workbench.ir import Op, Shape
+from workbench.ir import Op, Shape, type_of
 from workbench.ops.arrays import Array, DType, Library, is_complex, is_integral, require, unsigned
 from workbench.ops.definition import kernel
-from workbench.ops.interfaces import Forwards
+from workbench.ops.interfaces import Elementwise, Forwards
 from workbench.ops.lazy_jax import lax
 from workbench.ops.numerics import comparable, flushed, truncate_mantissa
-from workbench.ops.shape_rules import Partial, like_all, like_first
+from workbench.ops.partial import Partial
+from workbench.ops.shape_rules import like_all, like_first
 
 _IN_BOTH_LIBRARIES = {
     "Abs": "abs",
@@ -123,7 +124,7 @@ def _converts_nothing(op: Op) -> bool:
     return source is target or isinstance(target, HandleType)
 
 
-@kernel("tf.Cast", shape=like_first, traits=[Forwards(when=_converts_nothing)])
+@kernel("tf.Cast", shape=like_first, traits=[Forwards(when=_converts_nothing), Elementwise()])
 def cast(x: Array, *, Truncate: bool, dtype: DType | None, xp: Library) -> Array:
     if dtype is None or not hasattr(x, "dtype") or x.dtype == dtype:  # Only the declared shape changes.
         return x
@@ -151,7 +152,7 @@ def bitcast(x: Array, *, dtype: DType, xp: Library) -> Array:
     require(ratio <= 1 or x.shape[-1:] == (ratio,), f"the last dimension must be {ratio} to make a {dtype}")
     if xp is not np and "c" not in (x.dtype.kind, dtype.kind) and "b" not in (x.dtype.kind, dtype.kind):
         return lax.bitcast_convert_type(x, dtype)
-    shape = _bitcast_shape(Partial(x.shape, x.dtype), dtype=dtype)
+    shape = _bitcast_shape(Partial.of(type_of(x)), dtype=dtype)
     if xp is np or dtype.kind != "c":
         return x.ravel().view(dtype).reshape(shape)
     parts = x.ravel().view(np.finfo(dtype).dtype)  # JAX's own view adds the parts, which loses subnormal ones.

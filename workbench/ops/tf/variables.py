@@ -10,7 +10,7 @@ from workbench.ops.definition import kernel
 from workbench.ops.handles import Reference, Variable
 from workbench.ops.interfaces import Reads, TakesReference, Writes
 from workbench.ops.numerics import flushing_denormals
-from workbench.ops.shape_rules import like_first, scalars
+from workbench.ops.shape_rules import like_first, measured, scalars, unchanged
 from workbench.ops.tf.shapes import verify_shape_lengths
 
 _REFERENCE = "works on a V1 reference variable, which XLA does not have"
@@ -33,7 +33,7 @@ def local_variable() -> Variable:
     return Variable()
 
 
-@kernel("tf.ReadVariableOp", shape=like_first, forwards=True, traits=[Reads()])
+@kernel("tf.ReadVariableOp", shape=unchanged, forwards=True, traits=[Reads()])
 def read_variable(variable: Variable) -> Array:
     return variable.read()
 
@@ -64,7 +64,7 @@ def assign_sub(variable: Variable, value: Array, *, xp: Library) -> None:
 
 @kernel(
     "tf.VariableShape",
-    shape=lambda variable: (variable.rank,),
+    shape=measured,
     forwards=True,
     traits=[Reads()],
     verify=verify_shape_lengths,

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from workbench.analysis.device_support import folding_inputs, obstacle
+from workbench.analysis.device_support import folding_inputs, why_unsupported
 from workbench.dialects import tf
 from workbench.ir import I1, Block, Builder, Function, Journal, Module, Op, Type, Value, WorkbenchError, is_integer
 from workbench.ir.symbols import reachable_functions
@@ -64,4 +64,4 @@ def _may_fold(op: Op) -> bool:
         return op.name != "tf.IdentityN" and op.result.type.dtype is not None
     is_whole = all(is_integer(type_) or type_.element is I1 for type_ in op.result_types)
     is_computed = is_whole and all(type_.is_static for type_ in op.operand_types) and folding_inputs(op) is not None
-    return tf.is_constant(op.results[0]) or (is_computed and not obstacle(op))
+    return tf.is_constant(op.results[0]) or (is_computed and not why_unsupported(op))

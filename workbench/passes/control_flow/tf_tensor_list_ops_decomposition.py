@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from workbench.dialects.tf import cast, is_variant
 from workbench.dialects.tf_device import Cluster, Launch
 from workbench.ir import Block, Builder, Function, Module, Op, Value, callee, referenced_functions, symbol_users
+from workbench.ops.containers import Itemwise, ListOp
 from workbench.ops.control_flow import Call, Caller, ControlFlow, Loop
 from workbench.ops.interfaces import Forwards
+from workbench.ops.list_buffers import SIZE, Buffer, Layout
 from workbench.passes import ModulePass, register_pass
-from workbench.passes.control_flow.list_buffers import SIZE, Buffer, Layout
-from workbench.passes.control_flow.list_ops import ACCESSORS, MAKERS, Results
 from workbench.passes.control_flow.loop_conditions import normalize_loops
 
 Layouts = Mapping[int, Layout]
@@ -40,7 +40,7 @@ class DecomposeTensorLists(ModulePass):
     """
 
     def run(self, module: Module) -> None:
-        if not any(module.walk(*MAKERS, *ACCESSORS)):
+        if not any(ListOp.within(module)):
             return
         normalize_loops(module)
         decomposer, users = _Decomposer(module), symbol_users(module)
@@ -89,12 +89,10 @@ class _Decomposer:
 
     def op(self, op: Op) -> None:
         lists = [self.buffers[operand] for operand in op.operands if operand in self.buffers]
-        if op.name in MAKERS:
-            self.replace(op, MAKERS[op.name](Builder.before(op), op))
-        elif op.name in ACCESSORS:
-            if op.operands[0] not in self.buffers:
+        if access := ListOp.of(op):
+            if not access.makes and access.container not in self.buffers:
                 raise op.error("uses a list whose size is not known, since it is not made in the compiled program")
-            self.replace(op, ACCESSORS[op.name](Builder.before(op), op, lists[0]))
+            self.replace(op, access.decompose(Builder.before(op), op, *([] if access.makes else lists[:1])))
         elif op.has(Loop):
             self.loop(op)
         elif op.has(ControlFlow) or isinstance(op, Cluster | Launch):
@@ -110,22 +108,22 @@ class _Decomposer:
 
     def pass_on(self, op: Op, lists: Sequence[Buffer]) -> None:
         builder, first = Builder.before(op), lists[0]
-        if op.has(Forwards) or op.name == "tf.Cast":
+        if op.has(Forwards):
             self.replace(op, [self.buffers.get(operand, operand) for operand in op.operands])
-        elif op.name not in ("tf.AddN", "tf.AddV2", "tf.ZerosLike"):
+        elif not op.has(Itemwise):
             raise op.error("takes a tensor list, and has no form that works on a buffer")
         elif set(op.operand_types) != {first.rows.type}:
             raise op.error(f"adds lists of different sizes: {', '.join(map(str, op.operand_types))}")
         else:
             self.replace(op, [first._replace(rows=builder.value(op.name, op.operands, first.rows.type))])
 
-    def replace(self, op: Op, results: Results) -> None:
+    def replace(self, op: Op, results: Sequence[Buffer | Value]) -> None:
         builder, values = Builder.before(op), []
         for result, type_ in zip(results, op.result_types, strict=True):
             if isinstance(result, Buffer):
                 self.buffers[result.rows] = result
             values.append(result.rows if isinstance(result, Buffer) else cast(builder, result, type_))
-        if op.name == "tf.TensorListStack":
+        if any(isinstance(result, Value) and result in self.buffers for result in results):
             self.stacked.append((op, values))
         else:
             op.replace_with(values)
@@ -180,13 +178,13 @@ class _Decomposer:
 
     def decompose(self, function: Function, inputs: Layouts, is_called: bool) -> tuple[Function, Layouts]:
         if len(function.regions[0].blocks) != 1:
-            if inputs or any(function.walk(*MAKERS)):
+            if inputs or _makes_lists(function):
                 raise function.error("needs a body of one block for its tensor lists to become buffers")
             return function, {}
         is_shared = is_called and function.is_public and "tf.entry_function" not in function
         original = self.originals.get(function, function)
         if not any(map(is_variant, original.signature.inputs + original.signature.results)):
-            if is_shared and any(function.walk(*MAKERS)):  # As in TensorFlow, it now belongs to its caller.
+            if is_shared and _makes_lists(function):  # As in TensorFlow, it now belongs to its caller.
                 function["sym_visibility"] = "private"
         elif is_shared or original is not function:
             copy = original.clone()
@@ -203,6 +201,10 @@ class _Decomposer:
             raise block.terminator.error(
                 "hands on a tensor list, which cannot leave a compiled program; stack it first"
             )
+
+
+def _makes_lists(function: Function) -> bool:
+    return any(access.makes for access in ListOp.within(function))
 
 
 def _spell(layouts: Layouts) -> str:

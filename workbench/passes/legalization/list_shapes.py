@@ -2,30 +2,27 @@
 
 from dataclasses import dataclass
 
-from workbench.analysis import tensor_lists as lists
-from workbench.analysis.tensor_lists import Families, items_of, list_of
+from workbench.analysis.device_support import value_operands
+from workbench.analysis.tensor_lists import Families
 from workbench.dialects import tf
 from workbench.ir import F32, I32, Builder, Function, Op, TensorType, Type, Value
+from workbench.ops.containers import ListOp
+from workbench.ops.infer import infer
+from workbench.ops.partial import Partial, only_type
 from workbench.passes.legalization.compile_time_values import CompileTimeValues
 
 
 @dataclass
 class _Layout:
     capacity: int
-    creator: Op
+    maker: ListOp
     item: Type | None = None
     item_source: Op | None = None
 
 
-def _unshare_new_lists(function: Function) -> None:
-    """CSE merges new lists of one size, though they may go on to hold items of different shapes."""
-    for op in function.walk(lists.EMPTY_LIST, lists.RESERVE):
-        readers = (lists.LENGTH, lists.ELEMENT_SHAPE, lists.GET_ITEM, lists.GATHER, lists.STACK)
-        for user, index in [use for use in op.result.uses if use[0].name not in readers][1:]:
-            user.set_operand(index, Builder.after(op).insert(op.clone()).result)
-
-
 class ListShapes:
+    """Gives each family of lists one layout. Its first write decides the item type, or else its first read."""
+
     def __init__(self, function: Function, values: CompileTimeValues) -> None:
         self.function = function
         self.values = values
@@ -35,38 +32,37 @@ class ListShapes:
         for op, reason in self.families.misuses():
             raise op.error(f"cannot be compiled: it {reason}")
 
-    def resolve(self, op: Op) -> None:
+    def resolve(self, access: ListOp) -> None:
         """Give static types to the tensors that a list op reads, and learn from those that it writes."""
-        layout = self._create(op) if op.name in lists.CREATORS else self._layout(list_of(op), op)
-        builder = Builder.before(op)
-        if op.name == lists.ELEMENT_SHAPE:
-            shape = layout.item.static_shape if layout.item else self._spelled_shape(layout.creator.operands[0])
-            spelled = tf.constant(builder, -1 if shape is None else list(shape), op.result.type.element)
-            op.replace_with(spelled, "it is computed at compile time")
-        elif op.name == lists.LENGTH:
-            family = self.families.members[self.families.head(op.operands[0])]
-            op.result.type = TensorType((), op.result.type.element)
-            if not any(other.name in (lists.EMPTY_LIST, lists.POP) for other in family):
-                op.replace_with(tf.constant(builder, layout.capacity, op.result.type), "the list has a fixed size")
-        elif items := items_of(op):
-            if layout.capacity == 0 and op.name in (lists.SET_ITEM, lists.PUSH):
-                raise op.error("writes to a list of size 0, which cannot grow on the device").note(
-                    "the list is made here", layout.creator
+        op, operands = access.op, list(map(only_type, access.op.operand_types))
+        layout = self._create(access, operands) if access.makes else self._layout(access.container, op)
+        if access.writes:
+            if layout.capacity == 0 and access.updates:
+                error = op.error("writes to a list of size 0, which cannot grow on the device")
+                raise error.note("the list is made here", layout.maker.op)
+            self._settle(layout, access.writes(*operands)[0].type, op)
+        elif access.reads and layout.item is None:
+            self._settle(layout, self._expected_item(access, layout), op)
+        if access.reads or access.measures:
+            item = layout.item or TensorType(self._stated_shape(layout.maker), F32)
+            count = layout.capacity if self.families.has_fixed_length(access.container) else None
+            *_, result = infer(op, [Partial.of(tf.variant_of(item), count=count), *operands[1:]]) or [Partial(None)]
+            if result.value is not None or access.measures == "item shape":
+                value = -1 if result.value is None else result.value
+                op.replace_with(
+                    tf.constant(Builder.before(op), value, op.result.type.element), "the list's type says it"
                 )
-            tensor, leading = items
-            if tensor.op is op:
-                self._read(op, tensor, layout)
             else:
-                self._settle(layout, TensorType((tensor.type.shape or ())[leading:], tensor.type.element), op)
+                op.results[-1].type = result.type
 
-    def blank_like(self, other: Value, user: Op) -> Value:
-        """A new list before `user` that can stand in for `other`, and holds nothing of interest."""
+    def empty_like(self, other: Value, user: Op) -> Value:
+        """A new list before `user` that has the layout of `other`, and holds nothing of interest."""
         layout, builder = self._layout(other, user), Builder.before(user)
         operands = [tf.constant(builder, number, I32) for number in (-1, layout.capacity)]
-        name = lists.EMPTY_LIST if layout.creator.name == lists.EMPTY_LIST else lists.RESERVE
-        blank = builder.value(name, operands, other.type)
-        self.layouts[blank] = layout
-        return blank
+        name = "tf.EmptyTensorList" if layout.maker.is_stack_op else "tf.TensorListReserve"
+        made = builder.value(name, operands, other.type)
+        self.layouts[made] = layout
+        return made
 
     def finish(self) -> None:
         """Write what was found into the types of all lists, and into the ops that make them."""
@@ -76,24 +72,24 @@ class ListShapes:
                 if tf.is_variant(value.type):
                     layout = self._layout(value, op)
                     # Nothing goes in or out of a list whose items are unknown.
-                    held = tf.held_type(layout.creator.results[0].type)
+                    held = tf.held_type(layout.maker.container.type)
                     layout.item = layout.item or TensorType((), held.element if held and held.dtype else F32)
                     value.type = tf.variant_of(layout.item)
-                    if op.name in lists.CREATORS:
+                    if (maker := ListOp.of(op)) and maker.makes and maker.element_shape is not None:
                         shape = tf.constant(Builder.before(op), list(layout.item.static_shape or ()), I32)
-                        op.set_operand(int(op.name == lists.FROM_TENSOR), shape)
+                        op.set_operand(maker.element_shape, shape)
 
-    def _create(self, op: Op) -> _Layout:
-        if op.name == lists.FROM_TENSOR:
-            if not (shape := op.operands[0].type.static_shape):
-                raise op.error("cannot make a list of a scalar")
-            capacity = shape[0]
-        elif (capacity := int(self.values.array(op.operands[1]).item())) < 0:
+    def _create(self, maker: ListOp, operands: list[Partial]) -> _Layout:
+        op, sizes = maker.op, value_operands(maker.op)
+        capacity = self.values.array(op.operands[sizes[0]]).item() if sizes else operands[0].length
+        if capacity is None:
+            raise op.error("cannot make a list of a scalar")
+        if capacity < 0:
             raise op.error("makes a list with no bound on its size; give the loop that fills it `maximum_iterations`")
-        layout = self.layouts.setdefault(self.families.head(op.result), _Layout(capacity, op))
+        layout = self.layouts.setdefault(self.families.head(op.result), _Layout(capacity, maker))
         if layout.capacity != capacity:
             error = op.error(f"makes a list of size {capacity}, which stands in for one of size {layout.capacity}")
-            raise error.note("that one is made here", layout.creator)
+            raise error.note("that one is made here", layout.maker.op)
         return layout
 
     def _layout(self, value: Value, user: Op) -> _Layout:
@@ -101,31 +97,20 @@ class ListShapes:
             raise user.error("uses a list that is not made in the device program; lists cannot be passed to a device")
         return layout
 
-    def _read(self, op: Op, tensor: Value, layout: _Layout) -> None:
-        leading = []
-        if op.name == lists.STACK:
-            leading = [layout.capacity]
-            if (count := tf.attribute(op, "num_elements")) not in (-1, layout.capacity):
-                raise op.error(f"stacks {count} items of a list that has room for {layout.capacity}")
-        elif op.name == lists.GATHER:
-            leading = [op.operands[1].type.size or 0]
-        if layout.item is None:
-            declared = tensor.type.static_shape
-            hints = [self._spelled_shape(op.operands[-1]), declared and declared[len(leading) :]]
-            hints += [self._spelled_shape(layout.creator.operands[0]), self._held_shape(layout)]
-            if (shape := next((hint for hint in hints if hint is not None), None)) is None:
-                raise op.error("reads a list before the shape of its items is known; give the list an `element_shape`")
-            self._settle(layout, TensorType(shape, tensor.type.element), op)
-        assert layout.item is not None
-        tensor.type = TensorType((*leading, *(layout.item.shape or ())), layout.item.element)
+    def _expected_item(self, read: ListOp, layout: _Layout) -> Type:
+        """The item type of a list that is read before it is written, by what the read or the list's maker state."""
+        result, held = read.op.result_types[-1], tf.held_type(layout.maker.container.type)
+        declared = result.static_shape and result.static_shape[read.reads == "items" :]
+        for shape in self._stated_shape(read), declared, self._stated_shape(layout.maker), held and held.static_shape:
+            if shape is not None:
+                return TensorType(shape, result.element)
+        raise read.op.error("reads a list before the shape of its items is known; give the list an `element_shape`")
 
-    def _spelled_shape(self, value: Value) -> tuple[int, ...] | None:
-        shape = self.values.array(value) if self.values.is_known(value) else None
-        return tuple(shape.tolist()) if shape is not None and shape.ndim == 1 and (shape >= 0).all() else None
-
-    def _held_shape(self, layout: _Layout) -> tuple[int, ...] | None:
-        held = tf.held_type(layout.creator.result.type)
-        return held.static_shape if held else None
+    def _stated_shape(self, access: ListOp) -> tuple[int, ...] | None:
+        if access.element_shape is None or not self.values.is_known(value := access.op.operands[access.element_shape]):
+            return None
+        shape = self.values.array(value)
+        return tuple(shape.tolist()) if shape.ndim == 1 and (shape >= 0).all() else None
 
     def _settle(self, layout: _Layout, item: Type, op: Op) -> None:
         if layout.item is None:
@@ -133,3 +118,12 @@ class ListShapes:
         elif layout.item is not item:
             error = op.error(f"puts a {item} in a list of {layout.item}; on the device all items have one shape")
             raise error.note("the list gets that shape here", layout.item_source)
+
+
+def _unshare_new_lists(function: Function) -> None:
+    """CSE merges new lists of one size, though they may go on to hold items of different shapes."""
+    for maker in list(ListOp.within(function)):
+        if maker.makes and not maker.writes:
+            uses = maker.container.uses
+            for user, index in [use for use in uses if not (access := ListOp.of(use[0])) or access.updates][1:]:
+                user.set_operand(index, Builder.after(maker.op).insert(maker.op.clone()).result)

@@ -6,11 +6,12 @@ from typing import Any
 from numpy.typing import NDArray
 
 from workbench.analysis.device_support import folding_inputs, value_operands
-from workbench.analysis.tensor_lists import BLANKS, OPTIONAL_OPS
 from workbench.analysis.value_flow import flows, ops_run_by
 from workbench.dialects import tf
 from workbench.ir import Module, Op, Type, Value
+from workbench.ops.containers import OptionalOp, is_placeholder
 from workbench.ops.control_flow import Branch, ControlFlow, forwarded_from
+from workbench.ops.interfaces import Measures
 from workbench.passes import Pass, Pipeline, expand
 from workbench.passes.legalization.workbench_apply_compile_metadata import ApplyCompileMetadata
 from workbench.passes.legalization.workbench_specialize_values import SpecializeValues
@@ -63,8 +64,8 @@ def value_arguments(module: Module) -> list[int]:
     for op in ops_run_by(main.body.ops):
         for source, target in flows(op):
             sources.setdefault(target, []).append(source)
-        if op.has(Branch) or op.name in OPTIONAL_OPS:
-            for result in op.results if op.name in OPTIONAL_OPS else _chosen_results(op):
+        if op.has(Branch) or op.has(OptionalOp):
+            for result in op.results if op.has(OptionalOp) else _chosen_results(op):
                 sources.setdefault(result, []).extend(op.operands[:1])
         elif not op.has(ControlFlow):
             pending += [op.operands[index] for index in value_operands(op)]
@@ -81,6 +82,7 @@ def _chosen_results(op: Op) -> Iterator[Value]:
     for result, *yields in zip(
         op.results, *(block.terminator.operands for block in ControlFlow.cast(op).blocks), strict=False
     ):
-        makers = [forwarded_from(value).producer(*BLANKS, "tf.Shape", "tf.ShapeN") for value in yields]
-        if not all(makers) and not any(maker and maker.name in BLANKS for maker in makers):
+        sources = list(map(forwarded_from, yields))
+        are_shapes = all(source.op and source.op.has(Measures) for source in sources)
+        if not are_shapes and not any(map(is_placeholder, sources)):
             yield result

@@ -1,24 +1,26 @@
-"""One walk through a device program, in order, that knows every shape and each value that is needed."""
+"""The shape walk over a device program: every type must come out static, and what is known is written into the IR."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from workbench.analysis.device_support import HOST_TRANSFERS, STABLEHLO_DIALECTS, obstacle, value_operands
-from workbench.analysis.tensor_lists import BLANKS, LIST_OPS, VARIANT_ARITHMETIC
+from workbench.analysis.device_support import STABLEHLO_DIALECTS, value_operands, why_unsupported
 from workbench.dialects import tf
 from workbench.ir import F32, Block, Builder, Function, Op, TensorType, Type, Value, WorkbenchError, is_integer, omit
 from workbench.ir.inlining import splice
+from workbench.ops.containers import Itemwise, ListOp, OptionalOp, Placeholder, is_placeholder
 from workbench.ops.control_flow import Branch, Loop, forwarded_from
 from workbench.ops.infer import infer_types
-from workbench.ops.interfaces import Forwards
+from workbench.ops.interfaces import Forwards, HostTransfer
+from workbench.ops.partial import Partial, as_declared, only_type
 from workbench.passes.control_flow.loop_conditions import normalize_loops
 from workbench.passes.legalization.compile_time_values import CompileTimeValues
-from workbench.passes.legalization.host_shapes import received_types
 from workbench.passes.legalization.list_shapes import ListShapes
 from workbench.passes.legalization.mixed_slices import split_mixed_slice
 from workbench.passes.legalization.templates import constant_operands, is_written_out, preferred_constants, template
 from workbench.passes.legalization.workbench_flatten_program import erase_unused_ops
+from workbench.passes.shapes.inference import infer_results
+from workbench.passes.shapes.walk import Walk
 
 _LONGEST_SHAPE = 64
 
@@ -31,9 +33,9 @@ def resolve_shapes(function: Function) -> None:
             raise function.error(f"takes a {argument.type} as argument {argument.index}, but a device takes {need}")
     normalize_loops(function)
     resolver = _Resolver(function)
-    resolver.resolve_block(function.body)
-    for blank in function.walk(*BLANKS):
-        blank.replace_with(_zeros(blank, _declared_type(blank)), "nothing reads its elements")
+    resolver.run(function.body)
+    for op in function.walk(*Placeholder.names()):
+        op.replace_with(_zeros(op, _declared_type(op)), "nothing reads its elements")
     if any(map(tf.is_variant, function.body.terminator.operand_types)):
         raise function.body.terminator.error("returns a tensor list, which cannot leave a device; stack it first")
     erase_unused_ops(function)
@@ -41,8 +43,11 @@ def resolve_shapes(function: Function) -> None:
     function.update_signature()
 
 
-class _Resolver:
+class _Resolver(Walk):
+    """Keeps what it knows in the IR itself: types on the values, and constants in place of the operands needed."""
+
     def __init__(self, function: Function) -> None:
+        super().__init__()
         self.function = function
         self.values = CompileTimeValues()
         self.lists = ListShapes(function, self.values)
@@ -50,32 +55,49 @@ class _Resolver:
         self.seen: dict[object, list[Type]] = {}
         """Result types, for the signatures that no operand's value bears on."""
 
-    def resolve_block(self, block: Block) -> None:
-        for op in block.ops_without_terminator:
-            self.resolve(op)
+    def get(self, values: Sequence[Value]) -> list[Partial]:
+        return [only_type(value.type) for value in values]
 
-    def resolve(self, op: Op) -> None:
-        name = op.name
-        if op.has(Branch):
-            self.resolve_branches(op)
-        elif op.has(Loop):
-            self.resolve_loop(op)
-        elif _can_be_skipped(op):
-            if name == "tf.OptionalGetValue" and op.operands[0].producer(*BLANKS) and op.result.type.is_static:
+    def set(self, values: Sequence[Value], inferred: Sequence[Partial]) -> None:
+        _retype(values, [item.type for item in inferred])
+
+    def visit(self, op: Op) -> None:
+        if op is op.block.last or op.dialect in STABLEHLO_DIALECTS:
+            return
+        if op.regions and op.has(Branch):
+            self.resolve_branch(Branch.cast(op))
+        elif op.regions and op.has(Loop):
+            _drop_invariants(Loop.cast(op))
+            self.follow(op)
+        elif op.has(Placeholder):
+            op.result.type = _declared_type(op)
+        elif op.has(OptionalOp) or (op.has(Forwards) and "_XlaSharding" not in op):
+            is_read = (optional := OptionalOp.of(op)) and not optional.makes
+            if is_read and is_placeholder(op.operands[0]) and op.result.type.is_static:
                 op.set_operand(0, _zeros(op, op.result.type))
             op.replace_with(op.operands, "it only hands on its operand")
-        elif name in HOST_TRANSFERS:
-            _retype(op.results, received_types(op))
-        elif name in BLANKS:
-            op.result.type = _declared_type(op)
-        elif name in LIST_OPS:
+        elif op.has(HostTransfer):
+            self.resolve_transfer(op)
+        elif op.has(ListOp) and not why_unsupported(op):
             self.pin_operands(op)
-            self.lists.resolve(op)
-        elif name == "tf.StridedSlice" and len(op.operands) == 4:
+            self.lists.resolve(ListOp.cast(op))
+        elif op.has(Itemwise) and op.operands[0].type.dtype is None:
+            op.result.type = op.operands[0].type
+        elif op.name == "tf.StridedSlice":
             for part in (*split_mixed_slice(op, self.values.is_known), op):
                 self.resolve_computation(part)
-        elif op.dialect not in STABLEHLO_DIALECTS:
+        else:
             self.resolve_computation(op)
+
+    def resolve_transfer(self, op: Op) -> None:
+        if not all(type_.is_static for type_ in op.result_types):
+            received = infer_results(op, self.get(op.operands)) or self.get(op.results)
+            if len(received) != len(op.results):
+                raise op.error(f"has {len(op.results)} results, but the host is said to send {len(received)}")
+            self.set(op.results, list(map(as_declared, received, op.result_types)))
+        for index, type_ in enumerate(op.result_types):
+            if not type_.is_static:
+                raise op.error(f"receives a {type_} from the host as result #{index}; a device needs its static shape")
 
     def resolve_computation(self, op: Op) -> None:
         signature = (op.name, op.attributes, op.operand_types, op.result_types)
@@ -83,14 +105,11 @@ class _Resolver:
             self.values.visit(op)
             _retype(op.results, self.seen[signature])
             return
-        has_handles = any(type_.dtype is None for type_ in op.operand_types)
-        if op.name in VARIANT_ARITHMETIC:
-            op.result.type = op.operands[0].type  # Its operands may have been optionals.
-            if has_handles:
-                return
+        if op.has(Itemwise):
+            op.result.type = op.operands[0].type  # Its operands were optionals.
         if op.name != "tf.CollectiveAssignGroupV2":
             self.values.visit(op)
-        if obstacle(op) or has_handles:
+        if why_unsupported(op) or any(type_.dtype is None for type_ in op.operand_types):
             self.fold_or_refuse(op)
             return
         takes_values = self.pin_operands(op)
@@ -131,18 +150,19 @@ class _Resolver:
         if not tf.is_constant(op.results[0]):
             op.replace_with([self.constant(result) for result in op.results], "it is computed at compile time")
 
-    def resolve_branches(self, op: Op) -> None:
-        blocks, selector = [region.block for region in op.regions], op.operands[0]
+    def resolve_branch(self, branch: Branch) -> None:
+        op, selector = branch.op, branch.selector
         if selector.type.size != 1:
             raise op.error(f"chooses its branch by a {selector.type}, not by a scalar")
         if self.values.is_known(selector):
-            taken = blocks[Branch.cast(op).taken(self.values.array(selector).reshape(()))]
-            self.resolve_block(taken)
-            _retype(op.results, taken.terminator.operand_types)
+            taken = branch.blocks[branch.taken(self.values.array(selector).reshape(()))]
+            self.set(op.results, self.run(taken))
             splice(op, taken, "its branch is known at compile time")
-            return
-        for block in blocks:
-            self.resolve_block(block)
+        else:
+            self.follow(op)
+
+    def merge(self, op: Op, outputs: Sequence[Sequence[Partial]]) -> None:
+        blocks = Branch.cast(op).blocks
         for result in op.results:
             _split_by_branch(op, result, blocks)
         settled = [result.index for result in op.results if self.merge_yields(op, result, blocks)]
@@ -153,11 +173,11 @@ class _Resolver:
     def merge_yields(self, op: Op, result: Value, blocks: Sequence[Block]) -> bool:
         """Type `result` as what all branches yield. True if its users could be given that without the branches."""
         yields = [(block.terminator, block.terminator.operands[result.index]) for block in blocks]
-        real = [(terminator, value) for terminator, value in yields if not value.producer(*BLANKS)]
+        real = [(terminator, value) for terminator, value in yields if not is_placeholder(value)]
         if not real:
-            blank = yields[0][1].op
-            assert blank is not None
-            result.replace_uses(Builder.before(op).insert(blank.clone()).result)
+            placeholder = yields[0][1].op
+            assert placeholder is not None
+            result.replace_uses(Builder.before(op).insert(placeholder.clone()).result)
             return True
         first = real[0][1]
         is_list = tf.is_variant(first.type)
@@ -173,39 +193,36 @@ class _Resolver:
                 result.replace_uses(tf.constant(Builder.before(op), arrays[0], first.type))
                 return True
         for terminator, value in yields:
-            if value.producer(*BLANKS):
-                filler = self.lists.blank_like(first, terminator) if is_list else _zeros(terminator, first.type)
+            if is_placeholder(value):
+                filler = self.lists.empty_like(first, terminator) if is_list else _zeros(terminator, first.type)
                 terminator.set_operand(result.index, filler)
         return False
 
-    def resolve_loop(self, op: Op) -> None:
-        condition, body = (region.block for region in op.regions)
-        condition.terminator.operands = condition.terminator.operands[:1]
-        invariant = [index for index in range(len(op.operands)) if Loop.cast(op).is_invariant(index)]
-        carried = (op.results, condition.arguments, body.arguments)
-        for values in carried:
-            _retype(values, op.operand_types)
-            for index in invariant:
-                values[index].replace_uses(op.operands[index])
-        op.operands, body.terminator.operands = omit(op.operands, invariant), omit(body.terminator.operands, invariant)
-        op.erase_results(invariant)
-        for block in condition, body:
-            block.erase_arguments(invariant)
-            self.resolve_block(block)
-        if (predicate := condition.terminator.operands[0]).type.size != 1:
-            raise condition.terminator.error(f"yields a {predicate.type} as the loop's condition, not a scalar")
-        for first, following in zip(op.operands, body.terminator.operands, strict=True):
-            if first.type is not following.type and not tf.is_variant(first.type):
-                change = f"enters as a {first.type} and leaves the body as a {following.type}"
+    def widen(self, loop: Loop, state: list[Partial], following: list[Partial]) -> list[Partial]:
+        """On a device there is nothing to forget: a loop value that changes its shape is an error."""
+        op, verdict, end = loop.op, loop.condition.terminator, loop.body.terminator
+        if (predicate := verdict.operands[0]).type.size != 1:
+            raise verdict.error(f"yields a {predicate.type} as the loop's condition, not a scalar")
+        for first, last in zip(op.operands, end.operands, strict=True):
+            if first.type is not last.type and not tf.is_variant(first.type):
+                change = f"enters as a {first.type} and leaves the body as a {last.type}"
                 error = op.error(f"has a value that {change}; on the device a loop value keeps its shape")
-                raise error.note("the new shape is made here", following.op or body.terminator)
+                raise error.note("the new shape is made here", last.op or end)
+        return state
 
 
-def _can_be_skipped(op: Op) -> bool:
-    return (op.has(Forwards) and "_XlaSharding" not in op) or op.name in (
-        "tf.OptionalFromValue",
-        "tf.OptionalGetValue",
-    )
+def _drop_invariants(loop: Loop) -> None:
+    """Make all that reads a value which `loop` never changes read its operand, and stop carrying it."""
+    op, (condition, body) = loop.op, loop.blocks
+    condition.terminator.operands = condition.terminator.operands[:1]
+    invariant = [index for index in range(len(op.operands)) if loop.is_invariant(index)]
+    for values in op.results, condition.arguments, body.arguments:
+        for index in invariant:
+            values[index].replace_uses(op.operands[index])
+    op.operands, body.terminator.operands = omit(op.operands, invariant), omit(body.terminator.operands, invariant)
+    op.erase_results(invariant)
+    for block in condition, body:
+        block.erase_arguments(invariant)
 
 
 def _split_by_branch(op: Op, result: Value, blocks: Sequence[Block]) -> None:
@@ -214,20 +231,20 @@ def _split_by_branch(op: Op, result: Value, blocks: Sequence[Block]) -> None:
     That is how the gradient of a `tf.cond` gets the intermediate values of each branch.
     """
     yields = [block.terminator.operands[result.index] for block in blocks]
-    if len({value.type for value in yields if not value.producer(*BLANKS)}) < 2:
+    if len({value.type for value in yields if not is_placeholder(value)}) < 2:
         return
     while forwarder := next(filter(Forwards.holds_for, result.users), None):
         forwarder.replace_with(forwarder.operands, "it only hands on its operand")
     uses = [(user, index, _branch_taken(op, user)) for user, index in result.uses]
     if any(branch is None for *_, branch in uses):
         return
-    blanks = [Builder.before(block.terminator).value("tf.OptionalNone", [], result.type) for block in blocks]
-    for block, blank in zip(blocks, blanks, strict=True):
-        block.terminator.set_operand(result.index, blank)
+    placeholders = [Builder.before(block.terminator).value("tf.OptionalNone", [], result.type) for block in blocks]
+    for block, placeholder in zip(blocks, placeholders, strict=True):
+        block.terminator.set_operand(result.index, placeholder)
     for taken, value in enumerate(yields):
         own = op.add_result(value.type)
-        for number, (block, blank) in enumerate(zip(blocks, blanks, strict=True)):
-            block.terminator.operands += (value if number == taken else blank,)
+        for number, (block, placeholder) in enumerate(zip(blocks, placeholders, strict=True)):
+            block.terminator.operands += (value if number == taken else placeholder,)
         for user, index, branch in uses:
             if branch == taken:
                 user.set_operand(index, own)
@@ -247,8 +264,8 @@ def _retype(values: Sequence[Value], types: Sequence[Type]) -> None:
         value.type = type_
 
 
-def _declared_type(blank: Op) -> Type:
-    type_, shape = blank.result.type, getattr(blank.get("shape"), "shape", None)
+def _declared_type(placeholder: Op) -> Type:
+    type_, shape = placeholder.result.type, getattr(placeholder.get("shape"), "shape", None)
     return TensorType([size or 0 for size in type_.shape or shape or ()], type_.element if type_.dtype else F32)
 
 
@@ -261,7 +278,7 @@ def _unsupported(first: Op, function: Function) -> WorkbenchError:
     ops = list(function.walk())
     found: dict[tuple[str, str], list[Op]] = {}
     for op in ops[ops.index(first) :]:
-        reason = None if op is op.block.last or op.name == "tf.Const" else obstacle(op)
+        reason = None if op is op.block.last or op.name == "tf.Const" else why_unsupported(op)
         if reason or op is first:
             found.setdefault((op.name, reason or "uses a variable that is not passed by value"), []).append(op)
     names = ", ".join(dict.fromkeys(name for name, _ in found))

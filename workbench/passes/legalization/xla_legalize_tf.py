@@ -1,14 +1,14 @@
 from dataclasses import dataclass
 
-from workbench.analysis.device_support import HOST_TRANSFERS, STABLEHLO_DIALECTS
-from workbench.analysis.tensor_lists import LIST_OPS
+from workbench.analysis.device_support import STABLEHLO_DIALECTS
 from workbench.dialects import tf
 from workbench.dialects.stablehlo import struct
 from workbench.ir import I1, I32, Block, Builder, Function, Module, Op, TensorType, Type, Value
 from workbench.ir.dense import spelled_dense
 from workbench.ir.inlining import erase_unused_functions
+from workbench.ops.containers import ListOp
 from workbench.ops.control_flow import Call, If, Loop
-from workbench.ops.interfaces import Reports
+from workbench.ops.interfaces import HostTransfer, Reports
 from workbench.ops.xla_sampling import decide_sampling
 from workbench.passes import ModulePass, expand, register_pass
 from workbench.passes.legalization.integer_products import widen_integer_products
@@ -22,7 +22,7 @@ _CONTROL_FLOW = {"tf.IfRegion": "stablehlo.if", "tf.CaseRegion": "stablehlo.case
 _UNPREPARED = {
     "tf-functional-control-flow-to-regions": ("tf.If", "tf.Case", "tf.While"),
     "workbench-flatten-program": (*Call.names(), *Reports.names()),
-    "workbench-resolve-shapes,tf-tensor-list-ops-decomposition": tuple(LIST_OPS),
+    "workbench-resolve-shapes,tf-tensor-list-ops-decomposition": ListOp.names(),
 }
 _FIRST_CHANNEL = 1 << 20
 """Host transfers number their channels from 1."""
@@ -69,7 +69,7 @@ class LegalizeTensorFlow(ModulePass):
                 _legalize_constant(op)
             elif op.name == "tf.Yield":
                 _legalize_yield(op)
-            elif op.dialect not in STABLEHLO_DIALECTS and op.name not in (*HOST_TRANSFERS, "func.return"):
+            elif op.dialect not in STABLEHLO_DIALECTS and op.name != "func.return" and not op.has(HostTransfer):
                 self._legalize_computation(op)
         if self.platform == "gpu":
             widen_integer_products(main)

@@ -39,7 +39,7 @@ class Obstacles:
             return next(filter(None, map(self.of_function, referenced_functions(op))), None)
         if op.dialect == "func" or op.name in _TOLERATED:
             return None
-        return device_support.obstacle(op)
+        return device_support.why_unsupported(op)
 
     def of_function(self, function: Function) -> str | None:
         if function not in self.by_function:

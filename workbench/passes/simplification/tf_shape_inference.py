@@ -1,17 +1,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
 
-from workbench.dialects.tf import VARIANT, most_refined
+from workbench.dialects.tf import most_refined
 from workbench.ir import Function, Module, TensorType, WorkbenchError
 from workbench.passes import ModulePass, register_pass
-from workbench.passes.simplification.shapes.containers import Guesses
-from workbench.passes.simplification.shapes.functions import Functions
-from workbench.passes.simplification.shapes.knowledge import Known, as_declared, either, only_type
-from workbench.passes.simplification.shapes.retyping import retype
-from workbench.passes.simplification.shapes.walk import Walk
-
-_MAX_GUESSES = 64
+from workbench.passes.shapes.inference import infer_shapes
 
 
 @register_pass("tf-shape-inference")
@@ -45,44 +38,6 @@ class InferShapes(ModulePass):
         if self.input_arg_shapes:
             _refine_arguments(module.entry(), self.input_arg_shapes.split(":"))
         infer_shapes(module, self.max_iterations)
-
-
-def infer_shapes(module: Module, max_iterations: int = 10) -> None:
-    functions = Functions(module)
-    inputs: dict[Function, Sequence[Known]] = {}
-    cache: dict[object, list[Known]] = {}
-    for _ in range(max_iterations):
-        walk = _proven_walk(functions, inputs, cache)
-        has_changed = retype(module, {value: item.type for value, item in walk.known.items()}, walk.agreements)
-        previous, inputs = inputs, _shared_inputs(walk)
-        if inputs == previous and not (has_changed and walk.has_postponed):
-            return
-
-
-def _proven_walk(
-    functions: Functions, inputs: dict[Function, Sequence[Known]], cache: dict[object, list[Known]]
-) -> Walk:
-    """A walk whose guesses about containers all hold; failing that, one without guesses."""
-    guesses = Guesses()
-    for _ in range(_MAX_GUESSES):
-        walk = Walk(functions, inputs, guesses, cache)
-        if not walk.containers.made or not guesses.revise(walk.containers, walk.known.values()):
-            return walk
-    return Walk(functions, inputs, Guesses(), cache)
-
-
-def _shared_inputs(walk: Walk) -> dict[Function, Sequence[Known]]:
-    """What all callers agree on, for each function whose signature says less."""
-    found: dict[Function, Sequence[Known]] = {}
-    for function, passed in walk.inputs.items():
-        if function in walk.functions.internal:
-            common = [reduce(either, choices) for choices in zip(*passed.values(), strict=True)]
-            # A container's item type may be a guess that was proven without the writes in this function.
-            common = [only_type(TensorType(c.type.shape, VARIANT)) if c.sources else c for c in common]
-            common = list(map(as_declared, common, function.signature.inputs))
-            if common != list(map(only_type, function.signature.inputs)):
-                found[function] = common
-    return found
 
 
 def _refine_arguments(function: Function, spellings: Sequence[str]) -> None:

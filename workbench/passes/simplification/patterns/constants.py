@@ -12,11 +12,10 @@ from workbench.dialects.tf_executor import Island
 from workbench.ir import I32, I64, Block, Dense, Function, Op, Type, erase_all
 from workbench.ops.arrays import Constant
 from workbench.ops.infer import fold, infer_types
+from workbench.ops.partial import UNKNOWN_SIZE, shape_elements
 from workbench.passes import Pattern, pattern
 from workbench.passes.simplification.folding import may_fold
 from workbench.passes.simplification.patterns.replacing import constant_for
-from workbench.passes.simplification.shapes.knowledge import UNKNOWN_SIZE
-from workbench.passes.simplification.shapes.partial_values import shape_elements
 
 _SMALL_BYTES = 8192
 """Results up to this size are always folded; larger ones only if the operands are at least half as large."""
@@ -87,9 +86,9 @@ def fold_static_shape(op: Op) -> None:
 def fold_known_sizes(op: Op) -> None:
     """Sizes that are picked from a shape may be static although others are not."""
     shape = op.operands[0].producer("tf.Shape")
-    if shape is None or (sizes := shape_elements(shape.operands[0].type)) is None:
+    if shape is None or (sizes := shape.operands[0].type.shape) is None:
         return
-    arrays = [sizes.astype(shape.result.type.dtype), *map(constant_value, op.operands[1:])]
+    arrays = [shape_elements(sizes).astype(shape.result.type.dtype), *map(constant_value, op.operands[1:])]
     operands = {index: array for index, array in enumerate(arrays) if array is not None}
     picked = fold(op, operands) if len(operands) == len(arrays) else None
     if picked and not (picked[0] == UNKNOWN_SIZE).any():

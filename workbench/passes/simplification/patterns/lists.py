@@ -4,16 +4,16 @@ The gradient of a loop that reads a TensorArray stores that array's length in an
 and later makes a list of the length that it pops. XLA needs to see that this is a constant.
 """
 
-from collections.abc import Collection
-
 from workbench.dialects.tf import constant_value, held_type
 from workbench.ir import Dense, Op, Value, is_integer
+from workbench.ops.containers import ListOp
 from workbench.ops.control_flow import Branch, Loop, forwarded_from
+from workbench.ops.infer import infer
 from workbench.ops.interfaces import Forwards
+from workbench.ops.partial import Partial
 from workbench.passes import pattern
 from workbench.passes.simplification.patterns.replacing import constant_for
 
-_PUSH, _POP, _SET = "tf.TensorListPushBack", "tf.TensorListPopBack", "tf.TensorListSetItem"
 _LONGEST_HISTORY = 256
 
 
@@ -26,31 +26,27 @@ def fold_item_shape(op: Op) -> None:
 
 @pattern("tf.TensorListLength")
 def fold_fixed_length(op: Op) -> None:
-    lengths = set()
-    for step in _history(op.operands[0], (_SET, "tf.ZerosLike")):
-        if step.name == "tf.TensorListFromTensor":
-            lengths.add((step.operand_types[0].shape or [None])[0])
-        elif step.name == "tf.TensorListReserve":
-            count = constant_value(forwarded_from(step.operands[1]))
-            lengths.add(count.item() if count is not None and count.size == 1 else None)
-        elif step.name not in (_SET, "tf.ZerosLike") or step.get("resize_if_index_out_of_bounds"):
-            return
-    if len(lengths) == 1 and (length := lengths.pop()) is not None:
+    history = _history(op.operands[0], through_zeros=True)
+    lengths = {_length_after(step, None) for step in history if step.makes}
+    length = lengths.pop() if len(lengths) == 1 else None
+    if length is not None and all(_length_after(step, length) == length for step in history):
         _replace(op, op.result, Dense(length, op.result.type.element))
 
 
-@pattern(_POP)
+def _length_after(step: ListOp, length: int | None) -> int | None:
+    """The length of the list that `step` makes, or gives for one of `length`."""
+    operands = [Partial.of(value.type, constant_value(forwarded_from(value)), length) for value in step.op.operands]
+    return results[0].count if (results := infer(step.op, operands)) else None
+
+
+@pattern("tf.TensorListPopBack")
 def fold_popped_constant(op: Op) -> None:
     item = op.results[1]
-    if not is_integer(item.type) or not item.is_used:
-        return
-    pushed = set()
-    for step in _history(op.operands[0], (_PUSH, _POP)):
-        if step.name == _PUSH and (constant := forwarded_from(step.operands[1]).producer("tf.Const")):
-            pushed.add(constant["value"])
-        elif step.name not in (_POP, "tf.EmptyTensorList"):
-            return
-    if len(pushed) == 1 and isinstance(value := pushed.pop(), Dense) and value.type is item.type:
+    history = _history(op.operands[0]) if is_integer(item.type) and item.is_used else []
+    sources = [forwarded_from(step.op.operands[-1]).producer("tf.Const") for step in history if step.writes]
+    pushed = {source and source["value"] for source in sources}
+    is_stack = all(step.is_stack_op for step in history)
+    if is_stack and len(pushed) == 1 and isinstance(value := pushed.pop(), Dense) and value.type is item.type:
         _replace(op, item, value)
 
 
@@ -60,8 +56,8 @@ def _replace(op: Op, result: Value, value: Dense) -> None:
         result.replace_uses(constant_for(op, value, result.type))
 
 
-def _history(list_: Value, updates: Collection[str]) -> list[Op]:
-    """The `updates` that may have led to `list_`, and the ops before those; nothing if not all can be seen."""
+def _history(list_: Value, *, through_zeros: bool = False) -> list[ListOp]:
+    """The ops that may have made or updated `list_`; nothing if not all can be seen."""
     steps, values = [], [list_]
     for value in values:
         op, holder = value.op, value.op or value.block.parent
@@ -69,15 +65,15 @@ def _history(list_: Value, updates: Collection[str]) -> list[Op]:
             return []
         if holder.regions and holder.has(Loop) and len(holder.body.terminator.operands) == 1:
             earlier = [holder.operands[value.index], holder.regions[1].block.terminator.operands[value.index]]
-        elif op is None or (op.name == _POP and value.index):
-            return []
-        elif op.regions and op.has(Branch):
+        elif op and op.regions and op.has(Branch):
             earlier = [region.block.terminator.operands[value.index] for region in op.regions]
-        elif op.has(Forwards):
+        elif op and (op.has(Forwards) or (op.name == "tf.ZerosLike" and through_zeros)):
             earlier = [op.operands[value.index]]
+        elif op and (step := ListOp.of(op)) and (step.makes or step.updates) and value.index == 0:
+            steps.append(step)
+            earlier = [] if step.makes else [step.container]
         else:
-            steps.append(op)
-            earlier = list(op.operands[:1]) if op.name in updates else []
+            return []
         values += [source for source in dict.fromkeys(earlier) if source not in values]
     return steps
 

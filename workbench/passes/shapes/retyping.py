@@ -33,8 +33,7 @@ class Agreements:
         return kept
 
 
-def retype(module: Module, inferred: Mapping[Value, Type], agreements: Agreements) -> bool:
-    """Returns whether any type changed."""
+def retype(module: Module, inferred: Mapping[Value, Type], agreements: Agreements) -> None:
     types = {value: type_ for value, type_ in inferred.items() if type_ is not value.type}
     for value in agreements.values_to_keep(types) if types else ():
         types.pop(value, None)
@@ -43,4 +42,3 @@ def retype(module: Module, inferred: Mapping[Value, Type], agreements: Agreement
     for function in module.functions if types else ():
         if len(function.regions[0].blocks) == 1 and function.body.terminator.name == "func.return":
             function.update_signature()
-    return bool(types)

@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.dialects.tf import constant
+from workbench.dialects.tf import constant, constant_value, most_refined
 from workbench.ir import I32, Builder, Op, TensorType, Type, Value
+from workbench.ops.arrays import Constant
+from workbench.ops.control_flow import forwarded_from
 
 SIZE = TensorType([1], I32)
 
@@ -23,6 +25,10 @@ class Buffer(NamedTuple):
     rows: Value
     size: Value
     is_full: bool
+
+    @staticmethod
+    def full(builder: Builder, rows: Value) -> Buffer:
+        return Buffer(rows, vector(builder, (rows.type.static_shape or ())[:1]), True)
 
     @property
     def layout(self) -> Layout:
@@ -39,6 +45,17 @@ class Buffer(NamedTuple):
     def shaped(self, *leading: int | None) -> TensorType:
         """The type of items that are stacked to these sizes."""
         return TensorType([*leading, *self.item_shape], self.rows.type.element)
+
+    def require_room(self, op: Op, item: Value | None = None) -> None:
+        """Raise at `op` unless the buffer has a row, and one that `item` fits."""
+        if self.capacity == 0:
+            raise op.error("uses an item of a list that has room for none; under XLA, a list keeps its first size")
+        if item and most_refined(item.type, self.shaped()) is None:
+            raise op.error(f"puts a {item.type} into a list of {self.shaped()}; under XLA, all items have one shape")
+
+    def require_stack(self, op: Op) -> None:
+        if self.is_full:
+            raise op.error("changes the length of a list whose size is fixed; make the list with tf.EmptyTensorList")
 
     def read(self, builder: Builder, index: Value) -> Value:
         sizes = vector(builder, [1, *self.item_shape])
@@ -69,6 +86,32 @@ class Buffer(NamedTuple):
 
 
 _SCATTER = {"bad_indices_policy": ""}
+
+
+def known_operand(op: Op, index: int) -> Constant | None:
+    return constant_value(forwarded_from(op.operands[index]))
+
+
+def known_count(op: Op, what: str) -> int:
+    """The size that the second operand of `op` gives its list. `what` names it in errors."""
+    known = known_operand(op, 1)
+    if known is None or known.size != 1:
+        raise op.error(f"needs a constant {what}: XLA allocates the whole list in advance")
+    if known.item() < 0:
+        raise op.error(
+            "makes a list with no limit on its length, which XLA cannot allocate; "
+            "if it serves the gradient of a loop, give tf.while_loop a maximum_iterations"
+        )
+    return int(known.item())
+
+
+def static_shape(op: Op, type_: Type | None) -> tuple[int, ...]:
+    """The shape of what `op` puts in a list; an error unless a buffer can hold that."""
+    if type_ is not None and (type_.dtype is None or type_.dtype == object):
+        raise op.error(f"makes a list of {type_.element}, which XLA cannot hold in a buffer")
+    if type_ is None or type_.static_shape is None:
+        raise op.error(f"needs a static shape for the list's items, but has {type_ or 'no type for them'}")
+    return type_.static_shape
 
 
 def vector(builder: Builder, sizes: Sequence[int]) -> Value:
