@@ -20,11 +20,15 @@ def why_unsupported(op: Op) -> str | None:
         return None
     if (flow := ControlFlow.of(op)) and not flow.blocks:
         return "calls a function that has no body"
-    if flow or is_yield or op.has(HostTransfer) or "XlaSpmd" in op.name:
+    if flow or is_yield or op.has(HostTransfer):
         found = ON_STRINGS if any(map(tf.is_string, types)) else None
     else:
         found = why_not_compilable(op)
-    if found is None and any(map(tf.is_variant, types)) and not (is_yield or any(map(op.has, _TAKE_VARIANTS))):
+    if (
+        found is None
+        and any(map(tf.is_variant, types))
+        and not (is_yield or any(op.has(kind) for kind in _TAKE_VARIANTS))
+    ):
         return "uses a list or an optional in a way that XLA cannot"
     return found
 

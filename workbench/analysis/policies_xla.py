@@ -17,7 +17,7 @@ from workbench.dialects import tf
 from workbench.ir import Block, Op, Value, is_integer
 from workbench.ops.containers import is_placeholder
 from workbench.ops.control_flow import Branch, ControlFlow, Loop, forwarded_from
-from workbench.ops.interfaces import Collective, HostTransfer, Measures
+from workbench.ops.interfaces import Checks, Collective, HostTransfer, Measures
 
 _LARGEST_SPECIALIZATION = 64
 """A program is compiled anew for each value that it is specialized on, which suits shapes and axes but not data."""
@@ -60,7 +60,7 @@ def _objection(op: Op) -> str | None:
         return "holds other ops, and is neither a branch nor a loop"
     if reason := why_unsupported(op):
         return reason
-    if op.name in ("tf.CheckNumerics", "tf.CheckNumericsV2"):
+    if op.has(Checks):
         return "may fail, which only the host can report"
     if "device" in op and (name := parse_device(op.require("device", str))) and name.type == "CPU":
         return f"is placed on {op['device']} by the program"

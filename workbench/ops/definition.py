@@ -17,7 +17,15 @@ from workbench.ir import Block, Builder, Op, Value, WorkbenchError
 
 AnyFunction = TypeVar("AnyFunction", bound=Callable[..., Any])
 
-Lowering: TypeAlias = Callable[[Builder, Op, tuple[Value, ...]], Sequence[Value]]
+
+@dataclass(frozen=True)
+class DeviceBuilder(Builder):
+    """Builds a program for `platform`: cpu, gpu or tpu."""
+
+    platform: str
+
+
+Lowering: TypeAlias = Callable[[DeviceBuilder, Op, tuple[Value, ...]], Sequence[Value]]
 """Builds the StableHLO of an op from the given operands, whose types are static, and returns its results."""
 
 FAMILIES = "workbench.ops.tf"

@@ -84,7 +84,7 @@ def _is_small(value: Constant) -> bool:
 
 def _infer(op: Op, binding: Binding, constants: Mapping[int, Constant]) -> list[Type] | None:
     results = _by_definition(op, binding, partials(op, constants))
-    return results and list(map(_shaped, op.result_types, [result.shape for result in results]))
+    return list(map(_shaped, op.result_types, [result.shape for result in results])) if results else None
 
 
 def _shaped(type_: Type, shape: Shape | None) -> Type:

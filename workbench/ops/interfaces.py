@@ -74,6 +74,18 @@ class Reports(Trait):
     """The op only prints or asserts, which a device does not do: XLA drops it."""
 
 
+class Checks(Trait):
+    """The op hands on its operand, but may fail, which only the host can report."""
+
+
+class StaysOnDevice(Trait):
+    """TensorFlow never moves the op out of a cluster: it folds, a pass removes it, or it means nothing on the host."""
+
+
+class PaddedByTensorFlow(Trait):
+    """The op has a result whose shape depends on the data, which TensorFlow compiles by padding it to a bound."""
+
+
 class Executes(Trait):
     """The op launches a compiled program on one TPU core."""
 
@@ -94,6 +106,12 @@ class TakesReference(Trait):
 
 class HostTransfer(Trait):
     """In a device program, the op sends its operands to the host and receives its results from there."""
+
+    @property
+    def keys(self) -> tuple[str | None, str | None]:
+        """The key under which it sends and the one under which it receives; None for what it does not do."""
+        send, receive = (str(self.op.get(name) or self.op.get("key", "")) for name in ("send_key", "recv_key"))
+        return send if self.op.operands else None, receive if self.op.results else None
 
     def host_function(self) -> Function | None:
         """A new copy of what the host computes in between, if the op holds that."""

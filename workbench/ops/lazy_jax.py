@@ -7,7 +7,9 @@ from typing import Any
 from workbench.interrupts import import_uninterrupted
 
 
-class _LazyModule:
+class LazyModule:
+    """A module that is imported when one of its attributes is first asked for."""
+
     def __init__(self, name: str) -> None:
         self._name = name
 
@@ -19,10 +21,10 @@ class _LazyModule:
         return found
 
 
-jax: Any = _LazyModule("jax")
-jnp: Any = _LazyModule("jax.numpy")
-lax: Any = _LazyModule("jax.lax")
-special: Any = _LazyModule("jax.scipy.special")
+jax: Any = LazyModule("jax")
+jnp: Any = LazyModule("jax.numpy")
+lax: Any = LazyModule("jax.lax")
+special: Any = LazyModule("jax.scipy.special")
 
 
 @contextmanager

@@ -38,7 +38,7 @@ from workbench.ops.binding import bind
 from workbench.ops.control_flow import Branch, Caller, Case, Loop
 from workbench.ops.definition import definition
 from workbench.ops.infer import apply_rule, partials
-from workbench.ops.shape_rules import broadcast, spell_shape
+from workbench.ops.shape_rules import broadcast, spell_shape, unknown
 
 _KINDS: dict[str, Any] = {"bool": bool, "integer": int, "float": float, "string": str, "array": tuple, "": object}
 _KINDS |= {"symbol": Symbol, "type": Type, "tensor": (Dense, Opaque)}
@@ -186,10 +186,12 @@ def _verify_definition(op: Op, known: OpFacts, constants: Sequence[Dense | None]
         raise _refusal(op, error) from None
     except REFUSALS:  # The rule states no requirement that is broken. If the kernel has one, running reports it.
         return
+    shapes = [result.shape for result in results]
     if defined.waives and not values.keys() >= set(bind(op).constants):
-        return  # TensorFlow's verifier holds a slice's sizes against its result only if it knows all the bounds.
+        # TensorFlow's verifier holds a slice's sizes against its result only if it knows all the bounds.
+        shapes = [unknown(result.rank) for result in results]
     if "checks_result_shapes" in known.traits and all(type_.is_static for type_ in op.operand_types + op.result_types):
-        _require_shapes(op, [result.shape for result in results])
+        _require_shapes(op, shapes)
 
 
 def _verify_callees(op: Op, known: OpFacts) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from typing import Literal, NamedTuple
 
 from workbench.ir import Op
-from workbench.passes.legalization.workbench_legalize_host_transfers import TRANSFERS, transfer_keys
+from workbench.ops.interfaces import HostTransfer
 from workbench.runtime.rules import Values, rule
 from workbench.runtime.scheduling import Future
 from workbench.runtime.scopes import Run, Scope
@@ -72,9 +72,9 @@ class Channels:
         return [] if receive_key is None else await self.receive(Channel(endpoint, "host", receive_key), op)
 
 
-@rule(*TRANSFERS)
+@rule(*HostTransfer.names())
 async def transfer(op: Op, operands: Values, scope: Scope) -> Values:
-    return await exchange_with_host(op, transfer_keys(op), operands, scope)
+    return await exchange_with_host(op, HostTransfer.cast(op).keys, operands, scope)
 
 
 async def exchange_with_host(op: Op, keys: tuple[str | None, str | None], sent: Values, scope: Scope) -> Values:

@@ -4,8 +4,8 @@ from collections.abc import Hashable, Sequence
 
 from workbench.ir import Dictionary, Module, erase_all, reachable_functions, restore
 from workbench.ops.context import Context
+from workbench.ops.tf.sharding import SHARDING
 from workbench.passes.legalization.precision import apply_precision, precision_changes
-from workbench.passes.legalization.sharding import SHARDING
 from workbench.runtime.divergence import find_forks, has_conditional_collectives
 from workbench.runtime.rules import Values
 from workbench.runtime.streams import DeviceStreams, has_streams

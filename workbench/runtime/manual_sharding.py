@@ -2,7 +2,7 @@
 
 from workbench.dialects.tf import ShapeAttribute, attribute
 from workbench.ir import Op
-from workbench.passes.legalization.sharding import sharding_in
+from workbench.ops.tf.sharding import sharding_in
 from workbench.runtime.rules import PerCore, Values, rule
 from workbench.runtime.scopes import Scope
 from workbench.runtime.tiles import Tiling

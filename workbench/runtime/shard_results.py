@@ -7,7 +7,7 @@ replica. A result that is already a core's own shard passes, and is the same buf
 import numpy as np
 
 from workbench.ir import Builder, Dense, DenseArray, Module, TensorType, Value, restore
-from workbench.passes.legalization.sharding import SHARDING, sharding_in
+from workbench.ops.tf.sharding import SHARDING, sharding_in
 from workbench.runtime.tiles import Tiling
 
 _MANUAL = "{manual}"

@@ -7,15 +7,29 @@ from typing import Any
 import numpy as np
 
 from workbench.dialects.stablehlo import TOKEN
-from workbench.dialects.tf import are_cast_compatible
-from workbench.ir import Builder, Dense, Function, Journal, Module, Shape, Type, WorkbenchError, to_bytes, type_of
+from workbench.dialects.tf import are_cast_compatible, attribute
+from workbench.ir import (
+    Builder,
+    Dense,
+    Function,
+    Journal,
+    Module,
+    Op,
+    Type,
+    Value,
+    WorkbenchError,
+    to_bytes,
+    type_of,
+)
+from workbench.ir.inlining import inline_all
 from workbench.ops.arrays import Array, Library, require
-from workbench.ops.definition import kernel
+from workbench.ops.control_flow import Call
+from workbench.ops.definition import DeviceBuilder, kernel
 
 _PLATFORM_NAMES = {"cpu": ("CPU",), "gpu": ("CUDA", "ROCM"), "tpu": ("TPU",)}
 
 
-def specialized_module(bytecode: str, platforms: Sequence[str], types: Sequence[Type], platform: str) -> Module:
+def _specialized(bytecode: str, platforms: Sequence[str], types: Sequence[Type], platform: str) -> Module:
     """The op's `module` for `platform`, with a `main` that takes just the op's operands, of the static `types`."""
     from workbench.xla import jaxlib
 
@@ -60,16 +74,31 @@ def _compiled_for_host(bytecode: str, platforms: tuple[str, ...], types: tuple[T
 
     try:
         with Journal().recording():  # These edits are no part of whatever pass is running.
-            return Executable(specialized_module(bytecode, platforms, types, "cpu"), choose_devices(1, "cpu"))
+            return Executable(_specialized(bytecode, platforms, types, "cpu"), choose_devices(1, "cpu"))
     except WorkbenchError as problem:
         raise ValueError(problem.message) from None
 
 
-def _declared_shapes(args: object, *, Sout: tuple[Shape | None, ...]) -> list[Shape | None]:
-    return list(Sout)
+def _lower_call(builder: DeviceBuilder, op: Op, operands: tuple[Value, ...]) -> list[Value]:
+    from workbench.xla import jaxlib
+
+    if op.get("function_list"):
+        raise op.error("calls back into TensorFlow functions, which a device program cannot")
+    bytecode, platforms = op.require("module", str), attribute(op, "platforms")
+    try:
+        main = jaxlib.without_chlo(_specialized(bytecode, platforms, op.operand_types, builder.platform)).entry("main")
+    except WorkbenchError as problem:
+        raise op.error(f"holds a module that cannot be used: {problem.message}") from None
+    if len(main.returned) != len(op.results):
+        raise op.error(f"has {len(op.results)} results, but its module returns {len(main.returned)}")
+    inline_all(main, lambda nested: call.callee if (call := Call.of(nested)) else None)
+    copies = dict(zip(main.arguments, operands, strict=True))
+    for nested in main.body.ops_without_terminator:
+        builder.insert(nested.clone(copies))
+    return [copies[value] for value in main.returned]
 
 
-@kernel("tf.XlaCallModule", shape=_declared_shapes)
+@kernel("tf.XlaCallModule", shape=lambda args, *, Sout: list(Sout), lower=_lower_call)
 def call_module(
     args: list[Array], *, module: str, platforms: tuple[str, ...], function_list: tuple[object, ...], xp: Library
 ) -> list[Array]:

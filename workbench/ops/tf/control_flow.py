@@ -2,6 +2,7 @@
 
 from workbench.ops.control_flow import Call, Caller, Case, DeviceCall, If, Loop, PartitionedCall, Wrapper
 from workbench.ops.definition import define
+from workbench.ops.interfaces import StaysOnDevice
 
 _AFTER_SELECTOR = slice(1, None)
 
@@ -10,6 +11,7 @@ define("tf.LegacyCall", traits=[Call(), Caller("f")])
 define("tf.PartitionedCall", "tf.StatefulPartitionedCall", traits=[PartitionedCall(), Caller("f")])
 define("tf.TPUPartitionedCall", traits=[DeviceCall("f", passed=slice(None, -1))])
 define("tf_device.cluster_func", "tf_device.launch_func", traits=[DeviceCall("func")])
+define("tf.SymbolicGradient", traits=[StaysOnDevice()])
 
 define("tf.If", traits=[If(), Caller("then_branch", "else_branch", passed=_AFTER_SELECTOR)])
 define("tf.IfRegion", traits=[If()])

@@ -4,13 +4,18 @@ import numpy as np
 
 from workbench.ir import Type
 from workbench.ops.arrays import Constant, axis_of, require, require_indices
-from workbench.ops.definition import DATA_DEPENDENT, kernel
+from workbench.ops.definition import DATA_DEPENDENT, define, kernel
+from workbench.ops.interfaces import PaddedByTensorFlow, StaysOnDevice
 from workbench.ops.numerics import flushed
 
 Results = tuple[Type, ...]
 
+_PADDED = [PaddedByTensorFlow()]
 
-@kernel("tf.Where", shape=lambda x: (None, x.rank), host_only=DATA_DEPENDENT)
+define("tf.NonMaxSuppressionV3", traits=_PADDED)
+
+
+@kernel("tf.Where", shape=lambda x: (None, x.rank), host_only=DATA_DEPENDENT, traits=_PADDED)
 def where(x: Constant) -> Constant:
     return np.argwhere(flushed(x))
 
@@ -26,30 +31,27 @@ def _unique(x: Constant, axis: int, count: int) -> list[Constant]:
     return [np.take(x, first, axis), ids, counts][:count]
 
 
-@kernel(
-    "tf.Unique",
-    "tf.UniqueWithCounts",
-    shape=lambda x, *, results: [(None,), x.sizes(1), (None,)][: len(results)],
-    host_only=DATA_DEPENDENT,
-)
+@kernel("tf.Unique", shape=lambda x: [(None,), x.sizes(1)], host_only=DATA_DEPENDENT, traits=_PADDED)
+@kernel("tf.UniqueWithCounts", shape=lambda x: [(None,), x.sizes(1), (None,)], host_only=DATA_DEPENDENT)
 def unique(x: Constant, *, results: Results) -> list[Constant]:
     require(x.ndim == 1, "the operand must be a vector")
     return _unique(x, 0, len(results))
 
 
-@kernel("tf.UniqueV2", "tf.UniqueWithCountsV2", host_only=DATA_DEPENDENT)
+@kernel("tf.UniqueV2", host_only=DATA_DEPENDENT, traits=_PADDED)
+@kernel("tf.UniqueWithCountsV2", host_only=DATA_DEPENDENT)
 def unique_slices(x: Constant, axis: Constant, *, results: Results) -> list[Constant]:
     return _unique(x, axis_of(axis, x.ndim), len(results)) if axis.size else unique(x, results=results)
 
 
-@kernel("tf.ListDiff", shape=lambda x, y: [(None,), (None,)], host_only=DATA_DEPENDENT)
+@kernel("tf.ListDiff", shape=lambda x, y: [(None,), (None,)], host_only=DATA_DEPENDENT, traits=[StaysOnDevice()])
 def list_diff(x: Constant, y: Constant) -> list[Constant]:
     require(x.ndim == y.ndim == 1, "both operands must be vectors")
     places = np.flatnonzero(~np.isin(flushed(x), flushed(y)))
     return [x[places], places]
 
 
-@kernel("tf.DynamicPartition", host_only=DATA_DEPENDENT)
+@kernel("tf.DynamicPartition", host_only=DATA_DEPENDENT, traits=_PADDED)
 def dynamic_partition(data: Constant, partitions: Constant, *, results: Results) -> list[Constant]:
     require(data.shape[: partitions.ndim] == partitions.shape, "the shape of the data must start with the partitions'")
     require_indices(partitions, len(results), "partitions")

@@ -4,7 +4,7 @@ import re
 
 from workbench.dialects.tf import op_names
 from workbench.ops.definition import define
-from workbench.ops.interfaces import Embedding, MustExecute, NeedsReplicaId, Stateful
+from workbench.ops.interfaces import Embedding, MustExecute, NeedsReplicaId, Stateful, StaysOnDevice
 
 
 def _matching(pattern: str) -> list[str]:
@@ -15,7 +15,11 @@ _READS_TABLES = (Stateful("embedding", only_reads=True), MustExecute())
 _ENQUEUES = (Embedding(), Stateful("embedding", instance=["device_ordinal"]))
 
 define(*_matching(r"((Load|Retrieve|XlaRecv|XlaSend)TPUEmbedding\w+)"), traits=_READS_TABLES)
-define("tf.RecvTPUEmbeddingActivations", "tf.SendTPUEmbeddingGradients", traits=[Embedding(), *_READS_TABLES])
+define(
+    "tf.RecvTPUEmbeddingActivations",
+    "tf.SendTPUEmbeddingGradients",
+    traits=[Embedding(), StaysOnDevice(), *_READS_TABLES],
+)
 define(*_matching(r"EnqueueTPUEmbedding\w+TensorBatch"), traits=[*_ENQUEUES, NeedsReplicaId()])
 define(*_matching(r"EnqueueTPUEmbedding(Integer|Sparse|)Batch"), traits=_ENQUEUES)
 define(*_matching(r"DynamicEnqueueTPUEmbedding\w+"), traits=[Embedding(), Stateful("embedding")])

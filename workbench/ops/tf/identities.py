@@ -8,7 +8,7 @@ from workbench.ir import Op, Shape, Type, shapes_agree
 from workbench.ops.arrays import Array, Library, require
 from workbench.ops.binding import UPDATE
 from workbench.ops.definition import kernel
-from workbench.ops.interfaces import Forwards, MustExecute
+from workbench.ops.interfaces import Checks, Forwards, MustExecute
 from workbench.ops.list_constants import decode_list
 from workbench.ops.partial import Partial
 from workbench.ops.shape_rules import like_each, like_first, merge, spell_shape, unchanged
@@ -55,7 +55,7 @@ def constant(*, value: Any) -> Any:
     shape=like_first,
     forwards=True,
 )
-@kernel("tf.GuaranteeConst", "tf.XlaSharding", shape=unchanged, forwards=True)
+@kernel("tf.GuaranteeConst", shape=unchanged, forwards=True)
 def identity(x: Any, *hints: Any) -> Any:
     return x
 
@@ -80,7 +80,7 @@ def ensure_shape(x: Any, *, shape: Shape | None) -> Any:
     return x
 
 
-@kernel("tf.CheckNumerics", "tf.CheckNumericsV2", shape=like_first, traits=[MustExecute()])
+@kernel("tf.CheckNumerics", "tf.CheckNumericsV2", shape=like_first, traits=[Checks(), MustExecute()])
 def check_numerics(x: Array, *, message: str, xp: Library) -> Array:
     if xp is np:  # XLA cannot fail, and passes the tensor on.
         found = [name for name, test in (("Inf", np.isinf), ("NaN", np.isnan)) if test(x).any()]

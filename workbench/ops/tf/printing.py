@@ -9,7 +9,7 @@ from workbench.ir import from_bytes, to_bytes
 from workbench.ops.arrays import Constant, require, widened
 from workbench.ops.context import Context
 from workbench.ops.definition import ON_STRINGS, kernel
-from workbench.ops.interfaces import Reports
+from workbench.ops.interfaces import Reports, StaysOnDevice
 from workbench.ops.shape_rules import like_first, scalars
 
 _PRINTS = "prints, an effect that only the host has"
@@ -69,7 +69,7 @@ def _summary(data: list[Constant], summarize: int) -> list[str]:
     return summaries
 
 
-@kernel("tf.Print", shape=like_first, host_only=_PRINTS, traits=[Reports()])
+@kernel("tf.Print", shape=like_first, host_only=_PRINTS, traits=[Reports(), StaysOnDevice()])
 def print_data(x: Any, data: list[Constant], *, message: str, summarize: int, context: Context) -> Any:
     context.print(f"{message}{''.join(_summary(data, summarize))}\n", "stderr")
     return x

@@ -1,11 +1,16 @@
-"""Resources other than variables: iterators, tables and TensorArrays."""
+"""Resources other than variables: iterators, tables, stacks and TensorArrays."""
 
 from workbench.ops.definition import define
-from workbench.ops.interfaces import Reads, Stateful
+from workbench.ops.interfaces import Reads, Stateful, StaysOnDevice
 from workbench.ops.shape_rules import stated
 
 define("tf.IteratorGetNext", "tf.IteratorGetNextSync", shape=stated)
 define("tf.IteratorToStringHandle", "tf.MultiDeviceIteratorToStringHandle", "tf.SerializeIterator", traits=[Reads()])
 define("tf.GeneratorDataset", "tf.GeneratorDatasetRegion", traits=[Stateful("generator")])
 define("tf.LookupTableExportV2", "tf.LookupTableFindV2", "tf.LookupTableSizeV2", traits=[Reads()])
-define(*[f"tf.TensorArray{name}V3" for name in ("Concat", "Gather", "Read", "Size")], traits=[Reads()])
+define(*[f"tf.TensorArray{name}V3" for name in ("Concat", "Gather", "Read", "Size")], traits=[Reads(), StaysOnDevice()])
+define(
+    *[f"tf.TensorArray{name}V3" for name in ("", "Close", "Grad", "Scatter", "Split", "Write")],
+    traits=[StaysOnDevice()],
+)
+define("tf.StackV2", "tf.StackCloseV2", "tf.StackPopV2", "tf.StackPushV2", traits=[StaysOnDevice()])

@@ -101,7 +101,8 @@ class ListShapes:
         """The item type of a list that is read before it is written, by what the read or the list's maker state."""
         result, held = read.op.result_types[-1], tf.held_type(layout.maker.container.type)
         declared = result.static_shape and result.static_shape[read.reads == "items" :]
-        for shape in self._stated_shape(read), declared, self._stated_shape(layout.maker), held and held.static_shape:
+        by_maker = self._stated_shape(layout.maker), held.static_shape if held else None
+        for shape in self._stated_shape(read), declared, *by_maker:
             if shape is not None:
                 return TensorType(shape, result.element)
         raise read.op.error("reads a list before the shape of its items is known; give the list an `element_shape`")

@@ -10,6 +10,7 @@ from workbench.ir import F32, Block, Builder, Function, Op, TensorType, Type, Va
 from workbench.ir.inlining import splice
 from workbench.ops.containers import Itemwise, ListOp, OptionalOp, Placeholder, is_placeholder
 from workbench.ops.control_flow import Branch, Loop, forwarded_from
+from workbench.ops.definition import definition
 from workbench.ops.infer import infer_types
 from workbench.ops.interfaces import Forwards, HostTransfer
 from workbench.ops.partial import Partial, as_declared, only_type
@@ -17,7 +18,7 @@ from workbench.passes.control_flow.loop_conditions import normalize_loops
 from workbench.passes.legalization.compile_time_values import CompileTimeValues
 from workbench.passes.legalization.list_shapes import ListShapes
 from workbench.passes.legalization.mixed_slices import split_mixed_slice
-from workbench.passes.legalization.templates import constant_operands, is_written_out, preferred_constants, template
+from workbench.passes.legalization.templates import constant_operands, preferred_constants, template
 from workbench.passes.legalization.workbench_flatten_program import erase_unused_ops
 from workbench.passes.shapes.inference import infer_results
 from workbench.passes.shapes.walk import Walk
@@ -113,7 +114,7 @@ class _Resolver(Walk):
             self.fold_or_refuse(op)
             return
         takes_values = self.pin_operands(op)
-        types = None if is_written_out(op) else infer_types(op, constant_operands(op))
+        types = None if definition(op.name).lower else infer_types(op, constant_operands(op))
         if types is None or not all(type_.is_static for type_ in types):
             types = list(template(op).terminator.operand_types)
         _retype(op.results, types)

@@ -1,6 +1,6 @@
 """The StableHLO for one tf op, as a block that takes its operands. A kernel is lowered once for each signature."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -8,35 +8,20 @@ import numpy as np
 
 from workbench.dialects import tf
 from workbench.dialects.stablehlo import REPLICA_ID
-from workbench.ir import Block, Builder, Journal, Op, Value, WorkbenchError
+from workbench.ir import Block, Builder, Journal, Op
 from workbench.ops.arrays import Array, Constant
 from workbench.ops.binding import bind, needs_64_bits
 from workbench.ops.context import Context, seeds_of
-from workbench.ops.definition import Random, definition
+from workbench.ops.definition import DeviceBuilder, Random, definition
 from workbench.ops.evaluate import errors_at, trace
 from workbench.ops.lazy_jax import kernel_settings
-from workbench.ops.tf.called_modules import specialized_module
-from workbench.passes.legalization import sharding
 from workbench.passes.legalization.random_streams import Stream
-from workbench.passes.legalization.workbench_flatten_program import inline_calls
-
-Writer = Callable[[Builder, Op, tuple[Value, ...]], Sequence[Value]]
-
-_WRITERS: dict[str, Writer] = {
-    "tf.XlaSharding": sharding.xla_sharding,
-    "tf.XlaSpmdFullToShardShape": sharding.full_to_shard,
-    "tf.XlaSpmdShardToFullShape": sharding.shard_to_full,
-}
-
-
-def is_written_out(op: Op) -> bool:
-    """Whether the StableHLO of `op` comes from here, not from a kernel."""
-    return definition(op.name).lower is not None or op.name in _WRITERS or op.name == "tf.XlaCallModule"
 
 
 def preferred_constants(op: Op) -> Sequence[int]:
     """The operands that the kernel of `op` takes as NumPy arrays where they are known."""
-    return bind(op).constants if definition(op.name).compute and not is_written_out(op) else ()
+    defined = definition(op.name)
+    return bind(op).constants if defined.compute and not defined.lower else ()
 
 
 def constant_operands(op: Op) -> dict[int, Constant]:
@@ -46,40 +31,17 @@ def constant_operands(op: Op) -> dict[int, Constant]:
 
 def template(op: Op, platform: str = "cpu") -> Block:
     """The block for `op`, whose operands have static types. It is shared: copy its ops, and do not edit them."""
-    if is_written_out(op):
-        with Journal().recording():
-            return _write_out(op, platform)
+    if lower := definition(op.name).lower:
+        with Journal().recording(), errors_at(op, op.operand_types):
+            block = Block(op.operand_types)
+            builder = DeviceBuilder(block, None, op, platform)
+            builder.op("func.return", lower(builder, op, block.arguments))
+        return block
     binding = bind(op)
     constants = tuple((index, array.tobytes()) for index, array in constant_operands(op).items())
     # What takes a function, or the op itself, may differ in ways that the binding does not show.
     owner = (op.attributes if op.has(Random) else op.id) if binding.depends_on_op else None
     return _lower(_Signature((binding, op.operand_types, constants, owner), platform, [op]))
-
-
-def _write_out(op: Op, platform: str) -> Block:
-    if op.name == "tf.XlaCallModule":
-        return _called_module(op, platform)
-    block = Block(op.operand_types)
-    builder = Builder.at_end(block, op)
-    with errors_at(op, op.operand_types):
-        builder.op("func.return", (definition(op.name).lower or _WRITERS[op.name])(builder, op, block.arguments))
-    return block
-
-
-def _called_module(op: Op, platform: str) -> Block:
-    from workbench.xla import jaxlib
-
-    if op.get("function_list"):
-        raise op.error("calls back into TensorFlow functions, which a device program cannot")
-    bytecode, platforms = op.require("module", str), tf.attribute(op, "platforms")
-    try:
-        main = jaxlib.without_chlo(specialized_module(bytecode, platforms, op.operand_types, platform)).entry("main")
-    except WorkbenchError as problem:
-        raise op.error(f"holds a module that cannot be used: {problem.message}") from None
-    if len(main.returned) != len(op.results):
-        raise op.error(f"has {len(op.results)} results, but its module returns {len(main.returned)}")
-    inline_calls(main)
-    return main.body
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from workbench.ir import Dictionary, Function, Integer, Module
+from workbench.ops.tf.sharding import SHARDING, sharding_in
 from workbench.ops.xla_sampling import decide_sampling
 from workbench.passes import ModulePass, register_pass
 from workbench.passes.legalization.precision import DEFAULT, metadata_precision, request_precision
-from workbench.passes.legalization.sharding import SHARDING, sharding_in
 from workbench.protos import OpSharding, TPUCompileMetadataProto, sharding_text
 
 

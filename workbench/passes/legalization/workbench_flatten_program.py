@@ -41,7 +41,9 @@ class FlattenProgram(ModulePass):
     def run(self, module: Module) -> None:
         main = module.entry()
         decide_sampling([main])
-        inline_calls(main)
+        inline_all(main, lambda op: call.callee if (call := Call.of(op)) else None, _cast_if_needed)
+        for wrapper in main.walk(Launch, Cluster):
+            splice(wrapper, wrapper.body, "its body takes its place", _cast_if_needed)
         for op in main.walk(*Reports.names()):
             op.report("warning", f"'{op.name}' op does nothing on the device; use outside compilation to keep it")
             op.replace_with(op.operands[: len(op.results)], "a device can neither fail nor print")
@@ -49,14 +51,8 @@ class FlattenProgram(ModulePass):
         erase_unused_functions(main)
 
 
-def inline_calls(function: Function) -> None:
-    """Leave `function` without calls, launches and clusters. Types stay as precise as their definitions have them."""
-    inline_all(function, lambda op: call.callee if (call := Call.of(op)) else None, _cast_if_needed)
-    for wrapper in function.walk(Launch, Cluster):
-        splice(wrapper, wrapper.body, "its body takes its place", _cast_if_needed)
-
-
 def _cast_if_needed(builder: Builder, value: Value, replaced: Value) -> Value:
+    """Types stay as precise as their definitions have them, where the users allow."""
     return tf.cast(builder, value, replaced.type) if any(user.dialect != "tf" for user in replaced.users) else value
 
 

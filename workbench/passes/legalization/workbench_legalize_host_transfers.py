@@ -19,10 +19,9 @@ from workbench.ir import (
     Value,
     WorkbenchError,
 )
+from workbench.ops.interfaces import HostTransfer
 from workbench.passes import ModulePass, register_pass
 from workbench.passes.legalization.state_threading import thread_state
-
-TRANSFERS = ("tf._XlaHostComputeMlir", "tf.XlaHostCompute", "tf.XlaSendToHost", "tf.XlaRecvFromHost")
 
 FRONTEND_ATTRIBUTES = "mhlo.frontend_attributes"
 NUMBER, SEND_KEY, RECEIVE_KEY = "_workbench_transfer", "_workbench_send_key", "_workbench_recv_key"
@@ -30,12 +29,6 @@ NUMBER, SEND_KEY, RECEIVE_KEY = "_workbench_transfer", "_workbench_send_key", "_
 
 _REPLICA = TensorType((), Type("ui32"))
 _TO_HOST, _FROM_HOST = 2, 3
-
-
-def transfer_keys(op: Op) -> tuple[str | None, str | None]:
-    """The key under which one of `TRANSFERS` sends and the one under which it receives; None for what it does not."""
-    send, receive = (str(op.get(name) or op.get("key", "")) for name in ("send_key", "recv_key"))
-    return send if op.operands else None, receive if op.results else None
 
 
 @register_pass("workbench-legalize-host-transfers")
@@ -66,7 +59,7 @@ class LegalizeHostTransfers(ModulePass):
     def run(self, module: Module) -> None:
         if self.platform not in ("cpu", "gpu", "tpu"):
             raise WorkbenchError(f"there is no platform '{self.platform}'; choose cpu, gpu or tpu")
-        thread_state(module, TOKEN, lambda op: op.name in TRANSFERS, _Lowering(module, self.platform).lower, _new_token)
+        thread_state(module, TOKEN, HostTransfer.holds_for, _Lowering(module, self.platform).lower, _new_token)
 
 
 def _new_token(function: Function) -> Value:
@@ -86,7 +79,7 @@ class _Lowering:
             if not type_.is_static or type_.dtype is None or type_.dtype.kind == "O":
                 raise op.error(f"exchanges a {type_} with the host; only numbers in a static shape can travel")
         builder, number = Builder.before(op), next(self.numbers)
-        keys = zip((SEND_KEY, RECEIVE_KEY), transfer_keys(op), strict=True)
+        keys = zip((SEND_KEY, RECEIVE_KEY), HostTransfer.cast(op).keys, strict=True)
         notes = {NUMBER: str(number), **{name: key for name, key in keys if key is not None}}
         sent = [builder.value("stablehlo.replica_id", [], _REPLICA), *op.operands]
         # A TPU cannot receive an empty tensor, and no device needs to.

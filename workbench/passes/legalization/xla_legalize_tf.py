@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from workbench.analysis.device_support import STABLEHLO_DIALECTS
@@ -7,23 +8,23 @@ from workbench.ir import I1, I32, Block, Builder, Function, Module, Op, TensorTy
 from workbench.ir.dense import spelled_dense
 from workbench.ir.inlining import erase_unused_functions
 from workbench.ops.containers import ListOp
-from workbench.ops.control_flow import Call, If, Loop
+from workbench.ops.control_flow import Branch, Call, Caller, ControlFlow, If, Loop
 from workbench.ops.interfaces import HostTransfer, Reports
+from workbench.ops.tf.sharding import SHARDING, annotate
 from workbench.ops.xla_sampling import decide_sampling
 from workbench.passes import ModulePass, expand, register_pass
 from workbench.passes.legalization.integer_products import widen_integer_products
 from workbench.passes.legalization.precision import apply_precision
 from workbench.passes.legalization.shape_resolver import resolve_shapes
-from workbench.passes.legalization.sharding import SHARDING, annotate
 from workbench.passes.legalization.templates import template
 
 _ALIAS = "tf.aliasing_output"
-_CONTROL_FLOW = {"tf.IfRegion": "stablehlo.if", "tf.CaseRegion": "stablehlo.case", "tf.WhileRegion": "stablehlo.while"}
-_UNPREPARED = {
-    "tf-functional-control-flow-to-regions": ("tf.If", "tf.Case", "tf.While"),
-    "workbench-flatten-program": (*Call.names(), *Reports.names()),
-    "workbench-resolve-shapes,tf-tensor-list-ops-decomposition": ListOp.names(),
+_PREPARATIONS: dict[str, Callable[[Op], bool]] = {
+    "tf-functional-control-flow-to-regions": lambda op: op.has(Caller) and (op.has(Branch) or op.has(Loop)),
+    "workbench-flatten-program": lambda op: op.has(Call) or op.has(Reports),
+    "workbench-resolve-shapes,tf-tensor-list-ops-decomposition": ListOp.holds_for,
 }
+"""What runs first if the function still has such an op."""
 _FIRST_CHANNEL = 1 << 20
 """Host transfers number their channels from 1."""
 
@@ -57,13 +58,14 @@ class LegalizeTensorFlow(ModulePass):
         if self.platform not in ("cpu", "gpu", "tpu"):
             raise main.error(f"cannot be legalized for '{self.platform}'; the platforms are cpu, gpu and tpu")
         decide_sampling([main])
-        for pipeline, names in _UNPREPARED.items():
-            for step in expand(pipeline) if any(main.walk(*names)) else ():
+        suspects = (*Caller.names(), *Reports.names(), *ListOp.names())
+        for pipeline, is_needed_by in _PREPARATIONS.items():
+            for step in expand(pipeline) if any(map(is_needed_by, main.walk(*suspects))) else ():
                 step.pass_.apply(module)
         resolve_shapes(main)
         # Users come first: they still find tf constants as their operands, and those that they drop are never made.
         for op in reversed(list(main.walk())):
-            if op.name in _CONTROL_FLOW:
+            if op.regions and op.has(ControlFlow):
                 _legalize_control_flow(op)
             elif op.name in ("tf.Const", "arith.constant"):
                 _legalize_constant(op)
@@ -122,7 +124,8 @@ def _legalize_control_flow(op: Op) -> None:
     builder, operands = Builder.before(op), op.operands
     if not op.has(Loop):
         operands = (_scalar(builder, operands[0], I1 if op.has(If) else I32),)
-    op.replace_with(builder.op(_CONTROL_FLOW[op.name], operands, op.result_types, regions=op.regions))
+    name = "stablehlo.while" if op.has(Loop) else "stablehlo.if" if op.has(If) else "stablehlo.case"
+    op.replace_with(builder.op(name, operands, op.result_types, regions=op.regions))
 
 
 def _scalar(builder: Builder, value: Value, element: Type) -> Value:

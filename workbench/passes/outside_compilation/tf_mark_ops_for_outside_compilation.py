@@ -5,9 +5,10 @@ from workbench.dialects.tf.placement import OUTSIDE_COMPILATION
 from workbench.dialects.tf_device import Cluster
 from workbench.ir import Module, Op, Value
 from workbench.ops.definition import definition
+from workbench.ops.interfaces import PaddedByTensorFlow
 from workbench.passes import ModulePass, register_pass
+from workbench.passes.outside_compilation.host_ops import HostOps
 from workbench.passes.outside_compilation.markers import inputs, is_marked, marked_ancestor
-from workbench.passes.outside_compilation.obstacles import PADDED, Obstacles
 
 
 @register_pass("tf-mark-ops-for-outside-compilation")
@@ -40,9 +41,9 @@ class MarkOpsForOutsideCompilation(ModulePass):
     """
 
     def run(self, module: Module) -> None:
-        obstacles = Obstacles()
+        host_ops = HostOps()
         for cluster in module.walk(Cluster):
-            _mark_unsupported(cluster, obstacles)
+            _mark_unsupported(cluster, host_ops)
             _mark_shape_followers(cluster)
             _mark_type_followers(cluster)
             for op in cluster.walk():
@@ -51,26 +52,26 @@ class MarkOpsForOutsideCompilation(ModulePass):
                     op.explain(f"it goes to the host with the {ancestor.name} around it")
 
 
-def _mark_unsupported(cluster: Op, obstacles: Obstacles) -> None:
+def _mark_unsupported(cluster: Op, host_ops: HostOps) -> None:
     is_soft, count = cluster.get("allow_soft_placement") is True, 0
     refused: list[tuple[Op, str]] = []
     for op in cluster.walk(post_order=True):
         if op.get(OUTSIDE_COMPILATION):
             op.explain("it runs on the host: the program asks for outside compilation")
-        if not (obstacle := obstacles.of(op)):
+        if not (reason := host_ops.reason(op)):
             continue
-        if is_soft or op.name in PADDED:
+        if is_soft or op.has(PaddedByTensorFlow):
             op[OUTSIDE_COMPILATION] = f"auto{count}"
-            op.explain(f"it runs on the host: {op.name} {obstacle}")
+            op.explain(f"it runs on the host: {op.name} {reason}")
             count += 1
         elif not is_marked(op) and not marked_ancestor(op):
-            refused.append((op, obstacle))
+            refused.append((op, reason))
     if refused:
-        (first, obstacle), *others = refused
+        (first, reason), *others = refused
         advice = "allow soft device placement, or ask for outside compilation, to run it on the host"
-        error = first.error(f"cannot be compiled for the device: it {obstacle}; {advice}")
-        for op, obstacle in others[:10]:
-            error.note(f"'{op.name}' op also {obstacle}", op)
+        error = first.error(f"cannot be compiled for the device: it {reason}; {advice}")
+        for op, reason in others[:10]:
+            error.note(f"'{op.name}' op also {reason}", op)
         raise error
 
 
@@ -91,7 +92,7 @@ def _mark_shape_followers(cluster: Op) -> None:
 def _has_data_dependent_shape(op: Op) -> bool:
     """Whether shapes that the results of `op` lack will still be unknown when its operands' are known."""
     is_determined = all(type_.is_static for type_ in op.operand_types)
-    return bool(definition(op.name).host_only) and (op.name in PADDED or is_determined)
+    return bool(definition(op.name).host_only) and (op.has(PaddedByTensorFlow) or is_determined)
 
 
 def _mark_type_followers(cluster: Op) -> None:
