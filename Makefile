@@ -38,7 +38,7 @@ bench:  ## Measure speed beside TensorFlow and JAX
 	$(BIN)/python -m tests.benchmarks
 
 fuzz: $(INSTALLED)  ## Fuzz the parser for much longer than `make test` does
-	FUZZ_ROUNDS=200000 $(BIN)/pytest tests/ir/test_fuzzing.py
+	FUZZ_ROUNDS=200000 $(BIN)/pytest --numprocesses auto tests/ir/test_fuzzing.py
 
 $(INSTALLED): pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)

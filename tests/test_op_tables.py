@@ -1,6 +1,7 @@
 """What an op is belongs in its definition, so no other code may keep a table of op names."""
 
 import ast
+import re
 from pathlib import Path
 
 import pytest
@@ -16,12 +17,12 @@ OWN_TABLES = set()
 
 
 def is_op_name(node):
-    """A string that is an op's name, with or without its dialect, or a formatted one that would be."""
+    """A string that is an op's name, with or without its dialect, or the start of one, or a formatted one that would be."""
     if isinstance(node, ast.JoinedStr):
         return isinstance(start := node.values[0], ast.Constant) and start.value == "tf."
     if not (isinstance(node, ast.Constant) and isinstance(text := node.value, str)):
         return False
-    return f"tf.{text}" in op_names() or (text.startswith("tf.") and any(name.startswith(text) for name in op_names()))
+    return f"tf.{text}" in op_names() or re.fullmatch(r"tf\._?[A-Z]\w+", text) is not None
 
 
 def tables(source):

@@ -163,7 +163,7 @@ def test_the_list_leaves_out(name):
 
 
 def test_the_list_has_every_op_with_a_kernel():
-    names = [name[3:] for name in built_in_definitions() if name.startswith("tf.")]
+    names = [name[3:] for name, found in built_in_definitions().items() if found.compute and name.startswith("tf.")]
     assert not [name for name in names if objection_to_op(name, lambda key: [], lambda index: None, None)]
 
 

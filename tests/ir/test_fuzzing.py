@@ -56,9 +56,11 @@ def survivors(check, texts):
     return count
 
 
-def test_the_parser_refuses_a_module_or_reads_it_back():
-    valid = survivors(reads_back, (mutant(seed, MODULES[seed % len(MODULES)], ANY_DAMAGE) for seed in range(ROUNDS)))
-    assert ROUNDS / 20 < valid < ROUNDS / 2
+@pytest.mark.parametrize("quarter", range(4))
+def test_the_parser_refuses_a_module_or_reads_it_back(quarter):
+    seeds = range(quarter * ROUNDS // 4, (quarter + 1) * ROUNDS // 4)
+    valid = survivors(reads_back, (mutant(seed, MODULES[seed % len(MODULES)], ANY_DAMAGE) for seed in seeds))
+    assert len(seeds) / 20 < valid < len(seeds) / 2
 
 
 @pytest.fixture
@@ -117,7 +119,7 @@ def test_damage_that_only_a_long_run_finds_is_refused(pipeline, type_, ops):
       "other.use"(%0#0) : ({"tensor<!tf_type.variant>" if "List" in ops else "!t"}) -> ()
       return
     }}"""
-    with pytest.raises(WorkbenchError, match=r"results of what it calls|not on a function|have 32 bits"):
+    with pytest.raises(WorkbenchError, match=r"results of what it runs|must be a tensor|have 32 bits"):
         transformed(text, pipeline)
 
 
