@@ -22,11 +22,6 @@ from workbench.ops.partial import UNKNOWN_SIZE, UNTYPED, Partial, either, is_wor
 LARGEST_FOLD = 1 << 22
 """Folding does not make more elements than this out of smaller operands."""
 
-_LARGEST_KEY = 64
-_MOST_REMEMBERED = 20_000
-_MISSING: list[Type] = []
-_inferred: dict[tuple[object, ...], list[Type] | None] = {}
-
 
 def infer(op: Op, operands: Sequence[Partial], *, folds: bool = False) -> list[Partial] | None:
     """What follows for the results of `op` from what is known of its operands, whose declared types play no part.
@@ -38,8 +33,7 @@ def infer(op: Op, operands: Sequence[Partial], *, folds: bool = False) -> list[P
         return list(operands)
     if op.has(Itemwise):
         return [reduce(either, operands)]
-    binding = _binding(op)
-    results = _by_definition(op, binding, operands) if binding else None
+    results = _by_definition(op, operands)
     if results is None and operands and "same_types" in definition(op.name).facts.traits:
         results = [only_type(operands[0].type)] * len(op.results)
     types = [result.type for result in results] if results else op.result_types
@@ -63,27 +57,7 @@ def infer_types(op: Op, constants: Mapping[int, Constant]) -> list[Type] | None:
 
     None as for `infer`.
     """
-    binding = _binding(op)
-    if binding is None or not op.results:
-        return None
-    if not op.operands or binding.depends_on_op or not all(map(_is_small, constants.values())):
-        return _infer(op, binding, constants)
-    # A large model repeats a few hundred signatures.
-    values = [(index, value.dtype, value.shape, value.tobytes()) for index, value in constants.items()]
-    key = (binding.definition, op.attributes, op.operand_types, op.result_types, *values)
-    if (found := _inferred.get(key, _MISSING)) is _MISSING:
-        if len(_inferred) > _MOST_REMEMBERED:
-            _inferred.clear()
-        found = _inferred[key] = _infer(op, binding, constants)
-    return found and list(found)
-
-
-def _is_small(value: Constant) -> bool:
-    return value.size <= _LARGEST_KEY and value.dtype != object
-
-
-def _infer(op: Op, binding: Binding, constants: Mapping[int, Constant]) -> list[Type] | None:
-    results = _by_definition(op, binding, partials(op, constants))
+    results = _by_definition(op, partials(op, constants))
     return list(map(_shaped, op.result_types, [result.shape for result in results])) if results else None
 
 
@@ -91,7 +65,9 @@ def _shaped(type_: Type, shape: Shape | None) -> Type:
     return TensorType(shape, type_.element) if isinstance(type_, TensorType) else type_
 
 
-def _by_definition(op: Op, binding: Binding, operands: Sequence[Partial]) -> list[Partial] | None:
+def _by_definition(op: Op, operands: Sequence[Partial]) -> list[Partial] | None:
+    if (binding := _binding(op)) is None or not op.results:
+        return None
     if binding.variables:
         shapes = [] if binding.results else [operands[index].shape for index in binding.variables]
     elif binding.definition.shape:
@@ -134,12 +110,9 @@ def fold(op: Op, constants: Mapping[int, Constant], types: Sequence[Type] = ()) 
     `types` take the place of the operands' declared types.
     """
     binding = _binding(op)
-    if (
-        binding is None
-        or binding.definition.compute is None
-        or not op.results
-        or any(type_.dtype is None for type_ in op.result_types)
-    ):
+    if binding is None or binding.definition.compute is None:
+        return None
+    if not op.results or any(type_.dtype is None for type_ in op.result_types):
         return None
     has_effects = binding.definition.host_only and "stateful" in binding.definition.facts.traits
     if op.has(Random) or binding.depends_on_op or has_effects:
@@ -203,9 +176,8 @@ def _trace_shapes(op: Op, binding: Binding, operands: Sequence[Partial]) -> list
     if binding.definition.host_only or any(operands[index].value is None for index in binding.constants):
         return None
     types = tuple(without_constants(binding, [operand.type for operand in operands]))
-    for type_ in types:
-        if type_ is not None and (not type_.is_static or type_.dtype is None or type_.dtype == object):
-            return None
+    if any(not type_.is_static or type_.dtype is None or type_.dtype == object for type_ in filter(None, types)):
+        return None
     try:
         frozen = freeze(binding, [operand.value for operand in operands])
         if binding.depends_on_op:

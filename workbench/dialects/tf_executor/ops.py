@@ -9,6 +9,8 @@ from workbench.ir import Block, Builder, Function, Op, Type, Value
 CONTROL = Type("!tf_executor.control")
 TOKEN = Type("!tf_executor.token")
 FETCH, YIELD = "tf_executor.fetch", "tf_executor.yield"
+V1_FORWARDERS = tuple(f"tf_executor.{name}" for name in ("Switch", "_SwitchN", "Merge", "Enter", "Exit", "LoopCond"))
+"""The ops of TensorFlow 1's control flow whose data results are one of their data operands."""
 
 
 def is_control(value: Value) -> bool:

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from workbench.analysis.device_support import value_operands
 from workbench.analysis.tensor_lists import Families
 from workbench.dialects import tf
 from workbench.ir import F32, I32, Builder, Function, Op, TensorType, Type, Value
 from workbench.ops.containers import ListOp
 from workbench.ops.infer import infer
+from workbench.ops.list_buffers import known_count
 from workbench.ops.partial import Partial, only_type
 from workbench.passes.legalization.compile_time_values import CompileTimeValues
 
@@ -80,12 +80,9 @@ class ListShapes:
                         op.set_operand(maker.element_shape, shape)
 
     def _create(self, maker: ListOp, operands: list[Partial]) -> _Layout:
-        op, sizes = maker.op, value_operands(maker.op)
-        capacity = self.values.array(op.operands[sizes[0]]).item() if sizes else operands[0].length
-        if capacity is None:
+        op = maker.op
+        if (capacity := operands[0].length if maker.writes else known_count(op, "size")) is None:
             raise op.error("cannot make a list of a scalar")
-        if capacity < 0:
-            raise op.error("makes a list with no bound on its size; give the loop that fills it `maximum_iterations`")
         layout = self.layouts.setdefault(self.families.head(op.result), _Layout(capacity, maker))
         if layout.capacity != capacity:
             error = op.error(f"makes a list of size {capacity}, which stands in for one of size {layout.capacity}")

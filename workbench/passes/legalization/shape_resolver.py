@@ -65,7 +65,10 @@ class _Resolver(Walk):
     def visit(self, op: Op) -> None:
         if op is op.block.last or op.dialect in STABLEHLO_DIALECTS:
             return
-        if op.regions and op.has(Branch):
+        if (types := self.seen.get(_signature(op))) is not None:  # A large model repeats a few hundred signatures.
+            self.values.visit(op)
+            _retype(op.results, types)
+        elif op.regions and op.has(Branch):
             self.resolve_branch(Branch.cast(op))
         elif op.regions and op.has(Loop):
             _drop_invariants(Loop.cast(op))
@@ -73,8 +76,8 @@ class _Resolver(Walk):
         elif op.has(Placeholder):
             op.result.type = _declared_type(op)
         elif op.has(OptionalOp) or (op.has(Forwards) and "_XlaSharding" not in op):
-            is_read = (optional := OptionalOp.of(op)) and not optional.makes
-            if is_read and is_placeholder(op.operands[0]) and op.result.type.is_static:
+            optional = OptionalOp.of(op)
+            if optional and is_placeholder(optional.container) and op.result.type.is_static:
                 op.set_operand(0, _zeros(op, op.result.type))
             op.replace_with(op.operands, "it only hands on its operand")
         elif op.has(HostTransfer):
@@ -101,11 +104,7 @@ class _Resolver(Walk):
                 raise op.error(f"receives a {type_} from the host as result #{index}; a device needs its static shape")
 
     def resolve_computation(self, op: Op) -> None:
-        signature = (op.name, op.attributes, op.operand_types, op.result_types)
-        if signature in self.seen:
-            self.values.visit(op)
-            _retype(op.results, self.seen[signature])
-            return
+        signature = _signature(op)
         if op.has(Itemwise):
             op.result.type = op.operands[0].type  # Its operands were optionals.
         if op.name != "tf.CollectiveAssignGroupV2":
@@ -210,6 +209,10 @@ class _Resolver(Walk):
                 error = op.error(f"has a value that {change}; on the device a loop value keeps its shape")
                 raise error.note("the new shape is made here", last.op or end)
         return state
+
+
+def _signature(op: Op) -> object:
+    return op.name, op.attributes, op.operand_types, op.result_types
 
 
 def _drop_invariants(loop: Loop) -> None:

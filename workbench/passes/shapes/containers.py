@@ -6,7 +6,9 @@ inference guesses the items of each container, walks the module, and revises the
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
+from itertools import pairwise
 
+from workbench.analysis.disjoint_sets import DisjointSets
 from workbench.dialects.tf import is_variant, most_refined
 from workbench.ir import Op, Type
 from workbench.ops.containers import Container, holding
@@ -25,17 +27,21 @@ class Guesses:
 
     def revise(self, containers: "Containers", everything: Iterable[Partial]) -> bool:
         """Follow the writes of the last walk. False if nothing changes, and then all guesses are proven."""
-        families = _families(containers.made, [item.sources for item in everything if len(item.sources) > 1])
+        families = DisjointSets[Op]()
+        for sources in {item.sources for item in everything}:
+            for first, second in pairwise(sources):
+                families.join(first, second)
         writes: dict[Op, list[Item]] = {}
         for sources, item in containers.writes.values():
             if sources:
-                writes.setdefault(families[next(iter(sources))][0], []).append(item)
+                writes.setdefault(families.find(next(iter(sources))), []).append(item)
         before = dict(self.items)
-        for first, items in writes.items():
-            guess = self._next_guess(families[first], items)
-            for maker in families[first]:
-                if maker in self.items or not _is_implied(guess, containers.made[maker]):
-                    self.items[maker] = guess
+        for family in families.groups(containers.made):
+            if written := writes.get(families.find(family[0])):
+                guess = self._next_guess(family, written)
+                for maker in family:
+                    if maker in self.items or not _is_implied(guess, containers.made[maker]):
+                        self.items[maker] = guess
         return self.items != before
 
     def _next_guess(self, family: Sequence[Op], written: list[Item]) -> Item:
@@ -62,15 +68,6 @@ def _both(first: Partial, second: Partial) -> Partial:
 
 def _is_implied(guess: Item, container: Type) -> bool:
     return holding(container, [part.type for part in guess]) is container and not any(part.sources for part in guess)
-
-
-def _families(makers: Iterable[Op], meetings: Iterable[frozenset[Op]]) -> dict[Op, list[Op]]:
-    """For each maker, all whose containers can end up in the same value as its own."""
-    families = {maker: [maker] for maker in makers}
-    for sources in set(meetings):
-        merged = sorted({member for source in sources for member in families[source]}, key=lambda op: op.id)
-        families.update(dict.fromkeys(merged, merged))
-    return families
 
 
 class Containers:

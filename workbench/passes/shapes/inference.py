@@ -6,6 +6,7 @@ from functools import lru_cache, reduce
 from workbench.dialects.tf import VARIANT, HandleType, most_refined
 from workbench.dialects.tf_device import ParallelExecute, Replicate
 from workbench.dialects.tf_executor import CONTROL
+from workbench.dialects.tf_executor.ops import V1_FORWARDERS
 from workbench.ir import Block, Function, Module, Op, TensorType, Type, Value
 from workbench.ops.containers import Container
 from workbench.ops.control_flow import Caller, ControlFlow, Loop, Wrapper
@@ -19,7 +20,6 @@ from workbench.passes.shapes.walk import Walk
 from workbench.passes.simplification.folding import may_fold
 
 _MAX_GUESSES = 64
-_V1_FORWARDERS = tuple(f"tf_executor.{name}" for name in ("Switch", "_SwitchN", "Merge", "Enter", "Exit", "LoopCond"))
 _TERMINATORS = ("func.return", "tf.Yield", "tf_device.return", "tf_executor.yield", "tf_executor.fetch")
 
 Inputs = Mapping[Function, Sequence[Partial]]
@@ -63,7 +63,7 @@ class _Inference(Walk):
             **dict.fromkeys(_TERMINATORS, lambda op: None),
             **dict.fromkeys((*ControlFlow.names(), *Caller.names()), self._control_flow),
             **dict.fromkeys(Container.names(), self._container),
-            **dict.fromkeys(_V1_FORWARDERS, self._forward),
+            **dict.fromkeys(V1_FORWARDERS, self._forward),
             **dict.fromkeys((*Wrapper.names(), ParallelExecute.NAME), self._wrapper),
             "arith.constant": self._plain,
             Replicate.NAME: self._replicate,
