@@ -11,6 +11,7 @@ import numpy as np
 
 from workbench.dialects.stablehlo import TOKEN
 from workbench.ir import Builder, Module, Op, Value
+from workbench.ops.interfaces import HostTransfer
 from workbench.passes.legalization.state_threading import thread_state
 from workbench.passes.legalization.workbench_legalize_host_transfers import (
     FRONTEND_ATTRIBUTES,
@@ -37,13 +38,13 @@ def collectives_to_transfers(module: Module, platform: str) -> None:
         op.replace_with(Builder.before(op).op(TRANSFERS[0], op.operands, op.result_types, {"key": key}))
 
     def lower(op: Op, token: Value) -> Value:
-        if op.name in TRANSFERS:
+        if op.has(HostTransfer):
             return lowering.lower(op, token)
         # The program's own transfers join the new chain, because a replica can wait for only one reply at a time.
         op.operands = [token if operand.type is TOKEN else operand for operand in op.operands]
         return next(result for result in op.results if result.type is TOKEN)
 
-    thread_state(module, TOKEN, lambda op: op.name in TRANSFERS or _is_lowered_transfer(op), lower, new_token)
+    thread_state(module, TOKEN, lambda op: op.has(HostTransfer) or _is_lowered_transfer(op), lower, new_token)
 
 
 def _is_lowered_transfer(op: Op) -> bool:
