@@ -16,7 +16,6 @@ from workbench.passes.legalization.state_threading import thread_state
 from workbench.passes.legalization.workbench_legalize_host_transfers import (
     FRONTEND_ATTRIBUTES,
     NUMBER,
-    TRANSFERS,
     TransferLowering,
     new_token,
 )
@@ -35,7 +34,7 @@ def collectives_to_transfers(module: Module, platform: str) -> None:
     numbers = {op[FRONTEND_ATTRIBUTES][NUMBER] for op in module.walk() if _is_lowered_transfer(op)}
     lowering = TransferLowering(module, platform, first_number=len(numbers))
     for key, op in collectives_by_key(module).items():
-        op.replace_with(Builder.before(op).op(TRANSFERS[0], op.operands, op.result_types, {"key": key}))
+        op.replace_with(Builder.before(op).op("tf._XlaHostComputeMlir", op.operands, op.result_types, {"key": key}))
 
     def lower(op: Op, token: Value) -> Value:
         if op.has(HostTransfer):
