@@ -105,12 +105,12 @@ def test_a_failure_of_the_reference_is_an_error_of_ours():
         module.sample.reference(module.sample.inputs)
 
 
-def test_a_captured_table_loads_and_its_op_is_reported():
+def test_a_captured_table_runs_in_our_own_kernel():
     table = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer([1], [5]), -1)
     module = wb.load(lambda keys: table.lookup(keys), np.int32([1, 2]))
     assert module.sample.reference(module.sample.inputs)[0][0].tolist() == [5, -1]
-    with pytest.raises(wb.WorkbenchError, match="LookupTableFindV2"):
-        outputs(module)
+    result = wb.trace(module).run()
+    assert result.outputs[0].tolist() == [5, -1] and not result.tensorflow_kernels
 
 
 def test_wrong_examples():

@@ -164,7 +164,7 @@ def test_the_list_leaves_out(name):
 
 def test_the_list_has_every_op_with_a_kernel():
     names = [name[3:] for name, found in built_in_definitions().items() if found.compute and name.startswith("tf.")]
-    assert not [name for name in names if objection_to_op(name, lambda key: [], lambda index: None, None)]
+    assert not [name for name in names if objection_to_op(name, lambda key: [], lambda index: [], None)]
 
 
 def page_of(trace, path):

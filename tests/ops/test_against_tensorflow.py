@@ -45,7 +45,7 @@ for _path in sorted((HERE / "rows").glob("*.py")):
 
 
 def test_every_kernel_has_a_row_or_a_test_of_its_own():
-    own_tests = (HERE / "test_host_ops.py").read_text() + (HERE / "test_called_modules.py").read_text()
+    own_tests = "".join((HERE / f"test_{name}.py").read_text() for name in ("host_ops", "called_modules", "tables"))
     assert [
         name
         for name, found in built_in_definitions().items()

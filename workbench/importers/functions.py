@@ -2,18 +2,24 @@
 
 import functools
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from workbench.dialects.tf import HandleType
+from workbench.importers.host_kernels.resources import captured_resource, resource_kind
+from workbench.importers.host_kernels.values import Tensors, may_change_tables
 from workbench.importers.python_locations import shorten_locations
+from workbench.importers.static_shapes import record_shapes
 from workbench.importers.tensorflow_package import import_tensorflow, reporting
 from workbench.importers.tensorflow_settings import is_jit_compiled, record_settings
 from workbench.importers.text import parse
 from workbench.ir import Function, Module, Sample, TensorType, WorkbenchError, collector_paused, type_of
-from workbench.ops.handles import Variable
+from workbench.ir.provenance import Provenance
+from workbench.ops.handles import ForeignValue, StaticTable, Variable
+from workbench.runtime.inputs import handle_users
 
 
 def load_function(
@@ -40,18 +46,21 @@ def load_concrete(tf: Any, concrete: Any, given: Sequence[Any] | None, owner: ob
         text = tf.mlir.experimental.convert_function(concrete, pass_pipeline="", show_debug_info=True)
     with collector_paused(makes_room=True):
         module = parse(text)
+        record_shapes(concrete, module)
         shorten_locations(module)
     entry, captured = module.entry(), concrete.captured_inputs
     record_settings(tf, concrete, module)
     tensors = [*(given or [None] * (len(entry.arguments) - len(captured))), *captured]
     with reporting("TensorFlow cannot read what the function captures"):
-        inputs = tuple(None if tensor is None else _value_of(tf, tensor) for tensor in tensors)
+        inputs = tuple(_input_for(tf, tensor, entry, index) for index, tensor in enumerate(tensors))
     _type_variables(entry, tensors, inputs)
     # Asked for TPUs alone, TensorFlow also lists those of a virtual TPU.
     has_tpu = any(device.device_type == "TPU" for device in tf.config.list_logical_devices())
     needs_tpu = any(module.walk("tf.TPUReplicateMetadata")) and not has_tpu
     returns_no_array = any(output.dtype == tf.variant for output in concrete.outputs)
-    reference = None if needs_tpu or returns_no_array else _Reference(tf, concrete, tensors, owner)
+    changes_tables = may_change_tables(entry)
+    reference = None if needs_tpu or returns_no_array else _Reference(tf, concrete, tensors, owner, changes_tables)
+    module.provenance = Provenance(origins=(_Origin(concrete, owner),))
     module.sample = Sample(inputs, reference, len(captured))
     return module
 
@@ -95,8 +104,16 @@ def _flat_examples(
     return list(signature.unpack_inputs(canonicalize_function_inputs(call.args, call.kwargs, signature)))
 
 
+def _input_for(tf: Any, tensor: Any, entry: Function, index: int) -> Any:
+    if tensor is None:
+        return None
+    if tensor.dtype == tf.variant or resource_kind(tensor) not in ("", "Var"):
+        return captured_resource(tensor, functools.partial(handle_users, entry, index))
+    return _value_of(tf, tensor)
+
+
 def _value_of(tf: Any, tensor: Any) -> Any:
-    """An array; for a handle to something other than a variable, such as a table, a variable that holds nothing."""
+    """An array; for a handle with no value behind it, a variable that holds nothing."""
     if tensor.dtype != tf.resource:
         return _array(tf, tensor)
     if (held := _held_by(tensor)) is None:
@@ -129,8 +146,14 @@ def _type_variables(entry: Function, tensors: Sequence[Any], inputs: Sequence[An
 
 
 @dataclass(frozen=True, eq=False)
+class _Origin:
+    concrete: Any
+    owner: object
+
+
+@dataclass(frozen=True, eq=False)
 class _Reference:
-    """Runs the function in TensorFlow, on variables of its own."""
+    """Runs the function in TensorFlow, on variables and iterators of its own. Tables are put back afterwards."""
 
     tf: Any
     concrete: Any
@@ -138,16 +161,21 @@ class _Reference:
     """For each argument, the tensor that came with the function, or None."""
     owner: object
     """TensorFlow destroys a model's tables along with the model."""
+    changes_tables: bool
 
     def __call__(self, inputs: Sequence[Any]) -> tuple[list[Any], dict[int, Any]]:
         tf, signature = self.tf, self.concrete.function_def.signature
         if len(inputs) != len(self.originals):
             raise WorkbenchError(f"@{signature.name} takes {len(self.originals)} inputs, but gets {len(inputs)}")
         arguments, variables = [], {}
-        with reporting("TensorFlow fails to run the function"):
+        with reporting("TensorFlow fails to run the function"), ExitStack() as cleanup:
+            tensors = Tensors(tf, cleanup)
+            tensors.save_tables(inputs if self.changes_tables else ())
             for index, (parameter, given) in enumerate(zip(signature.input_arg, inputs, strict=True)):
                 value, original = given.value if isinstance(given, Variable) else given, self.originals[index]
-                if parameter.type != tf.resource:
+                if isinstance(value, ForeignValue | StaticTable):
+                    arguments.append(tensors.tensor(value))
+                elif parameter.type != tf.resource:
                     arguments.append(self._tensor(value, parameter.type))
                 elif value is None:
                     arguments.append(original)

@@ -143,7 +143,7 @@ def _build(tf: Any, graph: Any, feeds: Sequence[str], fetches: Sequence[str], *a
 
 def guard_reference(module: Module, provenance: Provenance, refusal: str) -> None:
     """Give `module` its provenance, and keep TensorFlow from running an untrusted one that could do harm."""
-    module.provenance = provenance
+    module.provenance = provenance._replace(origins=module.provenance.origins)
     if provenance.trusted:
         return
     remove_labels(module)

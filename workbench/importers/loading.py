@@ -42,7 +42,7 @@ def load_program(source: Any, /, *examples: Any, **keywords: Any) -> Module | li
     from workbench.importers.python_locations import source_lines
 
     module = load_function(source, examples, keywords)
-    module.provenance = Provenance(source_lines=source_lines(module))
+    module.provenance = module.provenance._replace(source_lines=source_lines(module))
     return module
 
 

@@ -4,8 +4,9 @@ import importlib.util
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -41,11 +42,82 @@ def reporting(what_failed: str) -> Iterator[None]:
         raise WorkbenchError(f"{what_failed}: {type(problem).__name__}: " + "\n  ".join(lines)) from problem
 
 
-def is_registered_op(name: str) -> bool:
-    """Return whether TensorFlow in this process defines the op `name`."""
+def op_definition(name: str) -> Any:
+    """Return the `OpDef` that TensorFlow in this process has for `name`, or None."""
     from tensorflow.python.framework import op_def_registry
 
-    return op_def_registry.get(name) is not None
+    return op_def_registry.get(name)
+
+
+def is_registered_op(name: str) -> bool:
+    """Return whether TensorFlow in this process defines the op `name`."""
+    return op_definition(name) is not None
+
+
+@cache
+def has_cpu_kernel(name: str) -> bool:
+    from tensorflow.python.framework import kernels
+
+    return any(
+        kernel.device_type in ("CPU", "DEFAULT") for kernel in kernels.get_registered_kernels_for_op(name).kernel
+    )
+
+
+def execute_op(name: str, inputs: Sequence[Any], attributes: Mapping[str, Any], result_count: int) -> list[Any]:
+    """Run one op on eager tensors."""
+    from tensorflow.python.eager import context, execute
+
+    flat = tuple(item for pair in attributes.items() for item in pair)
+    return list(execute.execute(name.encode(), result_count, inputs, flat, context.context()) or ())
+
+
+def iterator_handle(dataset: Any) -> Any:
+    """Return the resource of a new iterator over `dataset`."""
+    handle = iter(dataset)._iterator_resource
+    handle.dataset = dataset  # Its Python callbacks last only as long as it does.
+    return handle
+
+
+@contextmanager
+def generators_held_back() -> Iterator[list[object]]:
+    """Make `Dataset.from_generator` end rather than start its generator. The list gets each one that it held back."""
+    from unittest import mock
+
+    from tensorflow.python.data.ops.dataset_ops import DatasetV2
+
+    held: list[object] = []
+    get_iterator = DatasetV2._GeneratorState.get_iterator
+
+    def only_if_started(state: Any, key: Any) -> Any:
+        if state._normalize_id(key) not in state._iterators:
+            held.append(state)
+            state._iterators[state._normalize_id(key)] = iter(())
+        return get_iterator(state, key)
+
+    with mock.patch.object(DatasetV2._GeneratorState, "get_iterator", only_if_started):
+        yield held
+
+
+def function_message() -> Any:
+    """Return an empty `FunctionDef`."""
+    from tensorflow.core.framework import function_pb2
+
+    return function_pb2.FunctionDef()
+
+
+def attribute_message(value: Any, kind: str, name: str) -> Any:
+    """Return the `AttrValue` for a Python value. `kind` is as in an `OpDef`, such as `list(int)`."""
+    from tensorflow.python.framework import op_def_library
+
+    return op_def_library.value_to_attr_value(value, kind, name)
+
+
+def register_function(message: Any) -> None:
+    """Add a `FunctionDef` to TensorFlow in this process, unless it has one of that name."""
+    from tensorflow.python.eager import context
+
+    if not is_registered_function(message.signature.name):
+        context.context().add_function_def(message)
 
 
 def is_registered_function(name: str) -> bool:

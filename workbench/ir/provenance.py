@@ -21,6 +21,8 @@ class Provenance(NamedTuple):
     """The files that it was loaded from, which no output may replace."""
     source_lines: Mapping[tuple[str, int], str] = {}
     """By file and line number, the Python that built its ops. No other line that a location names is ever read."""
+    origins: tuple[object, ...] = ()
+    """The objects of this process that it was made from, which keep its Python callbacks and its tables alive."""
 
     def including(self, other: "Provenance") -> "Provenance":
         """Return the provenance of a program with parts from both. It is trusted only if both are."""
@@ -31,6 +33,7 @@ class Provenance(NamedTuple):
             self.refusal or other.refusal,
             tuple(dict.fromkeys(self.files + other.files)),
             {**other.source_lines, **self.source_lines},
+            tuple({id(origin): origin for origin in self.origins + other.origins}.values()),
         )
 
 

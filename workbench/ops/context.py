@@ -11,7 +11,7 @@ import numpy as np
 
 from workbench.ir import Op
 from workbench.ops.arrays import Array
-from workbench.ops.handles import Variable
+from workbench.ops.handles import StaticTable, Variable
 from workbench.ops.lazy_jax import lax
 
 
@@ -21,6 +21,8 @@ class Context:
     def __init__(self) -> None:
         self.variables: dict[tuple[str, str], Variable] = {}
         """Those that ops have named, by container and name."""
+        self.tables: dict[tuple[str, str], StaticTable] = {}
+        """Likewise."""
         self._streams: dict[Hashable, tuple[int, int]] = {}
         self._lock = threading.Lock()
 

@@ -66,7 +66,40 @@ class OptionalValue:
     components: tuple[Array, ...] | None
 
 
-HANDLES = (Variable, TensorList, OptionalValue)
+class StaticTable:
+    """A lookup table that is filled once. `entries` is None until then."""
+
+    entries: dict[Any, Any] | None = None
+
+    def __init__(self, key_dtype: DType, value_dtype: DType) -> None:
+        self.key_dtype = key_dtype
+        self.value_dtype = value_dtype
+
+    def read(self) -> dict[Any, Any]:
+        require(self.entries is not None, "the table is not initialized")
+        return self.entries or {}
+
+    def export(self) -> tuple[Array, Array]:
+        """Return the keys and the values."""
+        entries = self.read()
+        return np.array(list(entries), self.key_dtype), np.array(list(entries.values()), self.value_dtype)
+
+    def __repr__(self) -> str:
+        key, value = ("string" if dtype.kind == "O" else dtype for dtype in (self.key_dtype, self.value_dtype))
+        return f"table from {key} to {value}"
+
+
+class ForeignValue:
+    """A tensor that only TensorFlow's kernels can read, such as a dataset, or the handle of an iterator."""
+
+    def __init__(self, tensor: Any) -> None:
+        self.tensor = tensor
+
+    def __repr__(self) -> str:
+        return f"<TensorFlow's {self.tensor.dtype.name}>"
+
+
+HANDLES = (Variable, TensorList, OptionalValue, StaticTable, ForeignValue)
 
 
 def unshared(value: Any) -> Any:

@@ -45,6 +45,14 @@ class Writes(Trait):
     """The op replaces the values of the variables that it is given, without reading them."""
 
 
+class ChangesTable(Trait):
+    """The op changes the entries of a mutable table, which is its first operand."""
+
+
+class CallsPython(Trait):
+    """The op calls a Python function, by a token that means something only in the process that built the op."""
+
+
 class Stateful(Trait):
     """The op changes state that no handle stands for, so it keeps its order with others that use the same `kinds`.
 

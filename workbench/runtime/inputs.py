@@ -1,18 +1,19 @@
 """Checking what a caller passes against the entry function's arguments."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from workbench.analysis.value_flow import flows
-from workbench.dialects.tf import held_type, is_resource, without_ref
+from workbench.dialects.tf import HandleType, held_type, is_resource, without_ref
 from workbench.dialects.tf.variables import variable_element
 from workbench.dialects.tf_device import Replicate
 from workbench.dialects.tf_executor import YIELD
 from workbench.ir import (
     STRING,
     Function,
+    Op,
     TensorType,
     Type,
     Value,
@@ -24,7 +25,7 @@ from workbench.ir import (
     shapes_agree,
     to_bytes,
 )
-from workbench.ops.handles import HANDLES, Reference, Variable, unshared
+from workbench.ops.handles import HANDLES, ForeignValue, Reference, StaticTable, Variable, unshared
 from workbench.runtime.donation import ResidentVariable
 
 
@@ -43,6 +44,8 @@ class Parameter:
 
     def accept(self, given: Any) -> Any:
         """Return the argument's value. It shares no memory with `given`, which the caller may reuse."""
+        if isinstance(given, ForeignValue | StaticTable) and isinstance(self.argument.type.element, HandleType):
+            return given
         if not self.is_variable:
             return unshared(self._tensor(given.value if isinstance(given, Variable) else given))
         if not isinstance(given, Variable):
@@ -127,16 +130,23 @@ def _forwarded_handles(function: Function) -> dict[Value, list[Value]]:
     return forwards
 
 
-def _type_in_use(handle: Value, forwards: Mapping[Value, Sequence[Value]]) -> Type | None:
-    """The element type that is read from or written to a handle which does not say what it holds."""
+def handle_users(function: Function, index: int) -> list[Op]:
+    """Return the ops that are given the resource argument at `index`, directly or after it was passed on."""
+    return list(_users(function.arguments[index], _forwarded_handles(function)))
+
+
+def _users(handle: Value, forwards: Mapping[Value, Sequence[Value]]) -> Iterator[Op]:
     aliases, seen = [handle], {handle}
     for alias in aliases:
-        for user in alias.users:
-            if element := variable_element(user):
-                return TensorType(None, element)
+        yield from alias.users
         aliases += [target for target in forwards.get(alias, ()) if target not in seen]
         seen.update(forwards.get(alias, ()))
-    return None
+
+
+def _type_in_use(handle: Value, forwards: Mapping[Value, Sequence[Value]]) -> Type | None:
+    """The element type that is read from or written to a handle which does not say what it holds."""
+    element = next(filter(None, map(variable_element, _users(handle, forwards))), None)
+    return element and TensorType(None, element)
 
 
 def _strings(array: Any) -> Any:

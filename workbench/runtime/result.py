@@ -42,6 +42,8 @@ class Result:
     """For the id of each compile op, the types and values for which its program ran."""
     _events: Sequence[tuple[str, str, int, float, float]] = ()
     _started: float = 0.0
+    tensorflow_kernels: tuple[str, ...] = ()
+    """The names of the host ops that ran in TensorFlow's own kernels. All others ran in the workbench's."""
 
     @cached_property
     def outputs(self) -> list[NDArray[Any]]:
@@ -63,7 +65,10 @@ class Result:
         if self._variables:
             listed = _listed([f"{index}: {_brief(value)}" for index, value in self._variables.items()])
             parts.append(f"variables={{{listed}}}")
-        return f"Result({', '.join(parts)}, on {' and '.join(self.devices)})"
+        parts.append(f"on {' and '.join(self.devices)}")
+        if self.tensorflow_kernels:
+            parts.append(f"with TensorFlow's kernels for {_listed(self.tensorflow_kernels)}")
+        return f"Result({', '.join(parts)})"
 
 
 def by_name(

@@ -1,4 +1,4 @@
-"""The table of ops that the runtime evaluates itself. Every other op has a kernel."""
+"""The table of ops that the runtime evaluates itself. Every other op has a kernel, ours or TensorFlow's."""
 
 from collections.abc import Callable, Sequence
 from time import perf_counter
@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from workbench.ir import Op
 from workbench.ops.evaluate import evaluate
 from workbench.runtime.scopes import Scope
+from workbench.runtime.tensorflow_kernels import BorrowedKernels, needs_tensorflow
 
 Values = Sequence[Any]
 Rule = Callable[[Op, Values, Scope], Any]
@@ -43,6 +44,10 @@ def call_kernel(op: Op, operands: Values, scope: Scope) -> Values:
         )
         return [PerCore(values) for values in zip(*(call_kernel(op, own, scope) for own in by_core), strict=True)]
     start = perf_counter()
+    if needs_tensorflow(op, operands):
+        results = scope.run.part(BorrowedKernels).evaluate(op, scope.variables_for(op, operands))
+        scope.record(op, start, f"{op.name} (TensorFlow's kernel)")
+        return results
     results = evaluate(op, scope.variables_for(op, operands), scope.run.settings.context)
     scope.record(op, start)
     return results

@@ -22,6 +22,7 @@ from workbench.runtime.scopes import Observer, Run, Scope, Settings
 from workbench.runtime.stablehlo_ops import run_whole
 from workbench.runtime.streams import JobContext
 from workbench.runtime.support import require_support
+from workbench.runtime.tensorflow_kernels import TensorFlowKernels
 from workbench.runtime.trust import Guard
 from workbench.xla import choose_devices
 from workbench.xla.hlo.running import as_written
@@ -57,12 +58,13 @@ class Runner:
             choose_devices(1, device)
         if programs and (unknown := programs.keys() - {op.id for op in module.walk(COMPILE)}):
             raise WorkbenchError(f"the module has no compile op with the id {min(unknown)}")
-        self._settings = Settings(device, dict(programs or {}), trust_edges, op_by_op, JobContext(module), donate)
+        context, tensorflow = JobContext(module), TensorFlowKernels(self._guard)
+        self._settings = Settings(device, dict(programs or {}), trust_edges, op_by_op, context, tensorflow, donate)
         self._parameters = parameters_of(self.function)
         if not op_by_op and is_stablehlo(module) and any(op.dialect in HLO_DIALECTS for op in module.walk()):
             self._call = run_whole
         else:
-            require_support(self.function, trust_edges)
+            require_support(self.function, trust_edges, tensorflow)
             self._call = call
 
     def run(self, inputs: Sequence[Any] = (), observer: Observer | None = None) -> Result:
@@ -75,7 +77,8 @@ class Runner:
         arguments = accept_inputs(self.function, self._parameters, inputs)
         self._guard.require_harmless_on(arguments)
         try:
-            outputs = run.scheduler.run(self._call(self.function, arguments, Scope(run, {})))
+            with run.cleanup:
+                outputs = run.scheduler.run(self._call(self.function, arguments, Scope(run, {})))
         except RecursionError:
             raise self.function.error("makes calls that nest too deeply, as in an endless recursion") from None
         except MemoryError as problem:
@@ -93,6 +96,7 @@ class Runner:
             {op_id: tuple(found) for op_id, found in run.specializations.items()},
             run.events,
             started,
+            tuple(run.tensorflow_kernels),
         )
 
 

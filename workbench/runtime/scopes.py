@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from time import perf_counter
 from typing import Any, TypeVar
@@ -18,6 +19,7 @@ from workbench.runtime.programs import Specialization
 from workbench.runtime.replicas import PerReplica, Replicas, in_replica
 from workbench.runtime.result import HOST
 from workbench.runtime.scheduling import Scheduler
+from workbench.runtime.tensorflow_kernels import TensorFlowKernels
 from workbench.xla import Devices
 
 Observer = Callable[[Op, int, Sequence[Any]], object]
@@ -39,6 +41,7 @@ class Settings:
     trust_edges: bool
     op_by_op: bool
     context: Context
+    tensorflow: TensorFlowKernels
     donate: bool = False
     _prepared: dict[Hashable, Any] = field(default_factory=dict)
 
@@ -60,6 +63,9 @@ class Run:
         self.warnings: dict[Diagnostic, None] = {}
         self.specializations: dict[int, dict[Specialization, None]] = {}
         self.has_split_values = False
+        self.tensorflow_kernels: dict[str, None] = {}
+        self.cleanup = ExitStack()
+        """Closed when the run ends, however it does."""
         self._parts: dict[object, Any] = {}
 
     def part(self, kind: Callable[[Run], Kept]) -> Kept:

@@ -6,9 +6,11 @@ from workbench.ops.definition import definition
 from workbench.ops.support import require_kernels
 from workbench.runtime.graph_order import live_nodes
 from workbench.runtime.rules import find_rule
+from workbench.runtime.tensorflow_kernels import TensorFlowKernels, is_declared, is_installed
 
 
-def require_support(entry: Function, trust_edges: bool = False) -> None:
+def require_support(entry: Function, trust_edges: bool = False, tensorflow: TensorFlowKernels | None = None) -> None:
+    """Raise if `entry` can reach an op that nothing evaluates. Only the host may use `tensorflow`."""
     functions = dict.fromkeys([entry, *reachable_functions([entry])])
     ops = [op for function in functions for op in function.walk()]
     if jump := next((op for op in ops if op.successors), None):
@@ -38,4 +40,9 @@ def require_support(entry: Function, trust_edges: bool = False) -> None:
         for name, found in strangers.items():
             error.note(f"the first '{name}' of {len(found)} is here", found[0])
         raise error
-    require_kernels(entry, lambda op: op not in unknown)
+    try:
+        require_kernels(entry, lambda op: op not in unknown or (tensorflow is not None and tensorflow.has_kernel(op)))
+    except UnsupportedError as error:
+        if tensorflow and not is_installed() and any(map(is_declared, unknown)):
+            error.note("to run host ops in TensorFlow's own kernels: pip install 'tpu-workbench[tensorflow]'")
+        raise
