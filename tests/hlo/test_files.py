@@ -74,6 +74,11 @@ def test_our_own_export_loads(tmp_path):
     assert_close(outputs(wb.to_hlo(wb.load(trace["export-hlo"].proto)), X), layer(X))
 
 
+def test_a_constant_keeps_the_sign_of_its_zeros():
+    [values] = wb.trace(wb.parse(entry("c = f32[4] constant({-0, 0, -0.5, 1e-0})"))).run().outputs
+    assert values.tobytes() == np.float32([-0.0, 0.0, -0.5, 1.0]).tobytes()
+
+
 def test_a_tuple_parameter_takes_its_leaves():
     text = entry("p = (f32[], (f32[])) parameter(0)", "ROOT inner = (f32[]) get-tuple-element(p), index=1")
     assert wb.trace(wb.parse(text), inputs=[np.float32(1), np.float32(2)]).run().outputs == [2]

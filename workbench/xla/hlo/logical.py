@@ -20,6 +20,7 @@ from workbench.ir import (
     TupleType,
     Type,
     Value,
+    is_integer,
     reachable_functions,
     referenced_functions,
 )
@@ -28,6 +29,8 @@ from workbench.xla.hlo.syntax import QUOTED_ATTRIBUTES
 OP_ID = re.compile(r"op([0-9]+)(_\w+)?")
 """The name of an instruction here: the id of its op, and a suffix if it only helps to compute that op's value."""
 
+_NEGATIVE_ZERO = re.compile(r"-0(?![\w.])(?<![eE]-0)")
+"""As XLA prints it. Its own parser takes that for the integer 0."""
 _BOOKKEEPING = ("control-predecessors", "origin", "statistics", "schedule", "parameter_replication", "number")
 
 
@@ -101,7 +104,9 @@ class _Writer:
         if op.name == hlo.PARAMETER:
             name = self.parameter(op, name)
         elif op.name == hlo.CONSTANT:
-            self.emit(name, type_, "constant", [op.require(hlo.LITERAL, str)], self.attributes(op, hlo.LITERAL))
+            literal = op.require(hlo.LITERAL, str)
+            literal = literal if is_integer(type_) else _NEGATIVE_ZERO.sub("-0.0", literal)
+            self.emit(name, type_, "constant", [literal], self.attributes(op, hlo.LITERAL))
         elif op.name == hlo.FUSION:
             callee = _computation_name(op) if op.regions else self.spell(op, "calls")
             self.emit(name, type_, "call", operands, f", to_apply={callee}")
