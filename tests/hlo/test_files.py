@@ -74,6 +74,20 @@ def test_our_own_export_loads(tmp_path):
     assert_close(outputs(wb.to_hlo(wb.load(trace["export-hlo"].proto)), X), layer(X))
 
 
+def test_an_export_for_several_replicas_runs_on_as_many():
+    text = """module attributes {mhlo.num_replicas = 3 : i32} {
+      func.func @main(%x: tensor<f32>) -> tensor<3xf32> {
+        %0 = stablehlo.reshape %x : (tensor<f32>) -> tensor<1xf32>
+        %1 = "stablehlo.all_gather"(%0) {all_gather_dim = 0 : i64, replica_groups = dense<[[0, 1, 2]]> : tensor<1x3xi64>} : (tensor<1xf32>) -> tensor<3xf32>
+        return %1 : tensor<3xf32>
+      }
+    }"""
+    exported = wb.trace(wb.parse(text))["export-hlo"]
+    for stage in exported, wb.trace(wb.parse(str(exported))).first:
+        result = stage.run(np.float32(2))
+        assert (result.outputs[0].tolist(), result.devices) == ([2, 2, 2], ("3 virtual CPU devices",))
+
+
 def test_a_constant_keeps_the_sign_of_its_zeros():
     [values] = wb.trace(wb.parse(entry("c = f32[4] constant({-0, 0, -0.5, 1e-0})"))).run().outputs
     assert values.tobytes() == np.float32([-0.0, 0.0, -0.5, 1.0]).tobytes()

@@ -24,6 +24,8 @@ MODULE_NAME = "hlo.module"
 """The attribute that marks a module as HLO."""
 PARTITIONED = "hlo.is_partitioned"
 """A module's attribute: it is what SPMD partitioning made for one core."""
+COUNTS = {"replica_count": "mhlo.num_replicas", "num_partitions": "mhlo.num_partitions"}
+"""For a field of XLA's header, the module's attribute, which is that of StableHLO."""
 LITERAL = "literal"
 ELIDED = "{...}"
 """What XLA prints in place of a large constant."""

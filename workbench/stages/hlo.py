@@ -62,17 +62,14 @@ class HloStage(Stage):
     @property
     def program(self) -> Module:
         from workbench.xla.hlo.partitions import on_whole_arrays
-        from workbench.xla.hlo.running import COUNTS, as_exported
+        from workbench.xla.hlo.running import as_exported
 
         module = self.module
         if PARTITIONED in module:
             earlier = (stage for stage in reversed(self.path) if isinstance(stage, HloStage))
             whole = next((stage for stage in earlier if PARTITIONED not in stage.record.attributes), None)
             return on_whole_arrays(module, whole.module) if whole else module
-        if self.proto is None or not isinstance(self.previous, Stage):
-            return module
-        module.update(self.previous.record.attributes.only(COUNTS))  # An `HloProto` does not hold them.
-        return as_exported(module)
+        return as_exported(module, self.proto) if self.proto else module
 
     def runner(self, device: str | None = None, *args: Any, **options: Any) -> Runner:
         """As for any stage, but by default on the CPU, or on a GPU if it was compiled for one."""

@@ -9,7 +9,7 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from workbench import xla
-from workbench.dialects.hlo import is_hlo
+from workbench.dialects.hlo import COUNTS, is_hlo
 from workbench.ir import WorkbenchError
 from workbench.passes import Step
 from workbench.passes.legalization.pipeline import device_passes, value_arguments
@@ -183,9 +183,11 @@ def _exported(stage: Stage, phase: str) -> HloStage:
     began = time.perf_counter()
     export = xla.export_hlo(stage.module)
     link = _link(stage, lambda name, op_name: [export.op_ids[name]] if name in export.op_ids else [])
-    [exported] = hlo_stages(
-        [EXPORT], Series([Text(xla.hlo_text(export.proto))], link, _main_id(stage)), stage, phase=phase
-    )
+    # An `HloProto` does not say for how many devices it is, but the text can.
+    header, _, body = xla.hlo_text(export.proto).partition("\n")
+    counts = {key: stage.record.attributes.get(name, 1) for key, name in COUNTS.items()}
+    text = header + "".join(f", {key}={count}" for key, count in counts.items() if count > 1) + "\n" + body
+    [exported] = hlo_stages([EXPORT], Series([Text(text)], link, _main_id(stage)), stage, phase=phase)
     return replace(exported, proto=export.proto, seconds=time.perf_counter() - began)
 
 

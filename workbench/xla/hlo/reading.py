@@ -37,7 +37,6 @@ from workbench.xla.hlo.syntax import parse_text
 Link = Callable[[str, str], Sequence[OpRecord]]
 """From an instruction's name and its `op_name`, the ops of the module that the HLO was made from."""
 
-_COUNTS = {"replica_count": "mhlo.num_replicas", "num_partitions": "mhlo.num_partitions"}
 _PARTITIONED_ENTRY = re.compile(r"_spmd(?:\.|$)")
 """The partitioner leaves no other sign than this in the entry's name."""
 
@@ -112,12 +111,12 @@ class _Builder:
             self.functions[symbol] = self.function(symbol, body, earlier.functions.get(symbol) if earlier else None)
         text = self.flow.module
         attributes: dict[str, object] = {f"hlo.{key}": value for key, value in text.attributes.items()}
-        for key, name in _COUNTS.items():
+        for key, name in hlo.COUNTS.items():
             if (count := text.attributes.get(key, "")).isdecimal() and len(count) < 9:
                 attributes[name] = Integer(int(count))
                 del attributes[f"hlo.{key}"]
         attributes[hlo.MODULE_NAME] = text.name
-        if "mhlo.num_partitions" in attributes and _PARTITIONED_ENTRY.search(text.entry):
+        if _PARTITIONED_ENTRY.search(text.entry):
             attributes[hlo.PARTITIONED] = UNIT
         old = earlier.module if earlier else None
         block = _block(old, (), (), self.functions.values())

@@ -1,13 +1,22 @@
 """From a module of the `hlo` dialect to StableHLO that computes what its instructions say."""
 
+from __future__ import annotations
+
+import copy
 import re
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
 
 from workbench.dialects import hlo
-from workbench.ir import UNIT, Integer, Module, NameLocation, Op, WorkbenchError, collector_paused, parse_module
+from workbench.ir import UNIT, Module, NameLocation, Op, WorkbenchError, collector_paused, parse_module
 from workbench.ir.locations import walk_location
 from workbench.xla import child
 from workbench.xla.hlo.logical import OP_ID, logical_text
 from workbench.xla.hlo.partitions import replicate_what_is_unsharded
+
+if TYPE_CHECKING:
+    from workbench.protos import HloProto
 
 DISABLED_PASSES = "workbench.disabled_xla_passes"
 """A module's attribute: the passes that XLA must leave out when it compiles the module, with commas between."""
@@ -23,8 +32,6 @@ REWRITING_PASSES = (
 )
 """Those that XLA can do without. It cannot do without all: many expand instructions that it has no code for."""
 
-COUNTS = ("mhlo.num_replicas", "mhlo.num_partitions")
-
 
 def as_written(module: Module, entry: str | None = None, *, observable: bool = False) -> Module:
     """Return `to_stablehlo(module)`, marked so that XLA does not optimize it and each instruction runs by itself."""
@@ -33,32 +40,45 @@ def as_written(module: Module, entry: str | None = None, *, observable: bool = F
     return converted
 
 
-def as_exported(module: Module) -> Module:
-    """As `as_written`, for our own export. Every check runs it, so for speed it stays in this process and is fused."""
-    converted = to_stablehlo(module, isolated=False)
+def as_exported(module: Module, proto: HloProto) -> Module:
+    """As `as_written`, for our own export, from the `proto` that `module` was read from.
+
+    Every check runs it, so for speed it stays in this process and is fused.
+    """
+    op_ids = {hlo.instruction_name(op): op.id for op in module.walk()}
+    named = copy.deepcopy(proto.hlo_module)
+    for instruction in (instruction for computation in named.computations for instruction in computation.instructions):
+        instruction.ClearField("metadata")
+        instruction.metadata.op_name = f"op{op_ids.get(instruction.name, module.id)}"
+    converted = _linked(partial(_converted, named.SerializeToString()), module)
     converted[DISABLED_PASSES] = ",".join(REWRITING_PASSES)
     return converted
 
 
-def to_stablehlo(
-    module: Module, entry: str | None = None, *, isolated: bool = True, observable: bool = False
-) -> Module:
+def to_stablehlo(module: Module, entry: str | None = None, *, observable: bool = False) -> Module:
     """Return the function `entry` as the `main` of a StableHLO module, with its tuples flattened.
 
-    The op that gives an instruction's value has that instruction's id and location. Only HLO that the workbench
-    exported itself is safe to convert and run without being `isolated`.
+    The op that gives an instruction's value has that instruction's id and location.
     """
     if hlo.PARTITIONED in module:
         advice = "load the HLO from before optimizations, or the whole dump directory"
         raise WorkbenchError(f"this HLO is one core's part, and does not say how its results fit together; {advice}")
     with collector_paused():
         text = logical_text(module, entry, observable=observable)
+    converted = _linked(partial(child.call, _converted, text), module)
+    if converted.get("mhlo.num_partitions", 1) > 1:
+        replicate_what_is_unsharded(converted)
+    converted[ISOLATED] = UNIT
+    return converted
+
+
+def _linked(convert: Callable[[], str], module: Module) -> Module:
+    """Return the module whose text `convert` gives, in which locations name the ops of `module` as `OP_ID` says."""
     instructions = {op.id: op for op in module.walk()}
     try:
-        generic = child.call(_converted, text) if isolated else _converted(text)
+        converted = parse_module(convert(), "<hlo>", verified=False)
     except WorkbenchError as error:
         raise _located(error.message, module, instructions) from None
-    converted = parse_module(generic, "<hlo>", verified=False)
     last: dict[int, Op] = {}
     for op in converted.walk():
         labels = (part.label for part in walk_location(op.location) if isinstance(part, NameLocation))
@@ -70,19 +90,16 @@ def to_stablehlo(
     for op_id, op in last.items():
         op.id = op_id
     converted.location, converted.provenance, converted.sample = module.location, module.provenance, module.sample
-    converted.update({count: Integer(module[count]) for count in COUNTS if count in module})
-    if converted.get("mhlo.num_partitions", 1) > 1:
-        replicate_what_is_unsharded(converted)
-    if isolated:
-        converted[ISOLATED] = UNIT
+    converted.update(module.attributes.only(hlo.COUNTS.values()))
     return converted
 
 
-def _converted(text: str) -> str:
+def _converted(text_or_proto: str | bytes) -> str:
     from workbench.xla import jaxlib
 
     try:
-        return jaxlib.hlo_to_generic_text(jaxlib.hlo_from_text(text))
+        serialized = jaxlib.hlo_from_text(text_or_proto) if isinstance(text_or_proto, str) else text_or_proto
+        return jaxlib.hlo_to_generic_text(serialized)
     except jaxlib.XlaError as problem:
         raise WorkbenchError(f"XLA cannot read this HLO: {jaxlib.summary(problem)}") from None
 

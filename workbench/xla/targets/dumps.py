@@ -86,6 +86,8 @@ class Dump:
             return text
         if (whole := text_of_serialized(read_bytes(proto), str(proto))) is None:
             raise WorkbenchError(f"{proto} is not an HloProto; is it cut short?")
+        if file:  # Only the text's header has the numbers of replicas and cores.
+            whole = text.hlo.partition("\n")[0] + "\n" + whole.partition("\n")[2]
         return Text(whole, str(proto))
 
     def memory(self) -> Counter[str]:
