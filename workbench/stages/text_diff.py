@@ -1,4 +1,4 @@
-"""Lining up two texts whose ops carry no identity, such as XLA's dumps."""
+"""Lining up two texts whose ops have no identity in common."""
 
 import re
 from collections.abc import Sequence
