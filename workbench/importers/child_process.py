@@ -33,6 +33,7 @@ class ChildProcess:
     def __init__(self) -> None:
         self._process: subprocess.Popen[bytes] | None = None
         self._log: IO[bytes] | None = None
+        self._lifeline: IO[bytes] | None = None
         self._owner = os.getpid()
         atexit.register(self.stop)
 
@@ -80,8 +81,8 @@ class ChildProcess:
 
     def stop(self) -> None:
         process, log, self._process, self._log = self._process, self._log, None, None
-        if process and log and self._owner == os.getpid():
-            with suppress(BrokenPipeError), process, log:
+        if process and log and self._lifeline and self._owner == os.getpid():
+            with suppress(BrokenPipeError), process, log, self._lifeline:
                 process.kill()
 
     def _start(self) -> None:
@@ -90,14 +91,18 @@ class ChildProcess:
         self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115 (it lives as long as the child)
         # The child finds modules where this process does, and takes no GPU's memory.
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "CUDA_VISIBLE_DEVICES": ""}
+        lifeline, held = os.pipe()
+        self._lifeline = os.fdopen(held, "wb")
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__],
+            [sys.executable, "-P", "-m", __name__, str(lifeline)],
+            pass_fds=[lifeline],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
             env=environment,
             start_new_session=True,  # An interrupt of the notebook is not meant for it.
         )
+        os.close(lifeline)
 
 
 def _cause_of_death(status: int, log: str) -> str:
@@ -109,10 +114,19 @@ def _cause_of_death(status: int, log: str) -> str:
     return lines[-1][:_LONGEST_CAUSE] if lines else f"exit status {status}"
 
 
+def _end_with_parent(lifeline: int) -> None:
+    """Have the system end this process when the pipe's other end closes, even in a loop that holds Python's lock."""
+    import fcntl
+
+    fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+
+
 def _serve() -> None:
     import resource
 
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    _end_with_parent(int(sys.argv[1]))
     answers = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # A task may print.
     tasks = os.fdopen(sys.stdin.fileno(), "rb")
