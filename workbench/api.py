@@ -11,14 +11,16 @@ from workbench.importers.text import parse
 from workbench.ir import Module, Op, OpRecord, WorkbenchError, collector_paused, verify
 from workbench.passes import Pipeline, Step, expand
 from workbench.passes.base import WORKBENCH
-from workbench.stages import Compilation, Stage, StageKey
+from workbench.stages import BaseStage, Compilation, Stage, StageKey
 from workbench.stages.editing import Edit
 
 if TYPE_CHECKING:
     from workbench.debug.blobs import Blobs
     from workbench.debug.check import Report
     from workbench.debug.explain import History, OpKey, Placement
+    from workbench.debug.non_finite import NonFinite
     from workbench.debug.observing import OpValues
+    from workbench.debug.recompiles import Recompiles
     from workbench.debug.reduce import Predicate, Reduction
     from workbench.debug.targets import TargetReport
     from workbench.debug.traces import Comparison
@@ -36,9 +38,10 @@ class Trace(Compilation):
 
     # Running
 
-    def run(self, *inputs: Any, device: str | None = None) -> Result:
-        """Run the last stage on "tpu", "gpu" or "cpu"; by default on the best that has enough devices."""
-        return self.last.run(*inputs, device=device)
+    def run(self, *inputs: Any, stage: StageKey = "last", device: str | None = None) -> Result:
+        """Run a stage on "tpu", "gpu" or "cpu"; by default the last, on the best that has enough devices."""
+        chosen: BaseStage = self[stage]
+        return chosen.run(*inputs, device=device)
 
     def compile_for(self, target: str) -> TargetReport:
         """Compile each device program for "cpu", "gpu" or a TPU such as "v5e:2x2". XLA's passes join the stages."""
@@ -64,12 +67,21 @@ class Trace(Compilation):
 
         return values_of(self, op, inputs_for(self, inputs)[0], None if stage is None else self[stage], device)
 
-    def first_non_finite(self, *inputs: Any, stage: StageKey = "first", device: str | None = None) -> OpValues | None:
-        """The first op to compute a NaN or an infinity."""
+    def first_non_finite(self, *inputs: Any, stage: StageKey = "first", device: str | None = None) -> NonFinite | None:
+        """Find the op or input that a NaN or an infinity in an output or an assigned variable comes from.
+
+        One that is masked or absorbed on the way does not count. Returns None if all those results are finite.
+        """
         from workbench.debug.inputs import inputs_for
-        from workbench.debug.observing import first_non_finite
+        from workbench.debug.non_finite import first_non_finite
 
         return first_non_finite(self[stage], inputs_for(self, inputs)[0], device)
+
+    def why_recompile(self) -> Recompiles:
+        """List the inputs whose shape or value a device program is compiled for, and the ops that need the values."""
+        from workbench.debug.recompiles import recompiles
+
+        return recompiles(self)
 
     def history(self, op: OpKey) -> History:
         """What each pass did to an op, from its Python line to its HLO instructions."""
@@ -89,10 +101,18 @@ class Trace(Compilation):
 
         return step_into(self[stage], until, limit)
 
-    def compare(self, other: Trace) -> Comparison:
+    def compare(self, other: Trace, *, exact: bool = False) -> Comparison:
+        """Find where two traces differ, in their host modules and device programs, apart from generated names.
+
+        exact: compare only the host modules, as they print, with their names and locations in embedded text.
+        """
         from workbench.debug.traces import compare
 
-        return compare(self, other)
+        if not isinstance(other, Trace):
+            raise WorkbenchError(
+                f"expected a trace to compare with, not a {type(other).__name__}; get one with wb.trace"
+            )
+        return compare(self, other, exact=exact)
 
     # Changing
 

@@ -30,7 +30,7 @@ PARTING_PASSES = {
 def test_our_passes_print_what_tensorflows_do(name):
     ours, theirs = (wb.trace(examples.load(name), compiler=compiler) for compiler in ("workbench", "tensorflow"))
     assert ours.error is None and theirs.error is None
-    comparison = ours.compare(theirs)
+    comparison = ours.compare(theirs, exact=True)
     assert comparison.parting_pass == PARTING_PASSES.get(name), (
         f"mend the pass, or update PARTING_PASSES:\n{comparison}"
     )

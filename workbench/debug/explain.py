@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import PurePath
 from weakref import WeakKeyDictionary
 
 from workbench.debug.tables import Finding, Table
 from workbench.dialects.hlo import instruction_name
-from workbench.ir import Op, OpRecord, WorkbenchError, node_name, source_position
+from workbench.ir import Op, OpRecord, WorkbenchError, node_name
+from workbench.ir.locations import spell_place
 from workbench.stages import BaseStage, Compilation, Stage
 from workbench.stages.index import Index
 from workbench.stages.lineage import Event, history
@@ -19,6 +19,7 @@ OpKey = Op | OpRecord | int | str
 
 MOST_OPS_NAMED = 4
 _VERBS = {"input": "has", "copied": "has a copy of", "noted": "decided on", "exported": "exported as"}
+_PLACING_PACKAGES = ("workbench.passes.clustering.", "workbench.passes.outside_compilation.")
 _CLUSTER_MARKS = ("_tpu_replicate", "_replication_info")
 
 
@@ -50,13 +51,7 @@ def _node(op: OpRecord) -> str:
 
 def describe(op: OpRecord) -> str:
     """The op's name, its node's, and its place in the source."""
-    node, position = _node(op), source_position(op.location)
-    return (
-        op.name
-        + (f" %{name}" if (name := instruction_name(op)) else "")
-        + (f' "{node}"' if node else "")
-        + (f" at {PurePath(position.file).name}:{position.line}" if position else "")
-    )
+    return spell_place(op.name, op.location)
 
 
 @dataclass(frozen=True, repr=False)
@@ -103,7 +98,7 @@ class Placement(Finding):
     side: str
     """"device", "host", or "erased" if nothing of the op is left."""
     reasons: Sequence[tuple[str, str]]
-    """A pass's name, and what it recorded when it decided."""
+    """A pass's name, and what it recorded when it decided on the side. `history` has every other remark."""
 
     def parts(self) -> Sequence[str | Table]:
         verdict = "is erased" if self.side == "erased" else f"runs on the {self.side}"
@@ -122,7 +117,8 @@ def placement_of(compilation: Compilation, key: OpKey) -> Placement:
         side = side_of(alike[0], index, None)
     else:
         side = "device" if compiled else side_of(survivors[0], index, None) if survivors else "erased"
-    reasons = list(dict.fromkeys((event.stage.name, reason) for event in story.events for reason in event.reasons))
+    decisive = [event for event in story.events if _may_place(event.stage) or (side == event.what == "erased")]
+    reasons = list(dict.fromkeys((event.stage.name, reason) for event in decisive for reason in event.reasons))
     if not reasons and side != "erased" and story.op.name.startswith("tf."):
         cluster = next((story.op.attributes[mark] for mark in _CLUSTER_MARKS if mark in story.op.attributes), None)
         if cluster and side == "device":
@@ -130,6 +126,12 @@ def placement_of(compilation: Compilation, key: OpKey) -> Placement:
         elif not cluster and side == "host" and any(compilation.first.record.walk("tf.TPUReplicateMetadata")):
             reasons = [("input", "the program has it outside every TPU computation")]
     return Placement(story.op, side, reasons)
+
+
+def _may_place(stage: BaseStage) -> bool:
+    """Whether the stage's pass decides between host and device. A pass of the user's own may."""
+    home = type(stage.pass_).__module__ if isinstance(stage, Stage) else ""
+    return home.startswith(_PLACING_PACKAGES) or not home.startswith("workbench.passes.")
 
 
 def side_of(op: OpRecord, index: Index, stage: BaseStage | None) -> str:

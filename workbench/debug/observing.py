@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from workbench.debug.explain import OpKey, describe, find_op
 from workbench.debug.tables import Finding, Table
-from workbench.ir import Op, OpRecord, WorkbenchError, is_float, type_of
+from workbench.ir import Op, OpRecord, WorkbenchError, type_of
 from workbench.stages import Compilation, Stage
 from workbench.stages.lineage import relatives
 from workbench.stages.stage import untouched
@@ -96,12 +96,3 @@ def values_of(
     if not executions:
         raise WorkbenchError(f"{describe(op)} did not run in the stage {found.name}", op.location, op.id)
     return OpValues(found, op, executions)
-
-
-def first_non_finite(stage: Stage, inputs: Sequence[Any], device: str | None = None) -> OpValues | None:
-    """The first op to compute a NaN or an infinity. Constants, such as the -inf of a mask, do not count."""
-    for execution in observe(stage.runner(device, op_by_op=True), inputs)[1]:
-        arrays = [a for a in execution.values if a is not None and (a.dtype.kind == "c" or is_float(type_of(a)))]
-        if not execution.op.name.endswith((".Const", ".constant")) and not all(np.isfinite(a).all() for a in arrays):
-            return OpValues(stage, execution.op, [execution])
-    return None

@@ -7,9 +7,11 @@ from functools import cache
 from pathlib import Path
 
 from workbench.ir import UNKNOWN, FileLocation, Location, Module, NameLocation, fuse, node_name, source_position
-from workbench.ir.locations import walk_location
+from workbench.ir.locations import CallSiteLocation, walk_location
 
-_IMPORTERS = str(Path(__file__).parent)
+_IMPORTERS, _PACKAGE = (f"{folder}{os.sep}" for folder in Path(__file__).parents[:2])
+_MACHINERY = ("tensorflow/python/", "__autograph_generated_file")
+_KERAS = ("/keras/src/", "/tf_keras/src/")
 
 
 def shorten_locations(module: Module) -> None:
@@ -30,10 +32,24 @@ def source_lines(module: Module) -> dict[tuple[str, int], str]:
 
 
 def _shortened(location: Location) -> Location:
-    # TensorFlow nests a stack the other way round than MLIR does: its first frame is the outermost.
-    frames = [part for part in walk_location(location) if isinstance(part, FileLocation)][::-1]
+    frames = [frame for frame in _stack(location) if not any(part in frame.file for part in _MACHINERY)]
     # Beyond the importer lie only the lines that asked for the import.
-    traced = itertools.takewhile(lambda frame: not frame.file.startswith(_IMPORTERS), frames)
-    position = source_position(fuse(frame for frame in traced if "tensorflow/python/" not in frame.file)) or UNKNOWN
+    traced = list(itertools.takewhile(lambda frame: not frame.file.startswith(_IMPORTERS), frames))
+    outside_keras = [frame for frame in traced if not any(folder in frame.file for folder in _KERAS)]
+    # A model that is all Keras's own layers has no line of the user's but the one that handed it over.
+    callers = [frame for frame in frames[len(traced) :] if not frame.file.startswith(_PACKAGE)] if traced else []
+    position = source_position(fuse(outside_keras or callers or traced)) or UNKNOWN
     name = node_name(location)
     return NameLocation(name.partition("@")[0], position) if name else position
+
+
+def _stack(location: Location) -> list[FileLocation]:
+    """Return the frames, innermost first. A line may recur, as that of a lambda in the call that loads it does."""
+    stacks = (part for part in walk_location(location) if isinstance(part, CallSiteLocation))
+    frames, pending = [], [next(stacks, location)]
+    while pending:
+        if isinstance(part := pending.pop(), FileLocation):
+            frames.append(part)
+        # TensorFlow nests a stack the other way round than MLIR does: its last frame is the innermost.
+        pending += part.children
+    return frames

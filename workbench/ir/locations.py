@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import PurePath
 from typing import ClassVar, NamedTuple, Self
 from weakref import WeakValueDictionary
 
@@ -110,7 +111,14 @@ def walk_location(location: Location) -> Iterator[Location]:
             pending.extend(reversed(part.children))
 
 
-_LIBRARY_FOLDERS = ("site-packages/", "dist-packages/", "tensorflow/python/", "keras/src/", "<frozen ")
+_LIBRARY_FOLDERS = (
+    "site-packages/",
+    "dist-packages/",
+    "tensorflow/python/",
+    "keras/src/",
+    "<frozen ",
+    "__autograph_generated_file",
+)
 
 
 def source_position(location: Location) -> FileLocation | None:
@@ -145,3 +153,10 @@ def node_name(location: Location) -> str | None:
     """The graph node's name. TensorFlow puts its op type, as `Type:`, in front of it."""
     names = (part for part in walk_location(location) if isinstance(part, NameLocation))
     return next((name.label for name in names if not _is_op_type(name)), None)
+
+
+def spell_place(op_name: str, location: Location) -> str:
+    """Return words such as `tf.Relu "dense/Relu" at model.py:7`, with as much of that as is known."""
+    node, position = (node_name(location) or "").partition("@")[0], source_position(location)
+    line = f" at {PurePath(position.file).name}:{position.line}" if position else ""
+    return op_name + (f' "{node}"' if node else "") + line

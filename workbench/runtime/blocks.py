@@ -36,11 +36,13 @@ class Plan(NamedTuple):
     returned: Sequence[Value]
 
 
-def step_for(op: Op, annotations: Annotations | None) -> Step:
+def step_for(op: Op, annotations: Annotations | None, settings: Settings) -> Step:
     results = [result for result in op.results if not is_control(result)]
     if isinstance(op, Island) and (wrapped := op.wrapped):
         op = wrapped
     rule = find_rule(op) or call_kernel
+    if settings.interceptor is not None:
+        rule = settings.interceptor(rule)
     operands: Sequence[Value] = [operand for operand in op.operands if not is_control(operand)]
     if annotations is not None:
         rule, operands = annotations.adapt(op, rule, operands)
@@ -102,7 +104,7 @@ async def call(function: Function, arguments: Values, scope: Scope) -> Values:
 
 def _plan(block: Block, settings: Settings) -> Plan:
     annotations = annotations_around(block, settings)
-    steps = [step_for(op, annotations) for op in block.ops_without_terminator]
+    steps = [step_for(op, annotations, settings) for op in block.ops_without_terminator]
     last_use = dict.fromkeys(block.arguments, 0) if steps else {}
     for index, step in enumerate(steps):
         last_use.update({value: index for value in step.inputs() if value in last_use})

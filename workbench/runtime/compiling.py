@@ -17,6 +17,7 @@ from workbench.runtime.distributed import devices_for
 from workbench.runtime.loading import LoadedProgram, is_stablehlo
 from workbench.runtime.padding import Padding
 from workbench.runtime.programs import DeviceProgram, Specialization
+from workbench.runtime.recompiling import Trigger, changes
 from workbench.runtime.scopes import Settings
 from workbench.runtime.support import require_support
 from workbench.runtime.tiles import Tiling
@@ -43,6 +44,8 @@ class Compiler:
         self.argument_tilings = [Tiling.of(item.sharding) if is_partitioned else Tiling() for item in metadata.args]
         self.result_tilings = [Tiling.of(item.sharding) if is_partitioned else Tiling() for item in metadata.retvals]
         self._cache: OrderedDict[Hashable, object] = OrderedDict()
+        self._not_yet_launched: set[Specialization] = set()
+        self._last_launched: Specialization | None = None
 
     @cached_property
     def value_arguments(self) -> list[int]:
@@ -65,6 +68,15 @@ class Compiler:
     def compiled(self, specialization: Specialization) -> LoadedProgram | Module:
         """The program for all replicas; or a replacement that is not yet StableHLO, to evaluate op by op."""
         return self._cached(specialization, lambda: self._compile(specialization))
+
+    def note_launch(self, specialization: Specialization) -> list[Trigger]:
+        """Return what has changed since the launch before this one, if the program was compiled anew for that."""
+        before, self._last_launched = self._last_launched, specialization
+        if specialization not in self._not_yet_launched:
+            return []
+        self._not_yet_launched.remove(specialization)
+        entry = self._settings.entry
+        return changes(self.program, entry, before, specialization) if before and entry else []
 
     def compiled_alone(self, specialization: Specialization, replica: int) -> LoadedProgram:
         """The program for one replica that runs by itself. Its collectives have become transfers to the host."""
@@ -90,6 +102,7 @@ class Compiler:
     def _compile(self, specialization: Specialization) -> LoadedProgram | Module:
         from workbench.passes.legalization.pipeline import device_passes
 
+        self._not_yet_launched.add(specialization)
         replacement = self._replacement(specialization) if callable(self._replacement) else self._replacement
         if isinstance(replacement, Module) and is_hlo(replacement):
             replacement = as_written(replacement, observable=self._settings.op_by_op)

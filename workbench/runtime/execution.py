@@ -120,6 +120,8 @@ async def execute(arrivals: Mapping[int, Sequence[Arrival]]) -> dict[int, list[V
     run, specializations = first.scope.run, dict.fromkeys(replica.specialization for replica in replicas)
     run.specializations.setdefault(compiler.program.op.id, {}).update(specializations)
     programs = {specialization: compiler.compiled(specialization) for specialization in specializations}
+    for specialization in specializations:
+        run.recompilations += compiler.note_launch(specialization)
     loaded = [program for program in programs.values() if isinstance(program, LoadedProgram)]
     if len(loaded) == len(programs) == 1 and len(replicas) == compiler.program.replicas:
         return dict(zip(arrivals, await _launch(loaded[0], replicas, {}), strict=True))

@@ -29,7 +29,7 @@ class Schedule:
         assert isinstance(graph, Graph)
         annotations, needs = annotations_around(graph.body, settings), live_nodes(graph, settings.trust_edges)
         ops = list(needs)
-        steps = [step_for(op, annotations) for op in ops]
+        steps = [step_for(op, annotations, settings) for op in ops]
         inputs = [[value for value in dict.fromkeys(step.inputs()) if value.block is graph.body] for step in steps]
         position = {op: index for index, op in enumerate(ops)}
         predecessors = []

@@ -106,6 +106,18 @@ def accept_inputs(function: Function, parameters: Sequence[Parameter], inputs: S
     return [parameter.accept(given) for parameter, given in zip(parameters, inputs, strict=True)]
 
 
+def describe_input(function: Function, index: int) -> str:
+    """Return words such as `input 1 ("labels")`, with the name that TensorFlow knew the argument by, if any."""
+    nodes = str(function.get("tf.entry_function", {}).get("inputs", "")).split(",")
+    node = nodes[index] if len(nodes) == len(function.arguments) else ""
+    name = function.argument_attributes[index].get("tf._user_specified_name", node)
+    described = f"{'the variable at ' * is_resource(function.arguments[index].type)}input {index}"
+    # TensorFlow calls every captured variable "resource", but names its node after the first op to use it.
+    if name == "resource" and node:
+        return f'{described} (first used by "{node.removesuffix("_resource")}")'
+    return f'{described} ("{name}")' if name else described
+
+
 def parameters_of(function: Function) -> list[Parameter]:
     types = [held_type(type_) if is_resource(type_) else without_ref(type_) for type_ in function.signature.inputs]
     forwards = _forwarded_handles(function) if None in types else {}

@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from workbench.ir import Diagnostic, type_of
 from workbench.runtime.programs import Specialization
+
+if TYPE_CHECKING:
+    from workbench.runtime.recompiling import Trigger
 
 HOST = "host"
 """The lane and the device of ops that are evaluated one by one."""
@@ -44,6 +47,13 @@ class Result:
     _started: float = 0.0
     tensorflow_kernels: tuple[str, ...] = ()
     """The names of the host ops that ran in TensorFlow's own kernels. All others ran in the workbench's."""
+    recompilations: tuple[Trigger, ...] = ()
+    """The changes of shape or value, since its last launch, for which a device program was compiled anew."""
+
+    @property
+    def uncopied_outputs(self) -> Sequence[Any]:
+        """The outputs as the run left them, which must not be edited."""
+        return self._outputs
 
     @cached_property
     def outputs(self) -> list[NDArray[Any]]:
@@ -68,7 +78,8 @@ class Result:
         parts.append(f"on {' and '.join(self.devices)}")
         if self.tensorflow_kernels:
             parts.append(f"with TensorFlow's kernels for {_listed(self.tensorflow_kernels)}")
-        return f"Result({', '.join(parts)})"
+        causes = [f"compiled again, since {cause}" for cause in self.recompilations[:MAX_LISTED]]
+        return "\n".join([f"Result({', '.join(parts)})", *causes])
 
 
 def by_name(

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from time import perf_counter
 from typing import Any
 
@@ -18,6 +20,7 @@ from workbench.runtime.donation import ResidentVariable
 from workbench.runtime.inputs import accept_inputs, parameters_of
 from workbench.runtime.loading import HLO_DIALECTS, is_stablehlo
 from workbench.runtime.result import HOST, Result
+from workbench.runtime.rules import Rule
 from workbench.runtime.scopes import Observer, Run, Scope, Settings
 from workbench.runtime.stablehlo_ops import run_whole
 from workbench.runtime.streams import JobContext
@@ -59,13 +62,21 @@ class Runner:
         if programs and (unknown := programs.keys() - {op.id for op in module.walk(COMPILE)}):
             raise WorkbenchError(f"the module has no compile op with the id {min(unknown)}")
         context, tensorflow = JobContext(module), TensorFlowKernels(self._guard)
-        self._settings = Settings(device, dict(programs or {}), trust_edges, op_by_op, context, tensorflow, donate)
+        self._settings = Settings(
+            device, dict(programs or {}), trust_edges, op_by_op, context, tensorflow, donate, self.function
+        )
         self._parameters = parameters_of(self.function)
         if not op_by_op and is_stablehlo(module) and any(op.dialect in HLO_DIALECTS for op in module.walk()):
             self._call = run_whole
         else:
             require_support(self.function, trust_edges, tensorflow)
             self._call = call
+
+    def intercepted(self, interceptor: Callable[[Rule], Rule]) -> Runner:
+        """Return a runner that evaluates each op by the rule that `interceptor` makes of the op's own."""
+        runner = copy.copy(self)
+        runner._settings = replace(self._settings, interceptor=interceptor, _prepared={})
+        return runner
 
     def run(self, inputs: Sequence[Any] = (), observer: Observer | None = None) -> Result:
         """Call the entry with one array for each argument.
@@ -97,6 +108,7 @@ class Runner:
             run.events,
             started,
             tuple(run.tensorflow_kernels),
+            tuple(run.recompilations),
         )
 
 

@@ -6,12 +6,12 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from time import perf_counter
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from workbench.dialects.tf.placement import OUTSIDE_COMPILATION
-from workbench.ir import Diagnostic, Op, Value, WorkbenchError, collector_paused
+from workbench.ir import Diagnostic, Function, Op, Value, WorkbenchError, collector_paused
 from workbench.ops.context import Context
 from workbench.ops.handles import Variable
 from workbench.ops.xla_sampling import is_under_xla
@@ -21,6 +21,9 @@ from workbench.runtime.result import HOST
 from workbench.runtime.scheduling import Scheduler
 from workbench.runtime.tensorflow_kernels import TensorFlowKernels
 from workbench.xla import Devices
+
+if TYPE_CHECKING:
+    from workbench.runtime.recompiling import Trigger
 
 Observer = Callable[[Op, int, Sequence[Any]], object]
 """Called with an op that was evaluated, the replica (0 outside any), and the op's results, read-only."""
@@ -43,6 +46,9 @@ class Settings:
     context: Context
     tensorflow: TensorFlowKernels
     donate: bool = False
+    entry: Function | None = None
+    interceptor: Callable[[Any], Any] | None = None
+    """Given the rule of an op, returns the rule to use in its place."""
     _prepared: dict[Hashable, Any] = field(default_factory=dict)
 
     def prepared(self, prepare: Callable[[Key, Settings], Kept], subject: Key) -> Kept:
@@ -62,6 +68,7 @@ class Run:
         self.devices: dict[Devices, None] = {}
         self.warnings: dict[Diagnostic, None] = {}
         self.specializations: dict[int, dict[Specialization, None]] = {}
+        self.recompilations: list[Trigger] = []
         self.has_split_values = False
         self.tensorflow_kernels: dict[str, None] = {}
         self.cleanup = ExitStack()

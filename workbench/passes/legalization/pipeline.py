@@ -58,9 +58,14 @@ def shape_passes(
 
 def value_arguments(module: Module) -> list[int]:
     """The arguments of `main` whose values decide a shape, an axis or the like: each set of them is a program."""
+    return list(value_users(module))
+
+
+def value_users(module: Module) -> dict[int, tuple[Op, int]]:
+    """Return, for each of the `value_arguments`, the nearest op that needs it and the operand that it decides."""
     main = module.entry()
     sources: dict[Value, list[Value]] = {}
-    pending = []
+    needed: dict[Value, tuple[Op, int]] = {}
     for op in ops_run_by(main.body.ops):
         for source, target in flows(op):
             sources.setdefault(target, []).append(source)
@@ -68,13 +73,15 @@ def value_arguments(module: Module) -> list[int]:
             for result in op.results if op.has(OptionalOp) else _chosen_results(op):
                 sources.setdefault(result, []).extend(op.operands[:1])
         elif not op.has(ControlFlow):
-            pending += [op.operands[index] for index in value_operands(op)]
-    needed = set(pending)
+            for index in value_operands(op):
+                needed.setdefault(op.operands[index], (op, index))
+    pending = list(needed)
     for value in pending:
         inputs = sources.get(value) or (value.op and folding_inputs(value.op)) or ()
-        pending += [source for source in dict.fromkeys(inputs) if source not in needed]
-        needed.update(inputs)
-    return [argument.index for argument in main.arguments if argument in needed and argument.type.dtype is not None]
+        new = [source for source in dict.fromkeys(inputs) if source not in needed]
+        needed.update(dict.fromkeys(new, needed[value]))
+        pending += new
+    return {own.index: needed[own] for own in main.arguments if own in needed and own.type.dtype is not None}
 
 
 def _chosen_results(op: Op) -> Iterator[Value]:
