@@ -25,7 +25,8 @@ lint: $(INSTALLED)  ## Check style, types and layering
 notebooks: $(INSTALLED)  ## Refresh the notebooks' outputs
 	$(BIN)/python scripts/refresh_notebooks.py
 
-docs: $(INSTALLED)  ## Regenerate the pass reference and the op table
+docs: $(INSTALLED)  ## Regenerate the API reference, the pass reference and the op table
+	$(BIN)/python scripts/generate_api_reference.py
 	$(BIN)/python scripts/generate_pass_reference.py
 	$(BIN)/python scripts/generate_op_table.py
 

@@ -121,10 +121,12 @@ class Trace(Compilation):
         return self._spliced(self.steps, self._gap(after, before), expand(passes, compiler=self.compiler))
 
     def remove(self, *stages: StageKey) -> Self:
+        """Leave out the passes that made these stages."""
         positions = {self._position(stage) for stage in stages}
         return self.with_pipeline([step for position, step in enumerate(self.steps) if position not in positions])
 
     def move(self, stage: StageKey, *, after: StageKey | None = None, before: StageKey | None = None) -> Self:
+        """Run a stage's pass at another place in the pipeline."""
         old, new = self._position(stage), self._gap(after, before)
         return self._spliced([*self.steps[:old], *self.steps[old + 1 :]], new - (old < new), [self.steps[old]])
 

@@ -71,7 +71,7 @@ def changes(program: DeviceProgram, entry: Function, old: Specialization, new: S
 
 
 def _triggers(program: DeviceProgram, entry: Function, open_shapes: Sequence[int]) -> list[Trigger]:
-    from workbench.passes.legalization.compile_time_values import operand_name
+    from workbench.analysis.device_support import operand_name
     from workbench.passes.legalization.pipeline import value_users
 
     host = _HostDataflow(entry)
