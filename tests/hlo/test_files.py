@@ -93,6 +93,16 @@ def test_a_constant_keeps_the_sign_of_its_zeros():
     assert values.tobytes() == np.float32([-0.0, 0.0, -0.5, 1.0]).tobytes()
 
 
+def test_optimized_hlo_is_reduced_to_the_instruction_that_matters(dump):
+    module = wb.load(dump).last.module
+    small = wb.reduce(module, lambda module: any(module.walk("hlo.tanh"))).module
+    assert [op.name for op in small.walk() if op.results and op.name not in ("hlo.constant", "hlo.broadcast")] == [
+        "hlo.tanh"
+    ]
+    inputs = [np.ones(argument.type.shape, np.float32) for argument in small.entry().arguments]
+    assert_close(wb.trace(wb.parse(str(small)), inputs=inputs).run().outputs, [np.tanh(1)])
+
+
 def test_a_tuple_parameter_takes_its_leaves():
     text = entry("p = (f32[], (f32[])) parameter(0)", "ROOT inner = (f32[]) get-tuple-element(p), index=1")
     assert wb.trace(wb.parse(text), inputs=[np.float32(1), np.float32(2)]).run().outputs == [2]

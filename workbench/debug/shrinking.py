@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from workbench.analysis.side_effects import is_pure
-from workbench.dialects import tf
+from workbench.dialects import hlo, tf
 from workbench.dialects.tf_device import Cluster, Launch
 from workbench.dialects.tf_executor import Graph, Island, is_control
 from workbench.ir import (
@@ -72,6 +72,8 @@ def _constant(op: Op, result: Value) -> Value:
     type_ = result.type
     if type_.dtype is None:
         raise WorkbenchError(f"no constant can stand for a {type_}")
+    if op.dialect == "hlo":
+        return hlo.ones(Builder.before(op), type_)
     shape = [1 if size is None else size for size in type_.shape or ()]
     builder = Builder.before(op)
     value = tf.constant(builder, np.full(shape, b"" if type_.element is STRING else 1, type_.dtype))
@@ -81,11 +83,11 @@ def _constant(op: Op, result: Value) -> Value:
 
 
 def _wrapper_ids(module: Module, entry: Function) -> list[int]:
-    return [op.id for op in module.walk(Cluster, Launch, *ControlFlow.names()) if op.regions]
+    return [op.id for op in module.walk(Cluster, Launch, hlo.FUSION, *ControlFlow.names()) if op.regions]
 
 
 def _unwrap(module: Module, entry: Function, ids: Collection[int]) -> None:
-    """Put the body of a cluster, a loop or a first branch in its op's place."""
+    """Put the body of a cluster, a fusion, a loop or a first branch in its op's place."""
     for op in [op for op in module.walk() if op.id in ids]:
         splice(op, loop.body if (loop := Loop.of(op)) else op.body)
 
@@ -110,7 +112,8 @@ def sweep(module: Module, entry: Function) -> None:
     """Erase what nothing needs any more."""
     for op in reversed(list(module.walk())):
         is_dead = op.is_attached and not op.is_used and not _is_structural(op)
-        if is_dead and all(map(is_pure, op.body.ops_without_terminator if isinstance(op, Island) else [op])):
+        parts = op.body.ops_without_terminator if is_dead and isinstance(op, Island) else [op]
+        if is_dead and (op.dialect == "hlo" or all(map(is_pure, parts))):
             op.erase()
     needed = {entry, *reachable_functions([entry])}
     erase_all([op for op in module.body.ops if isinstance(op, Function) and op not in needed])

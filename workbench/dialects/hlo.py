@@ -9,7 +9,7 @@ that only renames it changes nothing.
 import re
 from functools import lru_cache
 
-from workbench.ir import Location, Op, OpRecord, TensorType, TupleType, Type
+from workbench.ir import Builder, Location, Op, OpRecord, TensorType, TupleType, Type, Value
 from workbench.ir.locations import FusedLocation
 from workbench.ir.registry import DIALECTS, OpSpec, ResultGroups
 
@@ -74,6 +74,12 @@ def array_type(primitive: str, dimensions: str, layout: str) -> Type:
     else:
         encoding = layout and f'#hlo.layout<"{layout}">'
     return TensorType([int(size) if size.isdecimal() else None for size in sizes], _element(primitive), encoding)
+
+
+def ones(builder: Builder, type_: Type) -> Value:
+    literal = {"i1": "true"}.get(type_.element.text, "(1, 0)" if type_.element.text.startswith("complex") else "1")
+    one = builder.value(CONSTANT, [], TensorType((), type_.element), {LITERAL: literal})
+    return builder.value("hlo.broadcast", [one], type_, {"dimensions": "{}"}) if type_.shape else one
 
 
 def leaves(type_: Type) -> list[Type]:
