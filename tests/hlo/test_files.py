@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import shutil
 
 import jax
 import jax.numpy as jnp
@@ -48,6 +49,15 @@ def test_a_dump_is_a_trace_of_its_largest_module_and_then_the_others(dump):
     assert_close(trace.run().outputs, layer(X))  # The table is whole only in the protos.
     assert "test_files.py" in repr(story := trace.history("hlo.tanh")) and "fusion" in story.events[-1].destination
     assert trace.check().ok
+
+
+def test_a_file_that_a_crash_cut_short_is_left_out_of_a_dump(dump, tmp_path):
+    shutil.copytree(dump, tmp_path, ignore=shutil.ignore_patterns("*.pb", "*after_optimizations*"), dirs_exist_ok=True)
+    last = max(tmp_path.glob("*layer.0*.txt"))
+    last.write_text(last.read_text()[:-40])
+    trace = wb.load(tmp_path)
+    assert [diagnostic.location.file for diagnostic in trace.first.diagnostics] == [str(last)]
+    assert "fusion" in repr(trace)
 
 
 @pytest.mark.parametrize("pattern", ["*layer.before_optimizations.hlo.pb", "*layer.cpu_after_optimizations.hlo.pb"])

@@ -1,12 +1,14 @@
 """HLO protos, and the directories that `--xla_dump_to` writes. HLO text goes through `importers.text`."""
 
+import re
 from pathlib import Path
 from typing import Any
 
-from workbench.ir import Module
+from workbench.ir import Diagnostic, FileLocation, Module, WorkbenchError
 from workbench.stages import Source, Stage
 from workbench.stages.hlo import OPTIMIZED, hlo_stages
 
+_WHOLE_END = re.compile(r"^\}.*\s*\Z", re.MULTILINE)
 _FIELD_ONE = b"\n"
 """Both protos begin with this tag: of an `HloProto`'s module, or of a module's name."""
 
@@ -41,10 +43,19 @@ def stages_of_xla_dump(directory: Path) -> list[Stage]:
     from workbench.xla.hlo.reading import Series
     from workbench.xla.targets.dumps import Dump
 
-    programs = []
+    programs, cut_short = [], []
     for dump in Dump.all_in(directory):
         optimized = dump.optimized()
-        names, texts = zip(*dump.passes(), *([(OPTIMIZED, optimized)] if optimized.hlo else []), strict=True)
-        programs.append(hlo_stages(names, Series(texts), None, source=Source(), phase=dump.name))
+        found = [*dump.passes(), *([(OPTIMIZED, optimized)] if optimized.hlo else [])]
+        # A compiler that crashes, or runs out of disk, leaves its last file unfinished.
+        cut_short += [text.file for _, text in found if not _WHOLE_END.search(text.hlo[-200:])]
+        if whole := [(name, text) for name, text in found if text.file not in cut_short]:
+            names, texts = zip(*whole, strict=True)
+            programs.append(hlo_stages(names, Series(texts), None, source=Source(), phase=dump.name))
+    if not programs:
+        raise WorkbenchError(f"every HLO file in {directory} is empty or cut short")
     main = max(reversed(programs), key=lambda stages: stages[0].hlo.count(" = "))
+    for file in cut_short:
+        message = "this part of the dump is left out: it is cut short"
+        main[0].diagnostics.append(Diagnostic("warning", message, FileLocation(file, 1, 1)))
     return [stage for stages in (main, *(other for other in programs if other is not main)) for stage in stages]
