@@ -16,12 +16,12 @@ from workbench.stages.editing import Edit
 
 if TYPE_CHECKING:
     from workbench.debug.blobs import Blobs
-    from workbench.debug.check import Report
     from workbench.debug.explain import History, OpKey, Placement
     from workbench.debug.non_finite import NonFinite
     from workbench.debug.observing import OpValues
     from workbench.debug.recompiles import Recompiles
     from workbench.debug.reduce import Predicate, Reduction
+    from workbench.debug.report import Report
     from workbench.debug.targets import TargetReport
     from workbench.debug.traces import Comparison
     from workbench.importers.virtual_tpu import VirtualTpu
@@ -52,13 +52,22 @@ class Trace(Compilation):
     # Asking
 
     def check(
-        self, *inputs: Any, rtol: float | None = None, atol: float | None = None, device: str | None = None
+        self,
+        *inputs: Any,
+        rtol: float | None = None,
+        atol: float | None = None,
+        device: str | None = None,
+        every_stage: bool | None = None,
     ) -> Report:
-        """Run every stage that changed something, and name the first pass that changes the result."""
+        """Name the first pass that changes a result by more than the program's own rounding noise.
+
+        rtol, atol: fixed bounds, in place of the measured noise.
+        every_stage: run each stage, rather than bisect. By default only a small program's stages are all run.
+        """
         from workbench.debug.check import check
         from workbench.debug.comparing import Tolerance
 
-        return check(self, inputs, Tolerance(rtol, atol), device)
+        return check(self, inputs, Tolerance(rtol, atol), device, every_stage=every_stage)
 
     def values(self, op: OpKey, *inputs: Any, stage: StageKey | None = None, device: str | None = None) -> OpValues:
         """What an op computes, in `stage` or else in the first stage that has it."""

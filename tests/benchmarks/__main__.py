@@ -19,7 +19,7 @@ OTHERS = {
     "training": training.warm_step,
     "start": starting.start_up,
 }
-PARTS = [*ON_BIG_MODULES, *OTHERS, "stepper"]
+PARTS = [*ON_BIG_MODULES, *OTHERS, "stepper", "mutation"]
 
 
 def rows_of(part, ready):
@@ -47,11 +47,17 @@ def main():
     print(f"Python {platform.python_version()}, JAX {version('jax')}, {os.cpu_count()} {platform.machine()} cores\n")
     print(HEADER)
     missed = 0
-    for row in (row for part in options.only if part != "stepper" for row in rows_of(part, options.modules)):
+    for row in (
+        row for part in options.only if part not in ("stepper", "mutation") for row in rows_of(part, options.modules)
+    ):
         print(row, flush=True)
         missed += row.is_missed
     if "stepper" in options.only:
         report_stepper(module_path(NAMES[-1], options.modules))
+    if "mutation" in options.only:
+        from tests.benchmarks import mutation
+
+        missed += mutation.main([])
     return int(missed > 0)
 
 

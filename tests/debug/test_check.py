@@ -82,7 +82,7 @@ def test_the_source_of_a_program_is_the_baseline():
     assert (report.baseline, report.first_divergence.name) == ("TensorFlow", "input")
 
 
-def test_only_what_random_ops_reach_is_excused():
+def test_every_stage_draws_the_same_samples():
     module = wb.parse("""
     func.func @main(%x: tensor<4xf32>, %y: tensor<4xf32>) -> (tensor<4xf32>, tensor<4xf32>) {
       %shape = "tf.Const"() {value = dense<4> : tensor<1xi32>} : () -> tensor<1xi32>
@@ -92,7 +92,8 @@ def test_only_what_random_ops_reach_is_excused():
       return %0, %1 : tensor<4xf32>, tensor<4xf32>
     }""")
     report = wb.trace(module).check()
-    assert report.ok and "only shapes were compared for output 0" in repr(report)
+    assert report.ok and not report.is_repeatable
+    assert "export-hlo" in {stage.name for stage in report.agreeing}
     [only] = wb.trace(module, [planted.SwapOperands]).check().first_divergence.mismatches
     assert only.what == "output 1"
 

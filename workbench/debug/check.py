@@ -1,88 +1,40 @@
-"""Which pass changed my numbers? Every stage is run, and compared with the first or with TensorFlow."""
+"""Which pass changed my numbers? The input stage is compared with TensorFlow, and the other stages with it.
+
+Versions that are evaluated op by op share their kernels, so they must be identical, or differ only by rounding in the
+ops that a pass changed. TensorFlow and XLA round otherwise throughout, so they are judged by the program's own noise.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import Any
 
-from workbench.debug.comparing import ACCELERATOR_TOLERANCE, Mismatch, Tolerance, mismatch
-from workbench.debug.culprit import first_differing_op
-from workbench.debug.explain import describe
+from workbench.debug.comparing import MARGIN, Mismatch, Tolerance, epsilon_of, mismatch
+from workbench.debug.culprit import judge
+from workbench.debug.effects import changes_outside
 from workbench.debug.inputs import inputs_for
+from workbench.debug.noise import MOST_SAMPLES, Noise
 from workbench.debug.randomness import random_results
-from workbench.debug.tables import Finding, Table
-from workbench.ir import OpRecord, WorkbenchError
+from workbench.debug.report import INPUT_STAGE, TENSORFLOW, Divergence, Report, counted, listed
+from workbench.debug.trials import Outcome, Trials, Values, comparable
+from workbench.debug.versions import Version, device_versions, has_hlo, host_versions
+from workbench.ir import Module, WorkbenchError
+from workbench.ir.provenance import UntrustedError
 from workbench.progress import progress
+from workbench.runtime.inputs import accept_inputs, parameters_of
 from workbench.runtime.result import by_name
 from workbench.runtime.trust import Guard
 from workbench.stages import BaseStage, Compilation, Stage
+from workbench.stages.hlo import HloStage
+from workbench.stages.programs import ProgramTrace, trace_programs
 from workbench.stages.stage import untouched
 
-MOST_MISMATCHES = 4
-_MATRIX_OPS = ("MatMul", "Conv", "Einsum", "XlaDot", "dot_general", "convolution")
+MOST_OPS_FOR_EVERY_STAGE = 12_000
+"""By default every stage is run if the input's ops, times the stages, are no more than this."""
 
-Values = dict[str, Any]
-"""By names such as `output 0` and `variable 2`."""
-
-
-@dataclass(frozen=True, repr=False)
-class Divergence(Finding):
-    """The first stage that does not behave as the baseline does."""
-
-    stage: BaseStage
-    mismatches: Sequence[Mismatch] = ()
-    """The outputs and variables that differ."""
-    problem: str | None = None
-    """Set instead of those if one of the two fails, or they give different numbers of results."""
-    op: OpRecord | None = None
-    """The first op whose value differs from what it was before the pass."""
-    op_mismatch: Mismatch | None = None
-
-    @property
-    def name(self) -> str:
-        """The pass's."""
-        return self.stage.name
-
-    @property
-    def command(self) -> str | None:
-        """The command that makes the diverging stage from `input`; None if no pass of ours made it."""
-        return self.stage.command if isinstance(self.stage, Stage) else None
-
-    @property
-    def input(self) -> str | None:
-        return self.stage.before.text(locations=True) if isinstance(self.stage, Stage) and self.stage.before else None
-
-    def parts(self) -> Sequence[str | Table]:
-        where = f"{self.name}, in {self.stage.site.name}" if self.stage.site else self.name
-        lines = [self.problem] if self.problem else list(map(str, self.mismatches[:MOST_MISMATCHES]))
-        if len(self.mismatches) > MOST_MISMATCHES:
-            lines.append(f"and {len(self.mismatches) - MOST_MISMATCHES} more differ")
-        if self.op and self.op_mismatch:
-            lines += [f"the first op that differs is {describe(self.op)}", f"  {self.op_mismatch}"]
-        elif self.mismatches and isinstance(self.stage, Stage) and self.stage.diff:
-            lines += ["no single op has another value than before; the pass", *repr(self.stage.diff).splitlines()]
-        return ["\n  ".join([f"first divergence: {where}", *lines])]
-
-
-@dataclass(repr=False)
-class Report(Finding):
-    baseline: str = "the input stage"
-    agreeing: list[BaseStage] = field(default_factory=list)
-    first_divergence: Divergence | None = None
-    devices: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    """Allowances that were made, and stages that could not be checked."""
-
-    @property
-    def ok(self) -> bool:
-        return self.first_divergence is None
-
-    def parts(self) -> Sequence[str | Table]:
-        count = f"{len(self.agreeing)} stage{' agrees' if len(self.agreeing) == 1 else 's agree'}"
-        verdict = f"{'ok: ' if self.ok else ''}{count} with {self.baseline} (ran on {', '.join(self.devices)})"
-        found = self.first_divergence.parts() if self.first_divergence else ()
-        return [*found, verdict, *(f"note: {note}" for note in self.notes)]
+_SAMPLES_TO_CONFIRM, _SAMPLES_TO_DECIDE = 2, 8
+"""Of local noise, for a pass whose results are beyond the whole program's noise, and for one whose are within it."""
 
 
 def check(
@@ -91,106 +43,245 @@ def check(
     tolerance: Tolerance | None = None,
     device: str | None = None,
     *,
-    stages: Sequence[BaseStage] | None = None,
+    every_stage: bool | None = None,
+    stages: Collection[BaseStage] | None = None,
     locates: bool = True,
 ) -> Report:
-    """Stops at the first divergence. `locates` says whether to look for its first op."""
+    """Find the first pass that changes the results, and whether the input gives TensorFlow's.
+
+    every_stage: run each stage, or else the last and bisect if it differs. By default the program's size decides.
+    stages: the only ones to run.
+    locates: whether to look for the first op that differs.
+    """
+    module = compilation.first.module
+    entry = module.entry(compilation.first.source.entry)
     # A refusal is no divergence, and comes before any stage runs.
-    guard = Guard(compilation.first.module.entry(compilation.first.source.entry))
+    guard = Guard(entry)
     inputs, were_drawn = inputs_for(compilation, given)
     guard.require_harmless_on(inputs)
-    checker = _Checker(compilation, inputs, tolerance or Tolerance(), device)
+    accept_inputs(entry, parameters_of(entry), untouched(inputs))
+    versions = [
+        own for own in host_versions(compilation) if stages is None or own.stage in (compilation.first, *stages)
+    ]
+    every_stage = True if stages is not None else every_stage
+    trials = Trials(versions[0], inputs, device)
+    checker = _Checker(compilation.first, trials, tolerance or Tolerance(), every_stage, locates)
     report = checker.report
     if were_drawn:
         report.notes.append("no inputs were given, so seeded random ones were drawn")
-    if stages is None:
-        stages = compilation.all_stages
-        report.notes += [
-            f"{p.name} was not checked to its end: {p.obstacle}" for p in compilation.programs if p.obstacle
-        ]
-    due = [s for s in stages if not (s.is_idle or s.target or s.source is not compilation.first.source)]
-    divergence = None
-    for stage in progress(due, "checking", label=lambda stage: stage.name):
-        if divergence := checker.divergence(stage):
-            break
-        report.agreeing.append(stage)
-    if divergence := divergence or checker.once_compiled:
-        report.first_divergence = checker.located(divergence) if locates else divergence
-        report.agreeing = [stage for stage in report.agreeing if stage is not divergence.stage]
-        return report
-    if isinstance(checker.expected, WorkbenchError):
-        raise checker.expected
-    if compilation.error:
-        raise compilation.error.with_traceback(None)
-    return report
+    checker.compare_with_tensorflow(module)
+    divergence = checker.follow(versions[1:])
+    if divergence is None and not compilation.error and (stages is None or any(stage.site for stage in stages)):
+        divergence = checker.follow_programs(compilation, versions[-1], stages)
+    report.divergences += [divergence] if divergence else []
+    if report.ok and (error := trials.expected.error or compilation.error):
+        raise error.with_traceback(None)
+    return checker.finished()
 
 
 class _Checker:
     def __init__(
-        self, compilation: Compilation, inputs: Sequence[Any], tolerance: Tolerance, device: str | None
+        self, first: Stage, trials: Trials, tolerance: Tolerance, every_stage: bool | None, locates: bool
     ) -> None:
-        self.inputs, self.tolerance, self.device = inputs, tolerance, device
-        self.report = Report()
-        first, module = compilation.first, compilation.first.module
-        self.multiplies_matrices = any(kind in op.name for op in first.record.walk() for kind in _MATRIX_OPS)
-        self.random = random_results(module, module.entry(first.source.entry))
-        if self.random:
-            names = ", ".join(sorted(self.random)[:6]) + ", ..." * (len(self.random) > 6)
-            self.report.notes.append(f"random ops may differ once compiled, so only shapes were compared for {names}")
-        self.once_compiled: Divergence | None = None
-        """A divergence of a host stage that goes away when its device programs are not compiled."""
-        self.expected: Values | WorkbenchError | None = None
-        if first.source.sample and first.source.sample.reference:
-            self.report.baseline = "TensorFlow"
-            try:
-                self.expected = by_name(*first.source.sample.reference(untouched(inputs)))
-            except WorkbenchError as error:
-                self.expected = error
+        self.trials, self.report = trials, Report()
+        self._tolerance, self._every_stage, self._locates = tolerance, every_stage, locates
+        self._first, self._noise = first, Noise(trials)
+        self._op_count, self._stage_count = sum(1 for _ in self._first.record.walk()), 1
+        self._good, self._good_outcome = trials.first, trials.expected
+        """The latest version that is known to agree."""
+        self._agree(trials.first, trials.expected)
 
-    def outcome(self, stage: BaseStage) -> Values | WorkbenchError:
+    # The input
+
+    def compare_with_tensorflow(self, module: Module) -> None:
+        first, ours, notes = self._first, self.trials.expected, self.report.notes
+        if not (first.source.sample and (reference := first.source.sample.reference)):
+            return
+        if effect := next(filter(changes_outside, module.walk()), None):
+            notes.append(f"nothing was compared with TensorFlow, which would have repeated the effect of {effect.name}")
+            return
+        random = random_results(module, module.entry(first.source.entry)) if self.trials.is_random else set()
         try:
-            result = stage.runner(self.device, op_by_op=self.once_compiled is not None).run(untouched(self.inputs))
+            theirs = Outcome(comparable(by_name(*reference(untouched(self.trials.inputs)))))
+        except UntrustedError:
+            raise
         except WorkbenchError as error:
-            return error
-        self.report.devices += [name for name in result.devices if name not in self.report.devices]
-        on_accelerator = any(name != "host" and "CPU" not in name for name in result.devices)
-        if on_accelerator and self.multiplies_matrices and not self.tolerance.floor:
-            self.tolerance = replace(self.tolerance, floor=ACCELERATOR_TOLERANCE)
-            if None in (self.tolerance.rtol, self.tolerance.atol):
-                self.report.notes.append(
-                    f"accelerators multiply matrices at a lower precision, so from {stage.name} on"
-                    f" the default tolerance was widened to {ACCELERATOR_TOLERANCE}"
-                )
-        return by_name(result.outputs, result.variables)
+            theirs = Outcome(error=error)
+        if random:
+            notes.append(f"TensorFlow draws other samples, so it was not asked about {listed(sorted(random))}")
+        if not (random and random >= theirs.values.keys()):
+            self.report.baseline = TENSORFLOW
+        own = {name: value for name, value in ours.values.items() if not name.startswith(("operand", "the number"))}
+        problem = _problem(theirs, replace(ours, values=own), TENSORFLOW)
+        mismatches = [] if problem or ours.error else self._mismatches_with_tensorflow(theirs.values, random)
+        if problem or mismatches:
+            self.report.divergences.append(Divergence(first, mismatches, problem))
+            self.report.agreeing.clear()
 
-    def divergence(self, stage: BaseStage) -> Divergence | None:
-        """A host stage compiles its programs when it runs. If that is at fault, a device stage gets the blame."""
-        found = self.compared(stage)
-        compiles = isinstance(stage, Stage) and any(stage.record.walk("tf._TPUCompileMlir"))
-        if found is None or self.once_compiled or not compiles:
-            return found
-        self.once_compiled = found
-        return self.compared(stage) and found
+    def _mismatches_with_tensorflow(self, theirs: Values, random: Collection[str]) -> list[Mismatch]:
+        ours = self.trials.expected.values
+        theirs = {name: value for name, value in theirs.items() if name not in random}
+        if self._tolerance.is_given:
+            return _beyond(self._tolerance, theirs, {name: ours[name] for name in theirs})
+        is_narrow = _has_narrow_floats(self._first)
+        found = self._noise.mismatches(theirs, 2 if is_narrow else MOST_SAMPLES)
+        if found and is_narrow:
+            names = [one.what for one in found]
+            found = Noise(self.trials, narrow_sums=True).mismatches({name: theirs[name] for name in names})
+            self.report.notes.append(f"TensorFlow sums in 16 bits, so it was allowed more noise in {listed(names)}")
+        return [replace(one, expected=one.actual, actual=one.expected) for one in found]
 
-    def compared(self, stage: BaseStage) -> Divergence | None:
-        actual, baseline = self.outcome(stage), self.report.baseline
-        if self.expected is None:
-            self.expected = actual
-        expected = self.expected
-        if isinstance(expected, WorkbenchError):
-            problem = f"it gives values, but {baseline} fails: {expected}"
-            return None if isinstance(actual, WorkbenchError) else Divergence(stage, problem=problem)
-        if isinstance(actual, WorkbenchError):
-            return Divergence(stage, problem=f"it fails to run: {actual}")
-        if expected.keys() != actual.keys():
-            return Divergence(stage, problem=f"only one of the two has {min(expected.keys() ^ actual.keys())}")
-        found = (mismatch(k, expected[k], actual[k], self.tolerance, by_type=k in self.random) for k in expected)
-        mismatches = [one for one in found if one]
-        return Divergence(stage, mismatches) if mismatches else None
+    # The passes
 
-    def located(self, divergence: Divergence) -> Divergence:
-        stage = divergence.stage
-        if not (divergence.mismatches and isinstance(stage, Stage) and stage.before):
+    def follow(self, versions: Sequence[Version]) -> Divergence | None:
+        """Return the first divergence in `versions`, which follow the last that agreed."""
+        self._stage_count += len(versions)
+        is_small = self._op_count * self._stage_count <= MOST_OPS_FOR_EVERY_STAGE
+        runs_each = is_small if self._every_stage is None else self._every_stage
+        spans = [[version] for version in versions] if runs_each else [list(versions)] * bool(versions)
+        for span in progress(spans, "checking", label=lambda span: span[-1].stage.name):
+            if divergence := self._bisect(span, self.trials.run(span[-1]), may_be_rounding=True):
+                return divergence
+        return None
+
+    def follow_programs(
+        self, compilation: Compilation, host: Version, stages: Collection[BaseStage] | None
+    ) -> Divergence | None:
+        programs = _programs_that_ran(compilation, self._good_outcome, self.report.notes)
+        versions = [own for own in device_versions(host, programs) if stages is None or own.stage in stages]
+        if divergence := self.follow(versions):
             return divergence
-        culprit = first_differing_op(stage.before, stage, self.inputs, self.tolerance, self.device)
-        return replace(divergence, op=culprit.op, op_mismatch=culprit.mismatch) if culprit else divergence
+        unfinished = [program for program in programs if program.error]
+        self.report.notes += [
+            f"{program.name} was not checked to its end: {program.obstacle}" for program in unfinished
+        ]
+        sites = [program.start.site for program in unfinished if not has_hlo(program.own_stages[-1]) or _broke(program)]
+        if stages is not None or not any(sites):
+            return None
+        # What a run makes of a program that could not be traced decides.
+        as_run = {(site.compile_op_id, site.specialization): None for site in sites if site}
+        last = replace(self._good, stage=host.stage, is_compiled=True, programs={**self._good.programs, **as_run})
+        return self.follow([last])
+
+    def _bisect(self, span: Sequence[Version], outcome: Outcome, may_be_rounding: bool = False) -> Divergence | None:
+        """Return the first divergence in `span`, whose last version gave `outcome`."""
+        if len(span) == 1:
+            divergence = self._divergence(span[0], outcome)
+            if divergence is None:
+                self._agree(span[0], outcome)
+            return divergence
+        if self._agrees_at_once(span[-1], outcome, may_be_rounding):
+            self.report.skipped += [version.stage for version in span[:-1]]
+            self._agree(span[-1], outcome)
+            return None
+        early, late = span[: len(span) // 2], span[len(span) // 2 :]
+        return self._bisect(early, self.trials.run(early[-1])) or self._bisect(late, outcome)
+
+    def _agrees_at_once(self, version: Version, outcome: Outcome, may_be_rounding: bool) -> bool:
+        """Return whether `version` agrees, however many passes lie before it. If not, one of them may yet be sound."""
+        if outcome.is_identical_to(self._good_outcome):
+            return True
+        if _problem(self.trials.expected, outcome, INPUT_STAGE):
+            return False
+        if outcome.error:
+            return True
+        if version.is_compiled or self._tolerance.is_given:
+            return not self._mismatches(outcome.values)
+        if not may_be_rounding or self._mismatches(outcome.values, most_samples=1):
+            return False
+        return judge(self.trials, self._good, version, 0, self._tolerance).is_rounding
+
+    def _divergence(self, version: Version, outcome: Outcome) -> Divergence | None:
+        """Judge the one pass between the last version that agreed and `version`."""
+        if problem := _problem(self.trials.expected, outcome, INPUT_STAGE):
+            return Divergence(version.stage, problem=problem)
+        if outcome.error or outcome.is_identical_to(self._good_outcome):
+            return None
+        is_judged_whole = version.is_compiled or self._tolerance.is_given
+        mismatches = self._mismatches(outcome.values, MOST_SAMPLES if is_judged_whole else 1)
+        if is_judged_whole and not (mismatches and self._locates and not isinstance(version.stage, HloStage)):
+            return Divergence(version.stage, mismatches) if mismatches else None
+        samples = _SAMPLES_TO_CONFIRM if mismatches and not is_judged_whole else _SAMPLES_TO_DECIDE
+        judgement = judge(self.trials, self._good, version, samples, self._tolerance)
+        if judgement.is_rounding:
+            return Divergence(version.stage, mismatches, only_once_compiled=True) if is_judged_whole else None
+        op, op_mismatch = judgement.culprit or (None, None)
+        return Divergence(version.stage, mismatches or judgement.mismatches, None, op, op_mismatch)
+
+    def _mismatches(self, values: Values, most_samples: int = MOST_SAMPLES) -> list[Mismatch]:
+        if self._tolerance.is_given:
+            return _beyond(self._tolerance, self.trials.expected.values, values)
+        return self._noise.mismatches(values, most_samples)
+
+    def _agree(self, version: Version, outcome: Outcome) -> None:
+        self._good, self._good_outcome = version, outcome
+        ran = [stage for stage in (version.host, *version.programs.values()) if stage and not outcome.error]
+        self.report.agreeing += [stage for stage in ran if stage not in self.report.agreeing]
+
+    # The report
+
+    def finished(self) -> Report:
+        report, trials = self.report, self.trials
+        guilty = [divergence.stage for divergence in report.divergences]
+        report.agreeing = [stage for stage in report.agreeing if stage not in guilty]
+        report.skipped = [stage for stage in report.skipped if stage not in (*report.agreeing, *guilty)]
+        report.compared, report.devices = list(trials.expected.values), list(trials.devices)
+        report.noise, report.is_repeatable = self._noise.shares(), not (trials.is_random or trials.recording)
+        if trials.is_random:
+            report.notes.append("random ops were seeded, so that every stage drew the same samples")
+        if trials.recording:
+            calls = counted(len(trials.recording), "call")
+            report.notes.append(
+                f"{calls} outside the program ran once, in the input stage, and the others replayed that"
+            )
+        if trials.is_on_accelerator:
+            report.notes.append("matrices were multiplied at the highest precision, which a plain run may not use")
+        if drowned := [name for name, share in report.noise.items() if share * MARGIN >= 1]:
+            report.notes.append(f"rounding noise could hide a fault of the compiled program in {listed(drowned)}")
+        return report
+
+
+def _problem(expected: Outcome, actual: Outcome, baseline: str) -> str | None:
+    """Return why the values of `actual` cannot be compared with those expected, unless both runs fail."""
+    if expected.error:
+        return None if actual.error else f"it gives values, but {baseline} fails: {expected.error}"
+    if actual.error:
+        return f"it fails to run: {actual.error}"
+    if actual.dropped_calls:
+        return f"it never makes {actual.dropped_calls[0]}"
+    if expected.values.keys() != actual.values.keys():
+        return f"only one of the two has {min(expected.values.keys() ^ actual.values.keys())}"
+    return None
+
+
+def _beyond(tolerance: Tolerance, expected: Values, actual: Values) -> list[Mismatch]:
+    return [found for name, value in actual.items() if (found := mismatch(name, expected[name], value, tolerance))]
+
+
+def _broke(program: ProgramTrace) -> bool:
+    return isinstance(last := program.own_stages[-1], Stage) and not last.is_valid
+
+
+def _has_narrow_floats(stage: Stage) -> bool:
+    types = {result.type for op in stage.record.walk() for result in op.results}
+    return any(type_.dtype is not None and epsilon_of(type_.dtype) > 1e-6 for type_ in types)
+
+
+def _programs_that_ran(compilation: Compilation, outcome: Outcome, notes: list[str]) -> list[ProgramTrace]:
+    """Return the device programs as `outcome` called them, without running the module and its effects again."""
+    ran = {(op_id, own) for op_id, specializations in outcome.specializations.items() for own in specializations}
+    if not compilation.has_traced_programs and compilation.last.is_valid:
+        compilation.programs = trace_programs(compilation.last, outcome.specializations)
+    programs = compilation.programs
+    if not ran <= set(map(_key, programs)):
+        programs = trace_programs(compilation.last, outcome.specializations)
+    if outcome.error:
+        return programs
+    if idle := [program.name for program in programs if _key(program) not in (None, *ran)]:
+        notes.append(f"these inputs do not reach {listed(idle)}, which was not checked")
+    return [program for program in programs if _key(program) in (None, *ran)]
+
+
+def _key(program: ProgramTrace) -> object:
+    site = program.start.site
+    return site and (site.compile_op_id, site.specialization)

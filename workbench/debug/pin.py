@@ -181,7 +181,7 @@ def _assertions(compilation: Compilation, replay: Compilation, given: Sequence[A
         if report.first_divergence
         else "assert report.ok, report"
     )
-    if not any(note.startswith("random") for note in report.notes):
+    if report.is_repeatable:
         values = {f"outputs[{index}]": output for index, output in enumerate(result.outputs)}
         values |= {f"variables[{index}]": value for index, value in result.variables.items()}
         yield "\n".join(["result = trace.run(*inputs)", *map(_comparison, values, values.values())])

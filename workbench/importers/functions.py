@@ -21,6 +21,9 @@ from workbench.ir.provenance import Provenance
 from workbench.ops.handles import ForeignValue, StaticTable, Variable
 from workbench.runtime.inputs import handle_users
 
+_ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
+"""TensorFlow's name for a resource that belongs to its handle alone."""
+
 
 def load_function(
     source: Any, examples: Sequence[Any], keyword_examples: Mapping[str, Any], owner: object = None
@@ -177,19 +180,33 @@ class _Reference:
                     arguments.append(tensors.tensor(value))
                 elif parameter.type != tf.resource:
                     arguments.append(self._tensor(value, parameter.type))
-                elif value is None:
+                elif value is None and (original is None or _held_by(original) is None):
                     arguments.append(original)
                 else:
-                    initial = self._tensor(value, None if original is None else _held_by(original).dtype)
-                    variables[index] = tf.Variable(initial, shape=tf.TensorShape(None))
-                    arguments.append(variables[index].handle)
+                    variables[index] = self._variable(value, None if original is None else _held_by(original).dtype)
+                    arguments.append(variables[index][0])
             types = [result.type for result in signature.output_arg]
             if is_jit_compiled(self.concrete):  # A call op would run it without XLA.
                 outputs = self.concrete._inference_function.call_flat(*arguments) or []
             else:
                 outputs = tf.raw_ops.StatefulPartitionedCall(args=arguments, Tout=types, f=self.concrete) or []
-            finals = {index: _array(tf, variable.read_value()) for index, variable in variables.items()}
+            finals = {
+                index: _array(tf, tf.raw_ops.ReadVariableOp(resource=handle, dtype=dtype))
+                for index, (handle, dtype) in variables.items()
+                if tf.raw_ops.VarIsInitializedOp(resource=handle)
+            }
             return [_value_of(tf, output) for output in outputs], finals
+
+    def _variable(self, value: Any, dtype: int | None) -> tuple[Any, Any]:
+        """Return the handle and the element type of a new variable, which is not initialized if `value` is None."""
+        tf = self.tf
+        initial = None if value is None else self._tensor(value, dtype)
+        element = tf.as_dtype(dtype) if initial is None else initial.dtype
+        handle = tf.Variable(tf.zeros([0], element) if initial is None else initial, shape=tf.TensorShape(None)).handle
+        if initial is None:
+            fresh = tf.raw_ops.VarHandleOp(dtype=element, shape=None, shared_name=_ANONYMOUS)
+            fresh._handle_data, handle = handle._handle_data, fresh
+        return handle, element
 
     def _tensor(self, value: Any, dtype: int | None) -> Any:
         if dtype is None:

@@ -124,6 +124,8 @@ def _placed(step: Step, scope: Scope) -> Scope:
 def _store(step: Step, values: Values, scope: Scope) -> None:
     if len(values) != len(step.results):
         raise step.op.error(f"has {len(step.results)} results, but computes {len(values)}")
+    if scope.run.monitor is not None:
+        values = scope.run.revised(step.op, scope.replica, values)
     scope.frame.update(zip(step.results, values, strict=True))
     if scope.run.observer is not None and not isinstance(step.op, Graph | Island):
         scope.run.observe(step.op, scope.replica, values)

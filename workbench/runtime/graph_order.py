@@ -10,7 +10,7 @@ from workbench.analysis.side_effects import SideEffects, is_pure, must_execute
 from workbench.dialects.tf import is_resource
 from workbench.dialects.tf.execution import ASSERT_COMPILED, COMPILE
 from workbench.dialects.tf_executor import Graph, is_control
-from workbench.ir import Function, Op, Value
+from workbench.ir import Function, Module, Op, Value
 from workbench.ops.interfaces import Reads
 from workbench.passes.executor.islands import input_nodes
 
@@ -41,6 +41,11 @@ def live_nodes(graph: Graph, trust_edges: bool) -> dict[Op, list[Op]]:
         live.update(found)
         pending += found
     return {node: needs[node] for node in nodes[:-1] if node in live}
+
+
+def awaits_control_edges(module: Module) -> bool:
+    """Return whether `module` has a graph that looks as if export had yet to add its control edges."""
+    return any(_is_being_exported(graph, graph.enclosing(Function) or graph) for graph in module.walk(Graph))
 
 
 def _is_being_exported(graph: Graph, function: Op) -> bool:

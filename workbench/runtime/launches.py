@@ -44,7 +44,7 @@ async def launch(
 ) -> Sequence[Values]:
     """The results on each device. `ops` has the op that each device works for, `endpoints` a name for each replica."""
     program.prepare()
-    start, context = perf_counter(), run.settings.context
+    start, context = perf_counter(), run.context
     state = program.instrumented.state(context, ops[0].id)
     given = [[*own, *state] for own in arguments] if state else arguments
     if program.needs_thread:

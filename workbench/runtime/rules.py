@@ -1,6 +1,7 @@
 """The table of ops that the runtime evaluates itself. Every other op has a kernel, ours or TensorFlow's."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from time import perf_counter
 from typing import Any, TypeVar
 
@@ -45,9 +46,10 @@ def call_kernel(op: Op, operands: Values, scope: Scope) -> Values:
         return [PerCore(values) for values in zip(*(call_kernel(op, own, scope) for own in by_core), strict=True)]
     start = perf_counter()
     if needs_tensorflow(op, operands):
-        results = scope.run.part(BorrowedKernels).evaluate(op, scope.variables_for(op, operands))
+        borrowed = partial(scope.run.part(BorrowedKernels).evaluate, op)
+        results = scope.compute(op, scope.variables_for(op, operands), borrowed)
         scope.record(op, start, f"{op.name} (TensorFlow's kernel)")
         return results
-    results = evaluate(op, scope.variables_for(op, operands), scope.run.settings.context)
+    results = scope.compute(op, scope.variables_for(op, operands), lambda given: evaluate(op, given, scope.run.context))
     scope.record(op, start)
     return results

@@ -21,8 +21,8 @@ from workbench.runtime.inputs import accept_inputs, parameters_of
 from workbench.runtime.loading import HLO_DIALECTS, is_stablehlo
 from workbench.runtime.result import HOST, Result
 from workbench.runtime.rules import Rule
-from workbench.runtime.scopes import Observer, Run, Scope, Settings
-from workbench.runtime.stablehlo_ops import run_whole
+from workbench.runtime.scopes import Monitor, Observer, Run, Scope, Settings
+from workbench.runtime.stablehlo_ops import run_op_by_op, run_whole
 from workbench.runtime.streams import JobContext
 from workbench.runtime.support import require_support
 from workbench.runtime.tensorflow_kernels import TensorFlowKernels
@@ -66,11 +66,12 @@ class Runner:
             device, dict(programs or {}), trust_edges, op_by_op, context, tensorflow, donate, self.function
         )
         self._parameters = parameters_of(self.function)
-        if not op_by_op and is_stablehlo(module) and any(op.dialect in HLO_DIALECTS for op in module.walk()):
+        is_for_xla = is_stablehlo(module) and any(op.dialect in HLO_DIALECTS for op in module.walk())
+        if is_for_xla and not op_by_op:
             self._call = run_whole
         else:
             require_support(self.function, trust_edges, tensorflow)
-            self._call = call
+            self._call = run_op_by_op if is_for_xla else call
 
     def intercepted(self, interceptor: Callable[[Rule], Rule]) -> Runner:
         """Return a runner that evaluates each op by the rule that `interceptor` makes of the op's own."""
@@ -78,13 +79,15 @@ class Runner:
         runner._settings = replace(self._settings, interceptor=interceptor, _prepared={})
         return runner
 
-    def run(self, inputs: Sequence[Any] = (), observer: Observer | None = None) -> Result:
+    def run(
+        self, inputs: Sequence[Any] = (), observer: Observer | None = None, monitor: Monitor | None = None
+    ) -> Result:
         """Call the entry with one array for each argument.
 
         A resource argument takes its initial value, or a `Variable`, which is updated and stays on its device.
         The result leaves out each `ResidentVariable`, whose memory the next run may reuse.
         """
-        started, run = perf_counter(), Run(self._settings, observer)
+        started, run = perf_counter(), Run(self._settings, observer, monitor)
         arguments = accept_inputs(self.function, self._parameters, inputs)
         self._guard.require_harmless_on(arguments)
         try:

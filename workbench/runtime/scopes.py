@@ -28,6 +28,9 @@ if TYPE_CHECKING:
 Observer = Callable[[Op, int, Sequence[Any]], object]
 """Called with an op that was evaluated, the replica (0 outside any), and the op's results, read-only."""
 
+Kernel = Callable[[Sequence[Any]], Sequence[Any]]
+"""From the operands of one op to its results."""
+
 Kept = TypeVar("Kept")
 Key = TypeVar("Key")
 
@@ -59,10 +62,28 @@ class Settings:
         return found
 
 
+class Monitor:
+    """Takes part in one run: unlike an observer, it may change what ops give. This one changes nothing."""
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        """Replaces the runner's own, so that no state passes from run to run."""
+
+    def evaluate(self, op: Op, operands: Sequence[Any], scope: Scope, kernel: Kernel) -> Sequence[Any]:
+        """Return the results of an op that a kernel computes, which this need not call."""
+        return kernel(operands)
+
+    def revise(self, op: Op, replica: int, values: Sequence[Any]) -> Sequence[Any]:
+        """Return what the run goes on with, after any op has given `values`."""
+        return values
+
+
 class Run:
-    def __init__(self, settings: Settings, observer: Observer | None) -> None:
+    def __init__(self, settings: Settings, observer: Observer | None, monitor: Monitor | None = None) -> None:
         self.settings = settings
         self.observer = observer
+        self.monitor = monitor
+        self.context = monitor.context if monitor else settings.context
         self.scheduler = Scheduler()
         self.events: list[tuple[str, str, int, float, float]] = []
         self.devices: dict[Devices, None] = {}
@@ -80,6 +101,16 @@ class Run:
         if (found := self._parts.get(kind)) is None:
             found = self._parts[kind] = kind(self)
         return found
+
+    def revised(self, op: Op, replica: int, values: Sequence[Any]) -> Sequence[Any]:
+        assert self.monitor is not None
+        count = next((len(value) for value in values if isinstance(value, PerReplica)), None)
+        if count is None:
+            return self.monitor.revise(op, replica, values)
+        rows = [self.monitor.revise(op, own, [in_replica(value, own) for value in values]) for own in range(count)]
+        return [
+            PerReplica(new) if isinstance(old, PerReplica) else old for old, *new in zip(values, *rows, strict=True)
+        ]
 
     def observe(self, op: Op, replica: int, values: Sequence[Any]) -> None:
         assert self.observer is not None
@@ -114,6 +145,8 @@ class Scope:
     """In a device program that is evaluated op by op, the name by which the host knows this replica."""
     clusters: dict[str, Replicas] = field(default_factory=dict)
     """The replicas of the annotated clusters that have begun, by name."""
+    calls: tuple[int, ...] = ()
+    """In a run with a monitor, the ids of the ops that called this function, outermost first."""
 
     def variables_for(self, op: Op, operands: Sequence[Any]) -> Sequence[Any]:
         """`operands`, with each variable as this replica sees it."""
@@ -125,7 +158,12 @@ class Scope:
     def called_by(self, op: Op) -> Scope:
         """Return the scope for the functions that `op` calls."""
         answer = self.run.settings.prepared(_under_xla, op)[0]
-        return self if answer in (None, self.is_under_xla) else replace(self, is_under_xla=bool(answer))
+        inner = replace(self, calls=(*self.calls, op.id)) if self.run.monitor else self
+        return inner if answer in (None, self.is_under_xla) else replace(inner, is_under_xla=bool(answer))
+
+    def compute(self, op: Op, operands: Sequence[Any], kernel: Kernel) -> Sequence[Any]:
+        """Return what `kernel` makes of `operands`, or what the run's monitor puts in its place."""
+        return self.run.monitor.evaluate(op, operands, self, kernel) if self.run.monitor else kernel(operands)
 
     def add_replica(self, error: WorkbenchError) -> None:
         if self.replicas is not None or self.exported_from:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Sequence
 from functools import partial
 from time import perf_counter
 from typing import Any
@@ -11,6 +11,7 @@ import numpy as np
 
 from workbench.dialects.stablehlo import TOKEN
 from workbench.ir import Block, Builder, Function, Integer, Module, Op, Type, rename_references, restore, type_of
+from workbench.ops.context import Context
 from workbench.ops.control_flow import Case, If
 from workbench.passes.legalization.precision import callers_precision
 from workbench.passes.legalization.workbench_legalize_host_transfers import (
@@ -20,13 +21,14 @@ from workbench.passes.legalization.workbench_legalize_host_transfers import (
     SEND_KEY,
 )
 from workbench.protos import decode_sharding
+from workbench.runtime.blocks import call
 from workbench.runtime.channels import exchange_with_host
 from workbench.runtime.control_flow import loop, take_branch
 from workbench.runtime.distributed import devices_for
 from workbench.runtime.divergence import COLLECTIVES, replica_groups
 from workbench.runtime.launches import launch
 from workbench.runtime.loading import HLO_DIALECTS, LoadedProgram
-from workbench.runtime.replicas import whole_groups
+from workbench.runtime.replicas import Replicas, whole_groups
 from workbench.runtime.rules import Values, rule
 from workbench.runtime.scopes import Scope, Settings
 from workbench.runtime.tiles import Tiling
@@ -59,6 +61,17 @@ async def run_whole(function: Function, arguments: Values, scope: Scope) -> Valu
     ]
 
 
+async def run_op_by_op(function: Function, arguments: Values, scope: Scope) -> Values:
+    """As `run_whole`, but XLA sees one op at a time, and so cannot rewrite one with another."""
+    count = Module.around(function).get("mhlo.num_replicas", 1)
+    if not all(type_.is_static for type_ in function.signature.inputs):
+        subject = (function, tuple(map(type_of, arguments)), callers_precision())
+        function = scope.run.settings.prepared(_whole_program, subject).module.entry("main")
+    replicas = Replicas(count) if count > 1 else None
+    jobs = (call(function, arguments, Scope(scope.run, {}, replicas, number)) for number in range(count))
+    return (await scope.run.scheduler.gather(jobs))[0]
+
+
 @rule("stablehlo.constant")
 def constant(op: Op, operands: Values, scope: Scope) -> Values:
     return [op["value"].array]
@@ -84,23 +97,31 @@ async def single_op(op: Op, operands: Values, scope: Scope) -> Values:
         token, _, *sent = operands
         message = await exchange_with_host(op, (notes.get(SEND_KEY), notes.get(RECEIVE_KEY)), sent, scope)
         return [token, *(value for value in message if value.size)]
+    settings = scope.run.settings
     if op.name in _CONTROL_FLOW and (
-        TOKEN in op.result_types or any(own.dialect not in HLO_DIALECTS or own.name in _REPLICATED for own in op.walk())
+        settings.op_by_op
+        or TOKEN in op.result_types
+        or any(own.dialect not in HLO_DIALECTS or own.name in _REPLICATED for own in op.walk())
     ):
         return await _CONTROL_FLOW[op.name](op, operands, scope)
-    start, settings = perf_counter(), scope.run.settings
+    start = perf_counter()
     values = [*operands, *(scope.frame[value] for value in op.captured_values())]
     replicas = scope.replicas if op.name in COLLECTIVES else None
     program = settings.prepared(
         _single_op_program, (op, tuple(map(type_of, values)), replicas.count if replicas else 1)
     )
     if replicas is None:
-        state = program.instrumented.state(settings.context, op.id)
-        results = program.instrumented.settle(settings.context, op.id, state, program.run([[*values, *state]]))[0]
+        results = scope.compute(op, values, partial(_run_alone, program, scope.run.context, (op.id, *scope.calls)))
     else:
         in_groups = partial(whole_groups, replica_groups(op, replicas.count), program.run)
         results = await replicas.rendezvous(scope.run.scheduler, op, scope.replica, values, program.run, in_groups)
     scope.record(op, start)
+    return [np.asarray(result) for result in results]
+
+
+def _run_alone(program: LoadedProgram, context: Context, owner: Hashable, operands: Values) -> Values:
+    state = program.instrumented.state(context, owner)
+    results = program.instrumented.settle(context, owner, state, program.run([[*operands, *state]]))[0]
     return [np.asarray(result) for result in results]
 
 

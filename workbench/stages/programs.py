@@ -119,7 +119,8 @@ class ProgramTrace:
         return f"<{self.name}: {len(self.stages)} stages>"
 
 
-def trace_programs(host: Stage) -> list[ProgramTrace]:
+def trace_programs(host: Stage, ran_as: Mapping[int, tuple[Specialization, ...]] | None = None) -> list[ProgramTrace]:
+    """`ran_as` has the specializations of a run. Without it, the host module is run if a program needs them."""
     if isinstance(host, HloStage):  # The end of XLA's own dump.
         return []
     module = host.module
@@ -132,6 +133,8 @@ def trace_programs(host: Stage) -> list[ProgramTrace]:
 
     @cache
     def compiled_by_a_run() -> Mapping[int, tuple[Specialization, ...]]:
+        if ran_as is not None:
+            return ran_as
         sample = host.source.sample
         try:
             return host.runner().run(untouched(sample.inputs)).specializations if sample else {}

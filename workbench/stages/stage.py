@@ -20,8 +20,8 @@ from workbench.stages.editing import SwitchedOff
 if TYPE_CHECKING:
     from workbench.runtime import DeviceProgram, Replacement, Result, Runner, Specialization
 
-_DROPS_CONTROL_EDGES = "tf-executor-split-into-island-per-op"
-_ADDS_CONTROL_EDGES = "tf-executor-update-control-dependencies"
+DROPS_CONTROL_EDGES = "tf-executor-split-into-island-per-op"
+ADDS_CONTROL_EDGES = "tf-executor-update-control-dependencies"
 
 
 @dataclass(frozen=True)
@@ -63,6 +63,8 @@ class BaseStage:
     target: str | None = None
     """The kind of device or the TPU topology that this stage was made for, if it is part of a `compile_for`."""
     _runners: dict[str | None, Runner] = field(default_factory=dict, init=False)
+    _parsed: dict[str, OpRecord] = field(default_factory=dict, init=False)
+    """Embedded modules that no pass left a record of, kept so that their ops' ids stay the same."""
 
     @property
     def is_idle(self) -> bool:
@@ -111,7 +113,9 @@ class BaseStage:
     def embedded(self, program: DeviceProgram) -> OpRecord:
         """The module in a compile op. The pass that wrote its text left a record whose ops know their origins."""
         kept = next((module for text, module in self._embedded_so_far() if text == program.text), None)
-        return kept or program.module.snapshot()
+        if kept is None and program.text not in self._parsed:
+            self._parsed[program.text] = program.module.snapshot()
+        return kept or self._parsed[program.text]
 
     @cached_property
     def embedded_functions(self) -> set[int]:
@@ -133,8 +137,8 @@ class BaseStage:
     def _has_control_edges(self) -> bool:
         """Between two passes of the export a graph has none, and runs in the order written. After them, edges rule."""
         ran = (stage for stage in self.path if not (isinstance(stage, Stage) and stage.is_switched_off))
-        names = [stage.name for stage in ran if stage.name in (_DROPS_CONTROL_EDGES, _ADDS_CONTROL_EDGES)]
-        return names[-1:] == [_ADDS_CONTROL_EDGES]
+        names = [stage.name for stage in ran if stage.name in (DROPS_CONTROL_EDGES, ADDS_CONTROL_EDGES)]
+        return names[-1:] == [ADDS_CONTROL_EDGES]
 
     def run(self, *inputs: Any, device: str | None = None) -> Result:
         """Run this stage on `inputs`, by default those that came with the program.

@@ -25,7 +25,11 @@ class Stream(NamedTuple):
         """Make the ops in `template` that ask for a state ask this stream."""
         for op in template.walk(RNG):
             if op.result.type is WORDS:
-                op[FRONTEND_ATTRIBUTES] = {_STREAM: ",".join(map(str, (*self.seeds, self.blocks)))}
+                self.assign(op)
+
+    def assign(self, op: Op) -> None:
+        """Make `op` ask this stream."""
+        op[FRONTEND_ATTRIBUTES] = {_STREAM: ",".join(map(str, (*self.seeds, self.blocks)))}
 
     @staticmethod
     def of(op: Op) -> Stream | None:

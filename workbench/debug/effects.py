@@ -1,0 +1,136 @@
+"""Ops that reach outside the program, such as those of tables, iterators, summaries and Python callbacks.
+
+The input stage performs each call once. Every other run gets the recorded results, and what it passes to the calls
+becomes part of its own results.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from workbench.debug.comparing import are_identical
+from workbench.debug.explain import describe
+from workbench.dialects.tf import facts, is_resource
+from workbench.ir import Op
+from workbench.ops.definition import Random, definition
+from workbench.ops.effects import Access, is_effect_free, own_effects
+from workbench.ops.handles import Variable
+from workbench.ops.interfaces import Reports
+from workbench.runtime.rules import RULES
+from workbench.runtime.scopes import Kernel
+
+
+@cache
+def _may_have_effects(name: str) -> bool:
+    return name.startswith("tf.") and name not in RULES and not is_effect_free(name)
+
+
+def may_reach_outside(name: str) -> bool:
+    """Return whether ops of this name can have an effect that is not on the program's own variables."""
+    if not _may_have_effects(name):
+        return False
+    defined = definition(name)
+    if defined.compute is None:
+        return True
+    if not defined.host_only or defined.family == "variables" or Reports in defined.trait_by_class:
+        return False
+    return facts(name) is not None or Random in defined.trait_by_class
+
+
+def changes_outside(op: Op) -> bool:
+    """Return whether running `op` once more would change anything outside the program."""
+    return may_reach_outside(op.name) and any(Access.WRITE in effect.access for effect in own_effects(op))
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    name: str
+    operands: Sequence[Any]
+    results: Sequence[Any]
+    writes_before: int
+    """How many calls had written to the same resource."""
+    changes: bool
+    is_required: bool
+    """Whether a pass that drops it changes what the program does."""
+
+
+class Recording:
+    """The calls of the input stage, by the op's identity and replica."""
+
+    def __init__(self) -> None:
+        self.calls: defaultdict[tuple[int, int], list[Call]] = defaultdict(list)
+        self.is_closed = False
+
+    def __len__(self) -> int:
+        return sum(map(len, self.calls.values()))
+
+
+class Effects:
+    """The calls of one run. It records them until `recording` is closed, and from then on replays them."""
+
+    def __init__(self, recording: Recording) -> None:
+        self._recording = recording
+        self._made: dict[Call, tuple[Sequence[Any], int]] = {}
+        self._writes: Counter[int] = Counter()
+        self._own_resources: set[int] = set()
+
+    def call(self, op: Op, key: tuple[int, int], operands: Sequence[Any], kernel: Kernel) -> Sequence[Any]:
+        if any(isinstance(operand, Variable) and _is_array(operand.value) for operand in operands):
+            return kernel(operands)  # It works on a variable, of which each run has its own.
+        resources = [id(value) for value, own in zip(operands, op.operands, strict=False) if is_resource(own.type)]
+        writes_before = sum(self._writes[resource] for resource in resources)
+        if self._recording.is_closed:
+            call = self._recorded(op, self._recording.calls[key], operands)
+        else:
+            call = self._performed(op, operands, kernel, resources, writes_before)
+            self._recording.calls[key].append(call)
+        self._made.setdefault(call, (operands, writes_before))
+        self._writes.update(resources if call.changes else ())
+        return call.results
+
+    def results(self) -> dict[str, Any]:
+        """Return all that the run gave to the outside, under the names that the input stage's calls have."""
+        named: dict[str, Any] = {}
+        for call in (call for calls in self._recording.calls.values() for call in calls):
+            if call in self._made or not call.is_required:
+                operands, writes_before = self._made.get(call, (call.operands, call.writes_before))
+                named[f"the number of writes before {call.name}"] = writes_before
+                named |= {f"operand {i} of {call.name}": value for i, value in enumerate(operands) if _is_array(value)}
+        return named
+
+    def dropped(self) -> list[str]:
+        """Return the names of the calls that the run should have made and did not."""
+        calls = (call for calls in self._recording.calls.values() for call in calls)
+        return [call.name for call in calls if call.is_required and call not in self._made]
+
+    def _performed(self, op: Op, operands: Sequence[Any], kernel: Kernel, resources: list[int], writes: int) -> Call:
+        results, changes = kernel(operands), changes_outside(op)
+        made = [id(value) for value, own in zip(results, op.results, strict=False) if is_resource(own.type)]
+        self._own_resources.update(made)
+        # An unused sample may go, and so may a resource that the program makes for itself, such as a stack.
+        is_optional = op.has(Random) or "seed2" in op or bool(made) or not self._own_resources.isdisjoint(resources)
+        name = f"call {len(self._made) + 1}, to {describe(op.snapshot())}"
+        return Call(name, operands, results, writes, changes, changes and not is_optional)
+
+    def _recorded(self, op: Op, calls: Sequence[Call], operands: Sequence[Any]) -> Call:
+        due = [call for call in calls if call not in self._made]
+        # Calls that only read are in no order, and may be repeated.
+        reads = (call for call in (*due, *calls) if not call.changes and _are_alike(call.operands, operands))
+        if (call := next(reads, due[0] if due else None)) is None:
+            raise op.error("reaches outside the program more often than in the input stage")
+        return call
+
+
+def _is_array(value: Any) -> bool:
+    return isinstance(value, np.ndarray | np.generic) or hasattr(value, "devices")
+
+
+def _are_alike(recorded: Sequence[Any], operands: Sequence[Any]) -> bool:
+    pairs = zip(recorded, operands, strict=False)
+    return all(are_identical(np.asarray(old), np.asarray(new)) for old, new in pairs if _is_array(old))

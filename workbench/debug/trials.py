@@ -1,0 +1,121 @@
+"""Running the versions of a program on the same inputs, with the same chance and the same outside world."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workbench.debug.comparing import are_identical
+from workbench.debug.effects import Effects, Recording, may_reach_outside
+from workbench.debug.identities import Identities
+from workbench.debug.perturbing import Perturbation
+from workbench.debug.randomness import ReplayContext, draws_samples, fix_seeds
+from workbench.debug.versions import Version
+from workbench.ir import Op, WorkbenchError, collector_paused
+from workbench.ops.handles import OptionalValue, TensorList, Variable
+from workbench.ops.lazy_jax import jax
+from workbench.runtime import Runner, Specialization
+from workbench.runtime.result import by_name
+from workbench.runtime.scopes import Kernel, Monitor, Scope
+from workbench.stages.stage import untouched
+from workbench.xla import choose_devices
+
+Values = dict[str, NDArray[Any]]
+"""By names such as `output 0` and `variable 2`."""
+Reviser = Callable[[Op, int, Sequence[Any]], Sequence[Any]]
+"""As `Monitor.revise`."""
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """What a run gave, or why it failed."""
+
+    values: Values = field(default_factory=dict)
+    error: WorkbenchError | None = None
+    dropped_calls: Sequence[str] = ()
+    specializations: Mapping[int, tuple[Specialization, ...]] = field(default_factory=dict)
+
+    def is_identical_to(self, other: Outcome) -> bool:
+        if self.error or other.error or self.values.keys() != other.values.keys():
+            return False
+        return all(are_identical(value, other.values[name]) for name, value in self.values.items())
+
+
+def comparable(named: Mapping[str, Any]) -> Values:
+    """Return `named` as arrays. A list or an optional gives one for each item, and a handle to no value gives none."""
+    return {name: array for whole, value in named.items() for name, array in _arrays(whole, value)}
+
+
+def _arrays(name: str, value: Any) -> Iterator[tuple[str, NDArray[Any]]]:
+    if isinstance(value, np.ndarray) and value.dtype == object and not value.ndim:
+        value = value if isinstance(value.item(), bytes) else value.item()
+    if isinstance(value, Variable):
+        value = value.value
+    if isinstance(value, TensorList | OptionalValue):
+        items = (value.items if isinstance(value, TensorList) else value.components) or ()
+        yield f"the length of {name}", np.asarray(len(items))
+        for index, item in enumerate(items):
+            yield from _arrays(f"item {index} of {name}", item)
+    elif hasattr(value, "shape") or isinstance(value, int):
+        yield name, np.asarray(value)
+
+
+class Trials:
+    """Creating this runs `first`, which is the only run that has effects outside the program."""
+
+    def __init__(self, first: Version, inputs: Sequence[Any], device: str | None) -> None:
+        self.first, self.inputs, self._device = first, inputs, device
+        self.devices: dict[str, None] = {}
+        self.recording = Recording()
+        self._identities = Identities(lambda name: draws_samples(name) or may_reach_outside(name))
+        self.is_random = any(draws_samples(op.name) for op in self._identities.learn(first.stage))
+        self.is_on_accelerator = choose_devices(1, device).kind != "cpu"
+        self._runner = lru_cache(maxsize=4)(self._new_runner)
+        self.expected = self.run(first)
+        self.recording.is_closed = True
+
+    def run(self, version: Version, perturbation: Perturbation | None = None, revise: Reviser | None = None) -> Outcome:
+        effects = Effects(self.recording)
+        monitor = _Replay(self._identities, effects, perturbation, revise)
+        try:
+            with self._precision(), collector_paused():
+                result = self._runner(version).run(untouched(self.inputs), monitor=monitor)
+        except WorkbenchError as error:
+            return Outcome(error=error)
+        self.devices |= dict.fromkeys(result.devices)
+        values = comparable(by_name(result.outputs, result.variables) | effects.results())
+        return Outcome(values, None, effects.dropped(), result.specializations)
+
+    def _new_runner(self, version: Version) -> Runner:
+        for stage in filter(None, (version.host, *version.programs.values())):
+            self._identities.learn(stage)
+        return version.runner(self._device, partial(fix_seeds, identities=self._identities) if self.is_random else None)
+
+    def _precision(self) -> AbstractContextManager[object]:
+        """A CPU has only the highest precision, and there the program stays the one that a plain run compiles."""
+        return jax.default_matmul_precision("highest") if self.is_on_accelerator else nullcontext()
+
+
+class _Replay(Monitor):
+    context: ReplayContext
+
+    def __init__(
+        self, identities: Identities, effects: Effects, perturbation: Perturbation | None, revise: Reviser | None
+    ) -> None:
+        super().__init__(ReplayContext())
+        self._identities, self._effects, self._perturbation, self._revise = identities, effects, perturbation, revise
+
+    def evaluate(self, op: Op, operands: Sequence[Any], scope: Scope, kernel: Kernel) -> Sequence[Any]:
+        if may_reach_outside(op.name):
+            return self._effects.call(op, (self._identities[op], scope.replica), operands, kernel)
+        self.context.replica, self.context.calls = scope.replica, scope.calls
+        return self._perturbation.evaluate(op, operands, kernel) if self._perturbation else kernel(operands)
+
+    def revise(self, op: Op, replica: int, values: Sequence[Any]) -> Sequence[Any]:
+        return self._revise(op, replica, values) if self._revise else values
