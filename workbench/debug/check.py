@@ -138,7 +138,11 @@ class _Checker:
         self._stage_count += len(versions)
         is_small = self._op_count * self._stage_count <= MOST_OPS_FOR_EVERY_STAGE
         runs_each = is_small if self._every_stage is None else self._every_stage
-        spans = [[version] for version in versions] if runs_each else [list(versions)] * bool(versions)
+        spans = [[version] for version in versions]
+        if not runs_each:  # A run does not go through our export, which would take a compilation of its own.
+            exports = [own.stage for own in versions if isinstance(own.stage, HloStage) and own.stage.proto]
+            self.report.skipped += exports
+            spans = [span] if (span := [own for own in versions if own.stage not in exports]) else []
         for span in progress(spans, "checking", label=lambda span: span[-1].stage.name):
             if divergence := self._bisect(span, self.trials.run(span[-1]), may_be_rounding=True):
                 return divergence

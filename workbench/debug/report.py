@@ -77,7 +77,7 @@ class Report(Finding):
     agreeing: list[BaseStage] = field(default_factory=list)
     """The stages that ran and gave the values."""
     skipped: list[BaseStage] = field(default_factory=list)
-    """The stages of a large program that were not run, since one after them agrees."""
+    """The stages of a large program that were not run: those before one that agrees, and the export to HLO."""
     divergences: list[Divergence] = field(default_factory=list)
     """The input's from TensorFlow, if there is one, and the first of a pass."""
     compared: list[str] = field(default_factory=list)
@@ -118,5 +118,5 @@ class Report(Finding):
             most = f", and {noisy[worst]:.0e} of {worst}" * (noisy[worst] > typical)
             lines.append(f"rounding noise: {typical:.0e} of a typical result{most}; {MARGIN:g} times that is allowed")
         if self.skipped:
-            lines.append(f"not run: {counted(len(self.skipped), 'stage')} between those; every_stage=True runs them")
+            lines.append(f"not run: {counted(len(self.skipped), 'stage')}, to save time; every_stage=True runs them")
         return lines

@@ -6,16 +6,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from workbench import xla
 from workbench.ir import Module, WorkbenchError, restore
 from workbench.runtime import DeviceProgram, Runner, Specialization, device_programs
 from workbench.runtime.graph_order import awaits_control_edges
 from workbench.runtime.loading import HLO_DIALECTS
 from workbench.stages import BaseStage, Compilation, Stage
 from workbench.stages.hlo import HloStage
-from workbench.stages.programs import ProgramTrace
+from workbench.stages.programs import ProgramTrace, export_stage
 from workbench.stages.stage import ADDS_CONTROL_EDGES, DROPS_CONTROL_EDGES
-from workbench.xla.hlo.running import COUNTS
 
 Seeder = Callable[[Module], Module]
 
@@ -102,7 +100,5 @@ def _module_of(stage: BaseStage, seeded: Seeder | None) -> Module:
         raise WorkbenchError(f"the pass {stage.name} failed, and what it left cannot be run")
     if seeded and isinstance(stage, HloStage) and stage.proto and isinstance(stage.previous, Stage):
         # HLO spells random ops in its own way, so export the seeded module again.
-        module = xla.from_hlo(xla.to_hlo(seeded(stage.previous.module)))
-        module.update(stage.previous.record.attributes.only(COUNTS))
-        return module
+        return export_stage(replace(stage.previous, record=seeded(stage.previous.module).snapshot()), "").program
     return seeded(stage.program) if seeded else stage.program

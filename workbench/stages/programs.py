@@ -74,7 +74,7 @@ class ProgramTrace:
             stages, self.error = self._lowered(platform, self.name)
             self.own_stages += stages
             if self.error is None:
-                self.own_stages.append(_exported([self.start, *stages][-1], self.name))
+                self.own_stages.append(export_stage([self.start, *stages][-1], self.name))
         except WorkbenchError as error:
             self.error = error
 
@@ -182,7 +182,7 @@ def _unknown_arguments(program: DeviceProgram) -> WorkbenchError:
     return program.op.error(f"cannot be compiled without {wanted}; give the trace inputs with which it runs")
 
 
-def _exported(stage: Stage, phase: str) -> HloStage:
+def export_stage(stage: Stage, phase: str) -> HloStage:
     began = time.perf_counter()
     export = xla.export_hlo(stage.module)
     link = _link(stage, lambda name, op_name: [export.op_ids[name]] if name in export.op_ids else [])
