@@ -18,6 +18,7 @@ PIPELINES: dict[str, list[str]] = {
         "inline{default-pipeline=}",
         "tf-shape-inference",
         "canonicalize",
+        "workbench-simplify-control-flow",
         "workbench-place-by-policy",
     ],
     CLUSTERING: [

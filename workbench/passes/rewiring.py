@@ -1,8 +1,9 @@
-"""Edits to what regions take from outside, yield and carry."""
+"""Edits to what regions take from outside and yield."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 
-from workbench.ir import Op, Value, erase_all, omit
+from workbench.ir import Op, Value
+from workbench.ops.rewiring import erase_yielded
 
 
 def substitute(ops: Iterable[Op], values: Mapping[Value, Value]) -> None:
@@ -11,35 +12,5 @@ def substitute(ops: Iterable[Op], values: Mapping[Value, Value]) -> None:
         op.operands = [values.get(operand, operand) for operand in op.operands]
 
 
-def erase_results(op: Op, indices: Collection[int]) -> None:
-    """Erase results of control flow, and what its attributes say about each."""
-    for name in ("output_shapes", "_output_shapes"):
-        if isinstance(shapes := op.get(name), tuple) and len(shapes) == len(op.results):
-            op[name] = omit(shapes, indices)
-    op.erase_results(indices)
-
-
-def erase_yielded(op: Op, indices: Collection[int]) -> None:
-    """Erase results of an op each of whose regions yields its results."""
-    if indices:
-        for region in op.regions:
-            region.block.terminator.operands = omit(region.block.terminator.operands, indices)
-        erase_results(op, indices)
-
-
 def erase_unused_yields(op: Op) -> None:
     erase_yielded(op, [result.index for result in op.results[: len(op.body.terminator.operands)] if not result.is_used])
-
-
-def erase_carried(loop: Op, indices: Collection[int], dead_ops: Iterable[Op] = ()) -> None:
-    """Make a `tf.WhileRegion` stop carrying values, which only `dead_ops` in it may still use."""
-    if not indices:
-        return
-    condition, body = (region.block for region in loop.regions)
-    condition.terminator.operands = omit(condition.terminator.operands, [index + 1 for index in indices])
-    body.terminator.operands = omit(body.terminator.operands, indices)
-    erase_all(dead_ops, "it serves only a value of its loop that nothing uses")
-    condition.erase_arguments(indices)
-    body.erase_arguments(indices)
-    loop.operands = omit(loop.operands, indices)
-    erase_results(loop, indices)

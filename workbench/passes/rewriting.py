@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 
 from workbench.ir import Journal, Op, current_journal
@@ -18,7 +18,7 @@ _REWRITES_PER_OP = 100
 class Pattern:
     """A function that may rewrite one op. It has applied if it edited the IR; what it returns is ignored."""
 
-    op_names: tuple[str, ...]
+    op_names: Collection[str]
     rule: Rule
 
     @property
@@ -31,11 +31,14 @@ def pattern(*op_names: str) -> Callable[[Rule], Pattern]:
     return lambda rule: Pattern(op_names, rule)
 
 
-def apply_patterns(scope: Op, patterns: Iterable[Pattern]) -> None:
-    """Rewrite the ops in `scope`, first to last, coming back to the neighbours of whatever changes."""
+def apply_patterns(scope: Op, patterns: Iterable[Pattern]) -> bool:
+    """Rewrite the ops in `scope`, first to last, and return whether any changed.
+
+    The neighbours of a rewritten op come next, and the ops around it again at the end.
+    """
     journal = current_journal() or Journal()
     with journal.recording():
-        _Driver(scope, list(patterns), journal).run()
+        return _Driver(scope, list(patterns), journal).run()
 
 
 class _Driver:
@@ -44,13 +47,14 @@ class _Driver:
         self.patterns = patterns
         self.journal = journal
         self.patterns_by_name: dict[str, list[Pattern]] = {}
-        self.queue = deque(scope.walk(post_order=True))
+        self.queue = deque(scope.walk())
         self.queued = set(self.queue)
         self.rewrites_left = _REWRITES_PER_OP * (len(self.queue) + 10)
         self.touched: list[Op] = []
         self.outer_on_edit = journal.on_edit
 
-    def run(self) -> None:
+    def run(self) -> bool:
+        allowed = self.rewrites_left
         self.journal.on_edit = self.on_edit
         try:
             while self.queue:
@@ -60,12 +64,13 @@ class _Driver:
                     self.rewrite(op)
         finally:
             self.journal.on_edit = self.outer_on_edit
+        return self.rewrites_left < allowed
 
     def rewrite(self, op: Op) -> None:
         name = op.name
         if name not in self.patterns_by_name:
             self.patterns_by_name[name] = [p for p in self.patterns if not p.op_names or name in p.op_names]
-        operands = op.operands
+        operands, parent = op.operands, op.parent
         for candidate in self.patterns_by_name[name]:
             candidate.rule(op)
             if self.touched:
@@ -75,6 +80,7 @@ class _Driver:
                 if self.journal.on_rewrite:
                     self.journal.on_rewrite(candidate.name, op)
                 self.enqueue([*self.touched, op, *op.users, *(value.op for value in operands if value.op)])
+                self.enqueue_last(parent)
                 self.touched.clear()
                 return
 
@@ -89,7 +95,12 @@ class _Driver:
             self.outer_on_edit(edit, op)
 
     def enqueue(self, ops: Iterable[Op]) -> None:
-        for op in ops:
-            if op not in self.queued and self.scope.contains(op):
-                self.queued.add(op)
-                self.queue.append(op)
+        new = [op for op in dict.fromkeys(ops) if op not in self.queued and self.scope.contains(op)]
+        self.queued.update(new)
+        self.queue.extendleft(reversed(new))
+
+    def enqueue_last(self, holder: Op | None) -> None:
+        while holder is not None and holder is not self.scope and holder not in self.queued:
+            self.queued.add(holder)
+            self.queue.append(holder)
+            holder = holder.parent

@@ -136,6 +136,7 @@ def broadcast_gradient_args(first: Constant, second: Constant, *, xp: Library) -
 def concat_offset(axis: Constant, shapes: list[Array], *, xp: Library) -> list[Array]:
     stacked = xp.stack(shapes)
     is_joined = np.arange(stacked.shape[1]) == axis_of(axis, stacked.shape[1])
+    require(xp is not np or (is_joined | (stacked == stacked[0])).all(), "the shapes may differ only along the axis")
     return list(xp.where(is_joined, xp.cumsum(stacked, 0) - stacked, 0))
 
 

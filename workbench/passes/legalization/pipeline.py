@@ -48,6 +48,7 @@ def shape_passes(
         [SpecializeValues.of(constants)] if constants else [],
         "tf-functional-control-flow-to-regions",
         "workbench-flatten-program",
+        "workbench-simplify-control-flow",
         _VARIABLES_TO_VALUES if any(map(tf.is_resource, argument_types)) else [],
         ApplyCompileMetadata.of(metadata) if metadata is not None else ApplyCompileMetadata(),
         "workbench-resolve-shapes",

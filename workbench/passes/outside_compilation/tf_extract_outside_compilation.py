@@ -4,11 +4,11 @@ from workbench.analysis.devices_of_clusters import host_devices
 from workbench.dialects.tf.placement import OUTSIDE_COMPILATION
 from workbench.dialects.tf_device import RETURN, Cluster, Launch, ParallelExecute
 from workbench.ir import Block, Builder, Module, Op, Value, types_of
+from workbench.ops.rewiring import erase_yielded
 from workbench.passes import ModulePass, register_pass
 from workbench.passes.outside_compilation.markers import MAP_MARKER, can_transfer, is_marked, marked_ancestor
 from workbench.passes.outside_compilation.shard_transfers import Shards
 from workbench.passes.outside_compilation.splitting import Splitter
-from workbench.passes.rewiring import erase_yielded
 
 
 @register_pass("tf-extract-outside-compilation")

@@ -6,9 +6,9 @@ from workbench.dialects.tf import is_resource
 from workbench.dialects.tf.variables import READ, assign
 from workbench.ir import Builder, Function, Op, Symbol, Type, Value, omit
 from workbench.ops.control_flow import Caller, Loop
+from workbench.ops.rewiring import erase_results
 from workbench.passes.resources.accesses import Accesses, find_accesses, replace_read
 from workbench.passes.resources.callees import Copier, functions_of
-from workbench.passes.rewiring import erase_results
 
 
 @dataclass(frozen=True)

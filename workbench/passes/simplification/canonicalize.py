@@ -1,28 +1,24 @@
+import itertools
 from dataclasses import dataclass
 
-from workbench.ir import Module
-from workbench.passes import ModulePass, Pattern, apply_patterns, register_pass
+from workbench.analysis.side_effects import is_erasable
+from workbench.ir import Function, Op
+from workbench.ops.patterns.rules import canonicalizations, folds
+from workbench.passes import FunctionPass, Pattern, apply_patterns, pattern, register_pass
 from workbench.passes.registry import unknown_name
-from workbench.passes.simplification.patterns import (
-    arithmetic,
-    branches,
-    constants,
-    dead_code,
-    layout,
-    lists,
-    loops,
-    wrappers,
-)
+from workbench.passes.simplification.constant_hoisting import hoist_constants
+from workbench.passes.simplification.folding import fold_pattern
 
 
 @register_pass("canonicalize")
 @dataclass(frozen=True)
-class Canonicalize(ModulePass):
-    """Fold constants, erase unused ops, and simplify what can be simplified without changing a bit of any result.
+class Canonicalize(FunctionPass):
+    """Fold constants, erase unused ops, and apply TensorFlow's canonicalizations of each op.
 
-    Equal constants are merged, at the start of their function. `disable-patterns` and `enable-patterns` take names
-    such as `fold_constants`. The other options are accepted for the sake of `tf-opt` command lines and change
-    nothing: patterns always apply from the top down, until none matches.
+    Some of those change how a result is rounded: dividing by a constant becomes multiplying by its reciprocal. Equal
+    constants are merged, at the start of their function. `disable-patterns` and `enable-patterns` take names such as
+    `fold_constants`. The options after `max-iterations` are accepted for the sake of `tf-opt` command lines and change
+    nothing: patterns always apply from the top down.
 
     Before:
         func.func @main(%x: tensor<2x3xf32>) -> (tensor<2x3xf32>, tensor<i32>) {
@@ -41,22 +37,22 @@ class Canonicalize(ModulePass):
 
     disable_patterns: tuple[str, ...] = ()
     enable_patterns: tuple[str, ...] = ()
-    top_down: bool = True
     max_iterations: int = 10
+    top_down: bool = True
     max_num_rewrites: int = -1
     region_simplify: str = "normal"
     test_convergence: bool = False
     cse_between_iterations: bool = False
 
-    def run(self, module: Module) -> None:
-        patterns = self._chosen(all_patterns())
-        for function in module.functions:
-            constants.gather_constants(function)
-            apply_patterns(function, patterns)
-            constants.gather_constants(function)
+    def run(self, function: Function) -> None:
+        patterns = self._chosen([*folding_patterns(), *itertools.starmap(Pattern, canonicalizations())])
+        for _ in range(self.max_iterations) if self.max_iterations > 0 else itertools.count():
+            hoist_constants(function)
+            if not apply_patterns(function, patterns):
+                break
 
     def _chosen(self, patterns: list[Pattern]) -> list[Pattern]:
-        names = [pattern.name for pattern in patterns]
+        names = list(dict.fromkeys(pattern.name for pattern in patterns))
         for name in (*self.disable_patterns, *self.enable_patterns):
             if name not in names:
                 raise unknown_name("pattern", name, names)
@@ -64,6 +60,15 @@ class Canonicalize(ModulePass):
         return [pattern for pattern in patterns if pattern.name in enabled]
 
 
-def all_patterns() -> list[Pattern]:
-    topics = (constants, arithmetic, layout, lists, branches, loops, wrappers)
-    return [*dead_code.PATTERNS, constants.fold_pattern(), *(pattern for topic in topics for pattern in topic.PATTERNS)]
+@pattern()
+def erase_unused(op: Op) -> None:
+    for result in op.results:  # Quicker than `op.is_used`, and this runs on every op.
+        if result.is_used:
+            return
+    if op.next is not None and is_erasable(op):
+        op.erase("nothing uses it, and it has no effect")
+
+
+def folding_patterns() -> list[Pattern]:
+    """Return what MLIR's rewrite driver tries on an op before the patterns of any pass."""
+    return [erase_unused, *itertools.starmap(Pattern, folds()), fold_pattern()]

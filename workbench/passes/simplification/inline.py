@@ -1,12 +1,13 @@
+from collections import Counter
 from dataclasses import dataclass
 
 from workbench.dialects.tf import are_cast_compatible, cast_like, facts
 from workbench.dialects.tf.placement import inherit_placement
-from workbench.ir import Function, Module, Op, erase_all
+from workbench.ir import Function, Module, Op, WorkbenchError, erase_all
 from workbench.ir.inlining import body_for, splice
 from workbench.ops.control_flow import Call
 from workbench.ops.xla_sampling import MUST_COMPILE, decide_sampling
-from workbench.passes import ModulePass, expand, register_pass
+from workbench.passes import FunctionPass, ModulePass, expand, register_pass
 from workbench.passes.simplification.call_graph import CallGraph
 from workbench.passes.simplification.symbol_dce import dead_symbols
 
@@ -17,11 +18,12 @@ _MAX_COPIED_OPS = 1_000_000
 @register_pass("inline")
 @dataclass(frozen=True)
 class Inline(ModulePass):
-    """Replace calls by the bodies of their functions, then run `default-pipeline`.
+    """Replace calls by the bodies of their functions, running `default-pipeline` on each function before and after.
 
     A call stays if its function is recursive, is marked `tf._noinline`, holds an executor graph, or has
     other users and an op that must not be duplicated. Private functions that are left unused are erased.
-    `max-iterations` changes nothing: callees are handled before their callers, so one round is enough.
+    Callees come before their callers. Simplifying may turn a branch into a call, so a function takes up to
+    `max-iterations` rounds.
 
     Before:
         func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {
@@ -44,13 +46,14 @@ class Inline(ModulePass):
     max_iterations: int = 4
 
     def run(self, module: Module) -> None:
-        steps = expand(self.default_pipeline)
+        passes = [step.pass_ for step in expand(self.default_pipeline)]
+        if wrong := [pass_.name for pass_ in passes if not isinstance(pass_, FunctionPass)]:
+            raise WorkbenchError(f"the default-pipeline of inline runs on single functions, which {wrong[0]} cannot")
         _erase_dead_functions(module)
-        if any(module.walk(*Call.names())):
-            _Inliner(module).run()
-            _erase_dead_functions(module)
-        for step in steps:
-            step.pass_.apply(module)
+        _Inliner(module, [pass_ for pass_ in passes if isinstance(pass_, FunctionPass)]).run(
+            max(self.max_iterations, 1)
+        )
+        _erase_dead_functions(module)
 
 
 def _erase_dead_functions(module: Module) -> None:
@@ -59,21 +62,44 @@ def _erase_dead_functions(module: Module) -> None:
 
 
 class _Inliner:
-    def __init__(self, module: Module) -> None:
+    def __init__(self, module: Module, simplifications: list[FunctionPass]) -> None:
+        self.simplifications = simplifications
         self.graph = CallGraph(module)
         self.copied_ops = 0
-        self.use_counts = {function.symbol: len(users) for function, users in self.graph.users.items()}
+        self.use_counts = Counter({function.symbol: len(users) for function, users in self.graph.users.items()})
+        self.refused: set[Op] = set()
 
-    def run(self) -> None:
+    def run(self, rounds: int) -> None:
         for function in self.graph.callees_first:
-            for call in function.walk(*Call.names()):
-                called = Call.cast(call).callee
-                is_hidden = not called.is_public and "tf.entry_function" not in called
-                is_last_use = is_hidden and self.use_counts.get(called.symbol) == 1
-                if reason := self.why_not_inlinable(call, called, is_last_use):
+            for _ in range(rounds):
+                self.simplify(function)
+                if not self.inline_calls(function):
+                    break
+            else:
+                self.simplify(function)
+
+    def simplify(self, function: Function) -> None:
+        before = _references(function)
+        for pass_ in self.simplifications:
+            pass_.run(function)
+        self.use_counts.update(_references(function) if before else ())
+        self.use_counts.subtract(before)
+
+    def inline_calls(self, function: Function) -> bool:
+        """Inline the calls in `function` that can be, and return whether there were any."""
+        has_inlined = False
+        for call in function.walk(*Call.names()):
+            called = Call.cast(call).callee
+            is_hidden = not called.is_public and "tf.entry_function" not in called
+            is_last_use = is_hidden and self.use_counts[called.symbol] == 1
+            if reason := self.why_not_inlinable(call, called, is_last_use):
+                if call not in self.refused:
                     call.explain(f"it is not inlined: @{called.symbol} {reason}")
-                else:
-                    self.inline(call, called, is_last_use)
+                self.refused.add(call)
+            else:
+                self.inline(call, called, is_last_use)
+                has_inlined = True
+        return has_inlined
 
     def why_not_inlinable(self, call: Op, function: Function, is_last_use: bool) -> str | None:
         if len(function.regions[0].blocks) != 1:
@@ -100,8 +126,7 @@ class _Inliner:
         body = body_for(call, function, copy=not can_move)
         for op in () if can_move else body.walk():
             self.copied_ops += 1
-            for symbol in op.attributes.symbols:
-                self.use_counts[symbol] = self.use_counts.get(symbol, 0) + 1
+            self.use_counts.update(op.attributes.symbols)
         ops = body.ops_without_terminator
         inherit_placement(ops, call)
         splice(call, body, f"the body of @{function.symbol} takes its place", cast_like)
@@ -110,6 +135,10 @@ class _Inliner:
         self.use_counts[function.symbol] -= 1
         if can_move:
             function.erase("its body has moved to its only caller")
+
+
+def _references(function: Function) -> list[str]:
+    return [symbol for op in function.walk() for symbol in op.attributes.symbols]
 
 
 def _can_duplicate(op: Op) -> bool:

@@ -4,24 +4,17 @@ The gradient of a loop that reads a TensorArray stores that array's length in an
 and later makes a list of the length that it pops. XLA needs to see that this is a constant.
 """
 
-from workbench.dialects.tf import constant_value, held_type
+from workbench.dialects.tf import constant_value
 from workbench.ir import Dense, Op, Value, is_integer
 from workbench.ops.containers import ListOp
 from workbench.ops.control_flow import Branch, Loop, forwarded_from
 from workbench.ops.infer import infer
 from workbench.ops.interfaces import Forwards
 from workbench.ops.partial import Partial
+from workbench.ops.patterns.editing import constant_for
 from workbench.passes import pattern
-from workbench.passes.simplification.patterns.replacing import constant_for
 
 _LONGEST_HISTORY = 256
-
-
-@pattern("tf.TensorListElementShape")
-def fold_item_shape(op: Op) -> None:
-    held = held_type(op.operands[0].type)
-    if held and held.static_shape is not None and op.result.type.shape in (None, (held.rank,)):
-        _replace(op, op.result, Dense(held.static_shape, op.result.type.element))
 
 
 @pattern("tf.TensorListLength")
@@ -76,6 +69,3 @@ def _history(list_: Value, *, through_zeros: bool = False) -> list[ListOp]:
             return []
         values += [source for source in dict.fromkeys(earlier) if source not in values]
     return steps
-
-
-PATTERNS = [fold_item_shape, fold_fixed_length, fold_popped_constant]

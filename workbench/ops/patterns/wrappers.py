@@ -1,30 +1,39 @@
 """Clusters, launches, graphs and islands that wrap less than they seem to."""
 
+from workbench.dialects.tf import is_string
+from workbench.dialects.tf.variables import ASSIGN
 from workbench.dialects.tf_device import Cluster, Launch
 from workbench.dialects.tf_executor import Graph, Island
 from workbench.ir import Op, types_of
-from workbench.passes import pattern
-from workbench.passes.rewiring import erase_unused_yields
+from workbench.ops.patterns.rules import canonicalization
+from workbench.ops.rewiring import erase_yielded
 
 
-@pattern(Cluster.NAME)
+@canonicalization(Cluster.NAME)
 def bypass_cluster(op: Op) -> None:
+    """A string from outside does not pass through the device, which has no strings.
+
+    One that is assigned to a variable does, so that the assignment can be merged into the execution.
+    """
     if len(op.results) != len(op.body.terminator.operands):
         return
+    passed = []
     for result, value in zip(op.results, op.body.terminator.operands, strict=True):
-        if value.block is not op.body and value.type is result.type:
+        is_outer_string = is_string(value.type) and value.block is not op.body and value.type is result.type
+        if is_outer_string and all(user.name != ASSIGN for user in result.users):
             result.replace_uses(value)
-    erase_unused_yields(op)
+            passed.append(result.index)
+    erase_yielded(op, passed)
 
 
-@pattern(Launch.NAME, Graph.NAME)
+@canonicalization(Launch.NAME, Graph.NAME)
 def drop_empty_wrapper(op: Op) -> None:
     last = op.body.terminator
     if op.body.first is last and types_of(last.operands) == op.result_types:
         op.replace_with(last.operands, "it holds no op")
 
 
-@pattern(Graph.NAME)
+@canonicalization(Graph.NAME)
 def unwrap_single_island(graph: Op) -> None:
     island, fetch = graph.body.first, graph.body.terminator
     if isinstance(island, Island) and island.next is fetch:
@@ -34,21 +43,21 @@ def unwrap_single_island(graph: Op) -> None:
         graph.replace_with([yielded.get(value, value) for value in fetched], "one island needs no graph around it")
 
 
-@pattern(Island.NAME)
-def simplify_island(island: Op) -> None:
+@canonicalization(Island.NAME)
+def drop_empty_island(island: Op) -> None:
     assert isinstance(island, Island)
     if island.body.first is not island.body.last:
-        # An island that wraps one op has all of its results, as a graph node does.
-        if island.wrapped is None and island.body.ops[1] is not island.body.last:
-            erase_unused_yields(island)
-    elif not island.operands and not island.outputs:
+        return
+    if not island.operands and not island.outputs:
         _erase_control_source(island)
+    elif len(island.operands) == 1 and not island.outputs:
+        island.replace_with(island.operands, "it only waits for one other op")
     elif not island.operands and len(island.outputs) == 1 and not island.control.is_used:
         island.outputs[0].replace_uses(island.yielded[0])
         island.erase("it holds no op")
 
 
-@pattern("tf_executor.ControlTrigger")
+@canonicalization("tf_executor.ControlTrigger")
 def drop_idle_trigger(op: Op) -> None:
     if not op.operands:
         _erase_control_source(op)
@@ -58,6 +67,3 @@ def _erase_control_source(op: Op) -> None:
     for user in op.users:
         user.operands = [operand for operand in user.operands if operand is not op.result]
     op.erase("it does nothing and waits for nothing")
-
-
-PATTERNS = [bypass_cluster, drop_empty_wrapper, unwrap_single_island, simplify_island, drop_idle_trigger]
