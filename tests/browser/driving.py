@@ -95,7 +95,7 @@ def jupyterlab(folder: Path):
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(json.dumps(settings))
     # The extension under test is this checkout's, not one that was installed earlier.
-    shutil.copytree(EXTENSION, folder / ".data" / "labextensions" / "tpu-workbench")
+    shutil.copytree(EXTENSION, folder / ".data" / "labextensions" / "tpu-workbench", dirs_exist_ok=True)
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     token = secrets.token_hex(16)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,7 @@ import numpy as np
 from workbench import protos
 from workbench.debug.blobs import metadata_type
 from workbench.debug.explain import side_of
+from workbench.dialects.tf_executor import Island
 from workbench.ir import OpRecord
 from workbench.stages import Stage
 from workbench.stages.index import Index
@@ -30,6 +32,15 @@ _ONLY_NAMES = "These are the module's names for devices. A run says which hardwa
 def describe_devices(stage: Stage, index: Index, final: Stage, final_number: int, result: Result | None) -> list[Part]:
     """Programs are described as the `final` host stage has them, since only there is their metadata whole."""
     sections = section("Timeline", _timeline(result)) if result else []
+    sections += _programs(final, final_number) + section(f"Ops by device in {stage.name}", _tally(stage, index))
+    return sections + (
+        [] if result else section("Timeline", text("After a run, this shows when the host and the devices worked."))
+    )
+
+
+@lru_cache(maxsize=1)
+def _programs(final: Stage, final_number: int) -> list[Part]:
+    sections = []
     executes = list(final.record.walk("tf.TPUExecute", "tf.TPUExecuteAndUpdateVariables"))
     for number, op in enumerate(final.record.walk("tf._TPUCompileMlir")):
         metadata = protos.decode_either(protos.TPUCompileMetadataProto, op.attributes.get("metadata", ""))
@@ -37,10 +48,7 @@ def describe_devices(stage: Stage, index: Index, final: Stage, final_number: int
             own = _executes_of(op, executes, final.record)
             parts = text(_ONLY_NAMES), _cores(metadata, own, final_number), _tensors(metadata)
             sections += section(f"Device program {number}", *parts, is_closed=number >= PROGRAMS_OPEN)
-    sections += section(f"Ops by device in {stage.name}", _tally(stage, index))
-    return sections + (
-        [] if result else section("Timeline", text("After a run, this shows when the host and the devices worked."))
-    )
+    return sections
 
 
 def _executes_of(compile_op: OpRecord, executes: list[OpRecord], module: OpRecord) -> list[tuple[int, OpRecord]]:
@@ -115,10 +123,17 @@ def _split(sharding: Any) -> Cell:
 
 def _tally(stage: Stage, index: Index) -> Part | None:
     tallies: dict[str, Counter[str]] = {}
-    for op in stage.record.walk():
-        if not op.name.startswith(("tf_executor.", "func.", "tf_device.return")) and not op.regions:
+    alike: dict[tuple[int, str, int], list[OpRecord]] = {}
+    for op_id, parent in index.parents.items():
+        if not (op := index.ops[op_id]).regions:
+            # An island that says nothing leaves its op where the graph's other ops are.
+            around = index.parents[parent.id] if parent.name == Island.NAME and not parent.attributes else parent
+            alike.setdefault((around.id, op.name, id(op.attributes)), []).append(op)
+    for op, *others in alike.values():
+        if not op.name.startswith(("tf_executor.", "func.", "tf_device.return")):
             device = next((d for holder in (op, *index.ancestors(op)) if (d := holder.attributes.get("device"))), None)
-            tallies.setdefault(str(device or side_of(op, index, stage)), Counter())[op.name.partition(".")[2]] += 1
+            tally = tallies.setdefault(str(device or side_of(op, index, stage)), Counter())
+            tally[op.name.partition(".")[2]] += 1 + len(others)
     rows = [
         (device, f"{tally.total():,}", column((f"{n:,} {name}" for name, n in tally.most_common()), KINDS_AT_FIRST))
         for device, tally in sorted(tallies.items())

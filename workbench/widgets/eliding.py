@@ -16,8 +16,10 @@ EDITS_KEPT = 4
 """In each cut. The cut's own mark stands for the others."""
 
 _SHORT_STRINGS = r'"[^"\\]{0,24}"(?:[^"]++|"[^"\\]{0,24}")*+'  # A run of thousands is passed over at once.
-STRING = r'"(?:[^"\\]++|\\.)*+"'
-_LONG_STRING = re.compile(_SHORT_STRINGS + r'|"(?:[^"\\]|\\[0-9A-F]{2}|\\.){24}((?:[^"\\]++|\\.)*+)"|' + STRING)
+_REST_OF_STRING = r'[^"]*+(?<!\\)|(?:[^"\\]++|\\.)*+'  # The first is far quicker, and does unless a quote is escaped.
+STRING = f'"(?:{_REST_OF_STRING})"'
+_START_OF_STRING = r'"(?:[^"\\]|\\[0-9A-F]{2}|\\.){24}'
+_LONG_STRING = re.compile(f'{_SHORT_STRINGS}|{_START_OF_STRING}({_REST_OF_STRING})"|{STRING}')
 _LONG_CONSTANT = re.compile(r"dense<\[[^>]{48}[^,>]*, ([^>]{24,})\]>")
 _PUNCTUATION = re.compile(STRING + r"|tensor<[^<>]*>|->|, | : |[()\[\]{}<>]")
 _SHORTEST_CUT = 8

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PurePath
 
-from workbench.debug.blobs import Blobs, decode
+from workbench.debug.blobs import decode
 from workbench.debug.explain import History, reasons_given, side_of, told
 from workbench.debug.observing import Execution
 from workbench.dialects.tf_executor import YIELD, Island
@@ -17,7 +17,7 @@ from workbench.ops.definition import definition
 from workbench.stages import BaseStage, Stage
 from workbench.stages.index import Index, defined_by
 from workbench.stages.lineage import Event
-from workbench.widgets.parts import Cell, Part, code, column, from_finding, link, section, table, text
+from workbench.widgets.parts import MOST_CHARACTERS, Cell, Part, code, column, from_finding, link, section, table, text
 from workbench.widgets.values import Observed, compare_values, describe_array, describe_values
 
 _SIGNATURE = ("function_type", "arg_attrs", "res_attrs")
@@ -33,14 +33,15 @@ class Inspection:
     op: OpRecord
     history: History | None
     """None if it is not known yet."""
-    executions: Sequence[Execution]
+    executions: Sequence[Execution] | None
+    """None if the stage was not run."""
     number_of: Callable[[BaseStage], int]
     """A stage's index in the stepper."""
     counterpart: Observed | str | None = None
     """What the op gave in another stage that it is compared with, or why it has nothing there."""
 
     def describe(self, value_id: int | None = None) -> Part:
-        op, blobs = self.op, decode(self.op)
+        op, blobs = self.op, _blobs_of(self.op)
         shown_elsewhere = (*blobs, *_SIGNATURE) if op.name == "func.func" else blobs
         attributes = [(name, spelling) for name, spelling in op.attributes.spellings if name not in shown_elsewhere]
         sections = [
@@ -101,8 +102,10 @@ class Inspection:
     def _values(self) -> list[Part]:
         constant, counterpart = self.op.attributes.get("value"), self.counterpart
         if not self.executions or "mlir_module" in self.op.attributes:  # A compile op gives keys, which say nothing.
-            is_shown = isinstance(constant, Dense) and 1 < constant.array.size <= 2**24
-            return section("Value", table([[describe_array(constant.array)]])) if is_shown else []
+            if isinstance(constant, Dense) and 1 < constant.array.size <= 2**24:
+                return section("Value", table([[describe_array(constant.array)]]))
+            is_missed = self.executions is not None and not self.executions and bool(self.op.results)
+            return section("Value", text("The run did not evaluate this op by itself." * is_missed))
         if isinstance(counterpart, Observed):
             compared = compare_values(counterpart, self.executions)
         else:
@@ -186,9 +189,17 @@ class Inspection:
         return where, told(events) + (f": {reasons}" if reasons else "")
 
 
-def _decoded(blobs: Blobs) -> list[Part]:
-    """Return a section for each blob, or one table of many, such as a sharding for each argument of a function."""
+def _blobs_of(op: OpRecord) -> dict[str, list[Part | None]]:
+    """Return the op's decoded attributes by name. A big module stays as it is spelled, since parsing takes seconds."""
+    module = op.attributes.get("mlir_module")
+    is_big = isinstance(module, str) and len(module) > MOST_CHARACTERS
+    blobs = decode(op._replace(attributes=op.attributes.without("mlir_module")) if is_big else op)
     contents = {name: from_finding(blob.content) for name, blob in blobs.items()}
+    return {**contents, "mlir_module": [code(module)]} if is_big else contents
+
+
+def _decoded(contents: dict[str, list[Part | None]]) -> list[Part]:
+    """Return a section for each blob, or one table of many, such as a sharding for each argument of a function."""
     if len(contents) > MOST_BLOB_SECTIONS:
         return section("Decoded", table([(name, column(parts)) for name, parts in contents.items()]))
     return [

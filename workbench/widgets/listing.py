@@ -29,6 +29,10 @@ class Listing:
     def text(self, row: int) -> str:
         raise NotImplementedError
 
+    def whole_text(self) -> str:
+        """Return the text of all rows, with a line break between them."""
+        return "\n".join(map(self.text, range(len(self))))
+
     def op_at(self, row: int) -> int | None:
         raise NotImplementedError
 
@@ -58,4 +62,4 @@ class Listing:
     @cached_property
     def _searchable(self) -> list[str]:
         with collector_paused():
-            return [f"{self.text(row)}\n{self.node_at(row)}".lower() for row in range(len(self))]
+            return [f"{text}\n{self.node_at(row)}".lower() for row, text in enumerate(self.whole_text().split("\n"))]

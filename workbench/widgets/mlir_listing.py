@@ -16,7 +16,7 @@ from workbench.dialects.tf_executor import Graph, Island
 from workbench.dialects.tf_executor.graph_syntax import wrapped_record
 from workbench.ir import BlockRecord, Location, OpRecord, ValueRecord, collector_paused, node_name
 from workbench.ir.naming import Names
-from workbench.ir.printer import Printer
+from workbench.ir.printer import Printer, print_op
 from workbench.widgets.listing import Line, Listing
 
 Numbers = NDArray[np.int64]
@@ -133,6 +133,9 @@ class MlirListing(Listing):
             lines = _OwnLines(names, generic=self.is_generic).lines(op, parent_name)
             self._texts[op.id] = [text.removesuffix(_GAP) for text in lines]
         return "  " * depth + self._texts[op.id][part]
+
+    def whole_text(self) -> str:
+        return print_op(self.holders[0], generic=self.is_generic).removesuffix("\n")
 
     def op_at(self, row: int) -> int:
         return self._shown[row].id

@@ -16,17 +16,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from workbench.widgets.edits import edits
-from workbench.widgets.eliding import Span, cuts_in
+from workbench.widgets.eliding import STRING, Span, cuts_in
 from workbench.widgets.listing import Listing
 
 HOLE = "\x01"
+SHORTEST_BLOB = 5000
 _NUMBERED_NAME = re.compile(r"(%[A-Za-z_.-]*+)([1-9][0-9]{0,8}|0)")
 
 
 class SavedLines:
     def __init__(self, listing: Listing) -> None:
         self.listing = listing
-        pieces = _NUMBERED_NAME.split("\n".join(map(listing.text, range(len(listing)))))
+        pieces = _NUMBERED_NAME.split(listing.whole_text())
         self._numbers = np.fromiter(map(int, pieces[2::3]), np.int64)
         pieces[2::3] = HOLE * len(self._numbers)
         templates: dict[str, int] = {}
@@ -34,14 +35,17 @@ class SavedLines:
         """For each row, the number of its template."""
         self.templates = list(templates)
 
-    def describe(self) -> dict[str, Any]:
-        """Return the listing as JSON. The numbers go by template, then hole, then row, where they rise evenly."""
+    def describe(self, blobs: dict[str, int]) -> dict[str, Any]:
+        """Return the listing as JSON, adding its long strings to `blobs`.
+
+        The numbers go by template, then hole, then row, where they rise evenly.
+        """
         holes = np.array([template.count(HOLE) for template in self.templates])
         in_rows = holes[self.rows]
         within_row = np.arange(len(self._numbers)) - np.repeat(np.cumsum(in_rows) - in_rows, in_rows)
         slots = np.repeat((np.cumsum(holes) - holes)[self.rows], in_rows) + within_row
         return {
-            "templates": self.templates,
+            "templates": [_sharing(template, blobs) for template in self.templates],
             "cuts": [cuts_in(template) for template in self.templates],
             "rows": self.rows,
             "numbers": steps(self._numbers[np.argsort(slots, kind="stable")]),
@@ -71,6 +75,14 @@ def steps(numbers: ArrayLike) -> list[int]:
     """Return the differences between `numbers`. Of numbers that count up, they compress to almost nothing."""
     differences: list[int] = np.diff(np.asarray(numbers, np.int64), prepend=0).tolist()
     return differences
+
+
+def _sharing(template: str, blobs: dict[str, int]) -> str | list[str | int]:
+    """Return `template`, or if it is long its pieces, with a number in `blobs` for each long one."""
+    if len(template) < SHORTEST_BLOB:
+        return template
+    pieces = re.split(f"({STRING})", template)
+    return [piece if len(piece) < SHORTEST_BLOB else blobs.setdefault(piece, len(blobs)) for piece in pieces]
 
 
 def _in_template(text: str, spans: Sequence[Span]) -> list[Span]:

@@ -39,6 +39,7 @@ def saved_answers(trace: Compilation) -> Answer:
         "marks": [mark.label for mark in Mark],
         "stages": stages,
         "listings": saver.listings,
+        "blobs": list(map(_packed, saver.blobs)),
         "sections": _packed(saver.sections),
         "relatives": _packed(saver.relatives),
         "nodes": _packed(saver.nodes()),
@@ -48,7 +49,12 @@ def saved_answers(trace: Compilation) -> Answer:
 class _Saver:
     def __init__(self, trace: Compilation) -> None:
         self.session = Session(trace)
+        for stage in self.session.stages:  # An op's history waits for all the counts.
+            if not stage.is_idle:
+                self.session.count(stage)
         self.listings: list[str] = []
+        self.blobs: dict[str, int] = {}
+        """The long strings that several listings have, such as a compile op's module, each with its number."""
         self.sections: list[Answer] = []
         """Stages repeat each other's, so each distinct one is saved once and referred to by number."""
         self.relatives: dict[int, tuple[list[int], list[int]]] = {}
@@ -63,7 +69,6 @@ class _Saver:
         if stage.is_idle and stage.previous:
             return _packed({"like": session.number_of(stage.previous), "inspections": about_stage})
         with collector_paused():
-            session.count(stage)
             ops = self._ops_to_inspect(stage)
             self._relate(ops, stage)
             documents = {layout: session.laid_out(stage, layout) for layout in ("ir", "unified", "split")}
@@ -102,7 +107,7 @@ class _Saver:
                 if (op := listing.op_at(row)) and op not in self._nodes:
                     self._nodes[op] = listing.node_at(row)
             self._latest = {**dict(list(self._latest.items())[-1:]), listing: (len(self.listings), lines)}
-            self.listings.append(_packed({**lines.describe(), "values": values, "has_nodes": has_nodes}))
+            self.listings.append(_packed({**lines.describe(self.blobs), "values": values, "has_nodes": has_nodes}))
         return self._latest[listing]
 
     def _programs(self, stage: BaseStage) -> list[tuple[int, str, int]]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import time
 from contextlib import redirect_stderr, redirect_stdout
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
 from workbench.debug.explain import History
@@ -115,9 +115,10 @@ class Session(Views):
 
     def history(self, op: OpRecord, stage: Stage) -> History | None:
         """None while that would take seconds: it needs the diff of every stage, which `advance` is finding."""
-        is_slow = any(isinstance(other, Stage) for other in self._uncounted()) and self._is_big()
+        is_slow = self._is_big and any(isinstance(other, Stage) for other in self._uncounted())
         return None if is_slow else super().history(op, stage)
 
+    @cached_property
     def _is_big(self) -> bool:
         return has_more_ops(self.trace.first, MOST_OPS_UNASKED)
 
@@ -126,7 +127,7 @@ class Session(Views):
         return is_due and has_programs(self.trace.stages[-1])
 
     def _lowers_unasked(self) -> bool:
-        return self._can_lower() and not self._is_big()
+        return self._can_lower() and not self._is_big
 
     def advance(self) -> bool:
         """Do a little of the work that the first paint did not wait for, and say whether more is left."""
@@ -137,7 +138,7 @@ class Session(Views):
             self.count(stage)
             if time.perf_counter() > deadline:
                 break
-        if not self._is_unfinished() and self._is_big():
+        if not self._is_unfinished() and self._is_big:
             from workbench.widgets.graph import start_graphviz
 
             start_graphviz()  # Its first graph would otherwise wait for both that and the module.

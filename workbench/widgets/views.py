@@ -161,7 +161,7 @@ class Views:
             error = self.trace.error
             return describe_stage(shown, self.listing(shown), str(error) if error and shown is error.broken else "")
         story = self.history(record, holder)
-        executions = self.runs[holder].executions.get(op, []) if holder in self.runs else []
+        executions = self.runs[holder].executions.get(op, []) if holder in self.runs else None
         counterpart = self._counterpart(op, holder) if executions else None
         inspection = Inspection(holder, self.index(holder), record, story, executions, self.number_of, counterpart)
         return inspection.describe(value)

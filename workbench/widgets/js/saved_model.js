@@ -55,9 +55,17 @@ export class SavedModel {
     const { documents, edits } = await this.#stage(stage);
     const saved = documents[layout];
     const numbers = [saved.old_listing ?? saved.listing, saved.listing];
-    const lines = (number) => this.#unpack(this.#saved.listings[number], (listing) => new SavedLines(listing));
+    const lines = (number) => this.#unpack(this.#saved.listings[number], (listing) => this.#lines(listing));
     const listings = await Promise.all(numbers.map(lines));
     return new SavedDocument(saved, listings, edits, this.#saved.marks, layout === "split");
+  }
+
+  async #lines(listing) {
+    const piece = (text) => (typeof text === "number" ? inflate(this.#saved.blobs[text]) : text);
+    for (const [number, template] of listing.templates.entries()) {
+      if (Array.isArray(template)) listing.templates[number] = (await Promise.all(template.map(piece))).join("");
+    }
+    return new SavedLines(listing);
   }
 
   async #sections(numbers) {

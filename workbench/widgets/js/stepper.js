@@ -168,12 +168,13 @@ export class Stepper {
   async #sayWhere() {
     const [anchor, goal] = [this.#anchor, this.stage];
     const details = anchor && { op: anchor.op, start: anchor.stage, goal };
-    const parts = details ? await this.channel.recall("whereabouts", details) : [];
-    if (anchor !== this.#anchor || goal !== this.stage) return;
-    fill(
-      this.whereabouts,
-      parts.map((part) => h("span", {}, drawCell(part, this))),
-    );
+    let parts = [];
+    try {
+      if (details) parts = await this.channel.recall("whereabouts", details);
+    } finally {
+      const note = parts.map((part) => h("span", {}, drawCell(part, this)));
+      if (anchor === this.#anchor && goal === this.stage) fill(this.whereabouts, note);
+    }
   }
 
   async refresh() {
