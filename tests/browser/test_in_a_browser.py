@@ -334,6 +334,17 @@ def test_what_is_cut_short_is_counted_and_opens(page, tmp_path):
     expect(page.locator(".wb-inspector > header")).to_contain_text("layer_3/scale")
 
 
+def test_a_long_timeline_counts_the_spans_that_it_has_not_drawn(page):
+    session = Session(wb.trace(wb.parse(chain(200)), []))
+    session.run(0)
+    events = len(session.runs[session.stage(0)].result.timeline)
+    page.add_script_tag(content=assets.script())
+    draw = "async (sections) => document.body.append(...(await load('sections.js')).drawSections(sections))"
+    page.evaluate(draw, json.loads(json.dumps(session.devices(0)[:1])))
+    page.get_by_role("button", name=f"{events - 150} shorter").click()
+    expect(page.locator(".wb-bar")).to_have_count(events)
+
+
 def test_a_saved_page_draws_the_chosen_function_or_says_that_it_lacks_it(page, tmp_path):
     count = MOST_GRAPHS + 1
     text = "".join(f'func.func @f{n}() {{ "a.op{n}"() : () -> ()\nreturn }}\n' for n in range(count))

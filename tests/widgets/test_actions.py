@@ -59,6 +59,18 @@ def test_check_shows_both_values_of_the_blamed_op_as_pictures():
     assert compared.count('"heat_map"') == 3 and compared.count('"histogram"') == 1
 
 
+def test_a_comparison_says_when_chance_may_be_the_cause():
+    text = """func.func @main(%shape: tensor<1xi32>) -> tensor<?xf32> {
+      %0 = "tf.RandomUniform"(%shape) : (tensor<1xi32>) -> tensor<?xf32>
+      return %0 : tensor<?xf32>
+    }"""
+    session = Session(wb.trace(wb.parse(text), ["cse"], inputs=[np.int32([9])]))
+    number = len(session.trace) - 1
+    session.compare(number, 0)
+    [op] = session.trace.first.ops("tf.RandomUniform")
+    assert "has random ops" in section_text(session.inspect(number, op.id), "Compared")
+
+
 def test_a_pass_that_is_switched_off_keeps_its_name_and_its_place():
     session = Session(step_trace())
     first, second = session.trace.index("canonicalize"), session.trace.index("canonicalize:2")

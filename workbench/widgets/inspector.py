@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import PurePath
 
 from workbench.debug.blobs import decode
@@ -13,7 +13,7 @@ from workbench.debug.observing import Execution
 from workbench.dialects.tf_executor import YIELD, Island
 from workbench.ir import Dense, FunctionType, OpRecord, ValueRecord, node_name, source_position
 from workbench.ir.locations import NameLocation, walk_location
-from workbench.ops.definition import definition
+from workbench.ops.definition import Random, definition
 from workbench.stages import BaseStage, Stage
 from workbench.stages.index import Index, defined_by
 from workbench.stages.lineage import Event
@@ -24,6 +24,7 @@ _SIGNATURE = ("function_type", "arg_attrs", "res_attrs")
 LONGEST_VALUE_BESIDE_ITS_NAME = 24
 MOST_BLOB_SECTIONS = 12
 USERS_AT_FIRST = 8
+_CHANCE = "The program has random ops, which may have drawn other numbers in each of the two runs."
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,8 @@ class Inspection:
             is_missed = self.executions is not None and not self.executions and bool(self.op.results)
             return section("Value", text("The run did not evaluate this op by itself." * is_missed))
         if isinstance(counterpart, Observed):
-            compared = compare_values(counterpart, self.executions)
+            is_random = _has_random_ops(self.stage)
+            compared = [*compare_values(counterpart, self.executions), text(_CHANCE * is_random)]
         else:
             compared = [text(counterpart or "")]
         return section("Compared", *compared) + section("Value", *describe_values(self.executions))
@@ -187,6 +189,11 @@ class Inspection:
         first, reasons = events[0], reasons_given(events)
         where = link(first.stage.name, stage=self.number_of(first.stage), op=events[-1].op_id)
         return where, told(events) + (f": {reasons}" if reasons else "")
+
+
+@lru_cache(maxsize=2)
+def _has_random_ops(stage: Stage) -> bool:
+    return any(op.has(Random) for op in stage.module.walk())
 
 
 def _blobs_of(op: OpRecord) -> dict[str, list[Part | None]]:

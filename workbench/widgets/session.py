@@ -207,7 +207,7 @@ class Session(Views):
         self._run_both(second, shown, device)
         devices = dict.fromkeys(name for run in self.runs.values() for name in run.result.devices)
         ran = f"Ran {second.name} and {shown.name} op by op, on {', '.join(devices)}."
-        return self._done("", f"{ran} The inspector compares the selected op; random ops draw anew in each run.")
+        return self._done("", f"{ran} The inspector compares whichever op is selected.")
 
     def check(self, device: str | None = None) -> Answer:
         from workbench.debug.check import check
