@@ -16,7 +16,7 @@ from workbench.debug.effects import changes_outside
 from workbench.debug.inputs import inputs_for
 from workbench.debug.noise import MOST_SAMPLES, Noise
 from workbench.debug.randomness import random_results
-from workbench.debug.report import INPUT_STAGE, TENSORFLOW, Divergence, Report, counted, listed
+from workbench.debug.report import INPUT_STAGE, Divergence, Report, counted, listed
 from workbench.debug.trials import Outcome, Trials, Values, comparable
 from workbench.debug.versions import Version, device_versions, has_hlo, host_versions
 from workbench.ir import Module, WorkbenchError
@@ -97,8 +97,9 @@ class _Checker:
         first, ours, notes = self._first, self.trials.expected, self.report.notes
         if not (first.source.sample and (reference := first.source.sample.reference)):
             return
+        oracle = first.source.sample.oracle
         if effect := next(filter(changes_outside, module.walk()), None):
-            notes.append(f"nothing was compared with TensorFlow, which would have repeated the effect of {effect.name}")
+            notes.append(f"nothing was compared with {oracle}, which would have repeated the effect of {effect.name}")
             return
         random = random_results(module, module.entry(first.source.entry)) if self.trials.is_random else set()
         try:
@@ -108,11 +109,11 @@ class _Checker:
         except WorkbenchError as error:
             theirs = Outcome(error=error)
         if random:
-            notes.append(f"TensorFlow draws other samples, so it was not asked about {listed(sorted(random))}")
+            notes.append(f"{oracle} draws other samples, so it was not asked about {listed(sorted(random))}")
         if not (random and random >= theirs.values.keys()):
-            self.report.baseline = TENSORFLOW
+            self.report.baseline = oracle
         own = {name: value for name, value in ours.values.items() if not name.startswith(("operand", "the number"))}
-        problem = _problem(theirs, replace(ours, values=own), TENSORFLOW)
+        problem = _problem(theirs, replace(ours, values=own), oracle)
         mismatches = [] if problem or ours.error else self._mismatches_with_tensorflow(theirs.values, random)
         if problem or mismatches:
             self.report.divergences.append(Divergence(first, mismatches, problem))
@@ -128,7 +129,8 @@ class _Checker:
         if found and is_narrow:
             names = [one.what for one in found]
             found = Noise(self.trials, narrow_sums=True).mismatches({name: theirs[name] for name in names})
-            self.report.notes.append(f"TensorFlow sums in 16 bits, so it was allowed more noise in {listed(names)}")
+            oracle = self.report.baseline
+            self.report.notes.append(f"{oracle} sums in 16 bits, so it was allowed more noise in {listed(names)}")
         return [replace(one, expected=one.actual, actual=one.expected) for one in found]
 
     # The passes

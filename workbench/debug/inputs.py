@@ -6,10 +6,9 @@ from itertools import zip_longest
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from workbench.dialects import tf
-from workbench.ir import I1, STRING, Function, Value, is_integer
+from workbench.ir import I1, STRING, Function, TupleType, Type, Value, is_integer
 from workbench.ir.limits import MAX_RANK
 from workbench.stages import Compilation
 
@@ -29,8 +28,10 @@ def inputs_for(compilation: Compilation, given: Sequence[Any] = ()) -> tuple[Seq
     return inputs, bool(inputs)
 
 
-def _drawn(function: Function, argument: Value, generator: np.random.Generator) -> NDArray[Any]:
-    type_ = tf.held_type(argument.type) if tf.is_resource(argument.type) else argument.type
+def _drawn(function: Function, argument: Value, generator: np.random.Generator, member: Type | None = None) -> Any:
+    type_ = member or (tf.held_type(argument.type) if tf.is_resource(argument.type) else argument.type)
+    if isinstance(type_, TupleType):
+        return tuple(_drawn(function, argument, generator, own) for own in type_.members)
     if type_ is None or type_.shape is None or type_.dtype is None:
         raise function.error(f"needs inputs: none can be made up for argument {argument.index}, a {argument.type}")
     shape = [UNKNOWN_SIZE if size is None else size for size in type_.shape]

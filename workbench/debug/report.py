@@ -12,7 +12,7 @@ from workbench.debug.tables import Finding, Table
 from workbench.ir import OpRecord
 from workbench.stages import BaseStage, Stage
 
-INPUT_STAGE, TENSORFLOW = "the input stage", "TensorFlow"
+INPUT_STAGE = "the input stage"
 MOST_LISTED = 4
 
 

@@ -10,7 +10,8 @@ from workbench.files import decode, expanded, read_bytes, without_compression
 from workbench.importers.dump_sections import dump_files, sections_of_directory, sections_of_log
 from workbench.importers.hlo import hlo_in_memory, read_hlo_proto, stages_of_xla_dump, xla_dump_files
 from workbench.importers.log_lines import without_colour, without_line_prefixes
-from workbench.importers.stablehlo import is_bytecode, read_bytecode
+from workbench.importers.python_locations import source_lines
+from workbench.importers.stablehlo import is_bytecode, is_jax_program, is_serialized_export, read_bytecode
 from workbench.importers.text import parse
 from workbench.ir import Module, Sample, WorkbenchError
 from workbench.ir.provenance import Provenance
@@ -34,14 +35,22 @@ def load_program(source: Any, /, *examples: Any, **keywords: Any) -> Module | li
         return _load_path(expanded(source), trusted, keywords.pop("entry", None), examples, keywords)
     if isinstance(source, bytes) and is_bytecode(source):
         return _with_examples(read_bytecode(source), None, examples, keywords)
+    if isinstance(source, bytes | bytearray) and is_serialized_export(bytes(source)):
+        from workbench.importers.jax_programs import load_serialized_export
+
+        return _with_examples(load_serialized_export(bytes(source), "these bytes"), None, examples, keywords)
     if module := hlo_in_memory(source):
         return _with_examples(module, None, examples, keywords)
-    if not callable(source):
-        raise WorkbenchError(f"load takes a path, a function or a model, not a {type(source).__name__}")
-    from workbench.importers.functions import load_function
-    from workbench.importers.python_locations import source_lines
+    if is_jax_program(source):
+        from workbench.importers.jax_programs import load_jax
 
-    module = load_function(source, examples, keywords)
+        module = load_jax(source, examples, keywords)
+    elif callable(source):
+        from workbench.importers.functions import load_function
+
+        module = load_function(source, examples, keywords)
+    else:
+        raise WorkbenchError(f"load takes a path, a function or a model, not a {type(source).__name__}")
     module.provenance = module.provenance._replace(source_lines=source_lines(module))
     return module
 
@@ -81,6 +90,10 @@ def _load_path(
         loaded = stages_of(sections_of_directory(path))
     elif is_bytecode(data := read_bytes(path)):
         loaded = read_bytecode(data, str(path))
+    elif is_serialized_export(data):
+        from workbench.importers.jax_programs import load_serialized_export
+
+        loaded = load_serialized_export(data, str(path))
     elif module := read_hlo_proto(data, str(path)):
         loaded = module
     elif without_compression(path).suffix.lower() in (".pb", ".pbtxt"):
@@ -124,10 +137,15 @@ def _with_examples(
     if not examples:
         return loaded
     from workbench.runtime.inputs import accept_inputs, parameters_of
+    from workbench.xla.signatures import has_tuples, is_pure_stablehlo, refine_shapes
 
     function = (loaded if isinstance(loaded, Module) else loaded[0].module).entry(entry)
-    accept_inputs(function, parameters_of(function), examples)
+    if isinstance(loaded, Module) and loaded.sample:
+        examples = loaded.sample.given(examples).inputs
+    accepted = accept_inputs(function, parameters_of(function), examples)
     if not isinstance(loaded, Module):
         return Compilation(loaded, []).with_inputs(examples, entry).stages
-    loaded.sample = Sample(unshared(tuple(examples)))
+    loaded.sample = (loaded.sample or Sample(())).given(unshared(tuple(examples)))
+    if is_pure_stablehlo(loaded) and not has_tuples(function):
+        refine_shapes(function, [value.shape for value in accepted])
     return loaded

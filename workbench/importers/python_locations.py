@@ -1,8 +1,9 @@
-"""The Python line of each op: cutting TensorFlow's call stacks down to it, and keeping its text."""
+"""The Python line of each op: cutting TensorFlow's and JAX's call stacks down to it, and keeping its text."""
 
 import itertools
 import linecache
 import os
+import traceback
 from functools import cache
 from pathlib import Path
 
@@ -18,6 +19,30 @@ def shorten_locations(module: Module) -> None:
     shortened = cache(_shortened)
     for op in (module, *module.walk()):
         op.location = shortened(op.location)
+
+
+def shorten_jax_locations(module: Module) -> None:
+    shortened = cache(_shortened_for_jax)
+    for op in (module, *module.walk()):
+        op.location = shortened(op.location)
+
+
+def jax_position(problem: Exception) -> FileLocation | None:
+    """Return the line of the user's code that raised `problem` while JAX traced it."""
+    frames = [FileLocation(one.filename, one.lineno or 0, 0) for one in traceback.extract_tb(problem.__traceback__)]
+    position = _innermost(frames[::-1])
+    return position if position and "/jax/_src/" not in position.file else None
+
+
+def _shortened_for_jax(location: Location) -> Location:
+    position = _innermost([part for part in walk_location(location) if isinstance(part, FileLocation)]) or UNKNOWN
+    name = node_name(location)
+    return NameLocation(name, position) if name else position
+
+
+def _innermost(frames: list[FileLocation]) -> FileLocation | None:
+    """Return the first of `frames` in the user's code. Beyond the importer lie only the lines that called it."""
+    return source_position(fuse(itertools.takewhile(lambda frame: not frame.file.startswith(_IMPORTERS), frames)))
 
 
 def source_lines(module: Module) -> dict[tuple[str, int], str]:

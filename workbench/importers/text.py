@@ -8,7 +8,7 @@ from workbench.ir.errors import UnknownSyntaxError
 from workbench.ir.provenance import Provenance
 from workbench.xla.hlo.syntax import is_hlo_text
 
-_READ_BY_JAXLIB = ("stablehlo.", "chlo.", "mhlo.", "sdy.", "shape.", "arith.")
+_READ_BY_JAXLIB = ("stablehlo.", "chlo.", "mhlo.", "sdy.", "vhlo.", "shape.", "arith.")
 _FUNCTION = re.compile(r"^( *)func\.func\b[^\n]*\{ *\r?\n((?:\1[ ^][^\n]*\n|\s*?\n)*+)(?=\1\})", re.MULTILINE)
 _TENSORFLOW_SYNTAX = re.compile(r"(?:^|=) *tf_(?:executor|device)\.\w", re.MULTILINE)
 _STAND_IN = '"workbench.elsewhere"() : () -> ()'
@@ -35,7 +35,9 @@ def _parse(text: str, file: str, first_line: int) -> Module:
 
         return read_hlo("\n" * (first_line - 1) + text, file)
     try:
-        return parse_module(text, file, first_line=first_line)
+        module = parse_module(text, file, first_line=first_line)
+        if not any(op.dialect == "vhlo" for op in module.body.ops):
+            return module
     except UnknownSyntaxError as error:
         if not error.op_name.startswith(_READ_BY_JAXLIB):
             raise

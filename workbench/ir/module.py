@@ -138,9 +138,14 @@ class Sample(NamedTuple):
     """From inputs to the outputs, and the final value of each resource argument by its index."""
     captured: int = 0
     """How many of the last inputs the program holds itself, such as its variables. A caller may leave those out."""
+    oracle: str = "TensorFlow"
+    """Who computes `reference`."""
+    flatten: Callable[[Sequence[Any]], Sequence[Any]] | None = None
+    """From a caller's inputs, which may be nested as the source takes them, to one for each argument."""
 
     def given(self, inputs: Sequence[Any]) -> Sample:
         """This sample with a caller's `inputs` in place of its own."""
+        inputs = self.flatten(inputs) if self.flatten else inputs
         are_left_out = len(inputs) + self.captured == len(self.inputs)
         return self._replace(inputs=(*inputs, *self.inputs[len(inputs) :]) if are_left_out else tuple(inputs))
 

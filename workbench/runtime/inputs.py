@@ -15,6 +15,7 @@ from workbench.ir import (
     Function,
     Op,
     TensorType,
+    TupleType,
     Type,
     Value,
     WorkbenchError,
@@ -27,6 +28,7 @@ from workbench.ir import (
 )
 from workbench.ops.handles import HANDLES, ForeignValue, Reference, StaticTable, Variable, unshared
 from workbench.runtime.donation import ResidentVariable
+from workbench.xla.signatures import leaf_types
 
 
 class Parameter:
@@ -37,6 +39,8 @@ class Parameter:
         self.argument = argument
         self.is_reference = without_ref(argument.type) is not argument.type
         self.is_variable = self.is_reference or is_resource(argument.type)
+        self.is_leaf = isinstance(argument.type, TupleType)
+        """Whether it is one of the arrays in a tuple argument."""
         self.type = type_
         self._dtype = self.type.dtype if self.type else None
         self._is_text = self.type is not None and self.type.element is STRING
@@ -98,8 +102,16 @@ class Parameter:
 
 
 def accept_inputs(function: Function, parameters: Sequence[Parameter], inputs: Sequence[Any]) -> list[Any]:
+    """Return a value for each parameter. A tuple argument takes a tuple, or its leaves one after the other."""
+    if any(isinstance(given, tuple) for given in inputs):
+        leaves = list(_leaves(inputs))
+        ranks = [parameter.type.rank if parameter.type else None for parameter in parameters]
+        # Otherwise a tuple spells an array.
+        inputs = leaves if [getattr(leaf, "ndim", 0) for leaf in leaves] == ranks else inputs
     if len(inputs) != len(parameters):
-        types = ", ".join(str(parameter.argument.type) for parameter in parameters[:8])
+        types = ", ".join(
+            str(parameter.type if parameter.is_leaf else parameter.argument.type) for parameter in parameters[:8]
+        )
         listed = f" ({types}{', ...' * (len(parameters) > 8)})" if parameters else ""
         message = f"@{function.symbol} takes {len(parameters)} inputs{listed}, but gets {len(inputs)}"
         raise WorkbenchError(message, function.location)
@@ -118,11 +130,20 @@ def describe_input(function: Function, index: int) -> str:
     return f'{described} ("{name}")' if name else described
 
 
+def _leaves(inputs: Sequence[Any]) -> Iterator[Any]:
+    for given in inputs:
+        yield from _leaves(given) if isinstance(given, tuple) else [given]
+
+
 def parameters_of(function: Function) -> list[Parameter]:
     types = [held_type(type_) if is_resource(type_) else without_ref(type_) for type_ in function.signature.inputs]
     forwards = _forwarded_handles(function) if None in types else {}
     pairs = zip(function.arguments, types, strict=True)
-    return [Parameter(argument, type_ or _type_in_use(argument, forwards)) for argument, type_ in pairs]
+    return [
+        Parameter(argument, leaf)
+        for argument, type_ in pairs
+        for leaf in (leaf_types(type_) if type_ else [_type_in_use(argument, forwards)])
+    ]
 
 
 def _forwarded_handles(function: Function) -> dict[Value, list[Value]]:

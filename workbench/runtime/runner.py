@@ -66,12 +66,11 @@ class Runner:
             device, dict(programs or {}), trust_edges, op_by_op, context, tensorflow, donate, self.function
         )
         self._parameters = parameters_of(self.function)
-        is_for_xla = is_stablehlo(module) and any(op.dialect in HLO_DIALECTS for op in module.walk())
-        if is_for_xla and not op_by_op:
-            self._call = run_whole
+        if is_stablehlo(module) and any(op.dialect in HLO_DIALECTS for op in module.walk()):
+            self._call = run_op_by_op if op_by_op else run_whole
         else:
             require_support(self.function, trust_edges, tensorflow)
-            self._call = run_op_by_op if is_for_xla else call
+            self._call = call
 
     def intercepted(self, interceptor: Callable[[Rule], Rule]) -> Runner:
         """Return a runner that evaluates each op by the rule that `interceptor` makes of the op's own."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from workbench.dialects import tf
 from workbench.dialects.tf.variables import ASSIGN
-from workbench.ir import Journal, Module, TensorType, Type, type_of
+from workbench.ir import Journal, Module, TensorType, TupleType, Type, type_of
 from workbench.ops.handles import Variable
 from workbench.passes import Step
 from workbench.passes.preparation.workbench_specialize_inputs import SpecializeInputs
@@ -20,6 +20,8 @@ def specialization(module: Module, inputs: Sequence[Any], entry: str | None) -> 
     function = module.entry(entry)
     declared = function.signature.inputs
     accepted = accept_inputs(function, parameters_of(function), inputs)
+    if any(isinstance(type_, TupleType) for type_ in declared):
+        return []
     types = tuple(map(_narrowed, declared, accepted))
     of_tensors = tuple(old if tf.is_resource(old) else new for old, new in zip(declared, types, strict=True))
     if types != of_tensors and not _variables_keep_their_shapes(module, _narrowing(types, entry)):

@@ -16,6 +16,7 @@ from workbench.xla.hlo.protos import from_hlo
 from workbench.xla.hlo.running import DISABLED_PASSES, ISOLATED, QUICK_CODE
 from workbench.xla.marks import Marked
 from workbench.xla.modernize import modernized
+from workbench.xla.shardy import for_shardy
 
 with deferred_interrupts():
     import jax
@@ -55,7 +56,7 @@ class Executable:
             raise WorkbenchError(f"{replicas} replicas of {cores} cores cannot run on {devices}")
         module = _donating_only(donated, modernized(program) if isinstance(program, Module) else from_hlo(program))
         self.devices = devices
-        self._marked = Marked(module)
+        self._marked = Marked(for_shardy(module, cores, keeps_tiles=True))
         verified = jaxlib.require_program(self._marked)
         if devices.kind == "tpu":
             jaxlib.require_tpu_types(self._marked)

@@ -1,5 +1,6 @@
 """Every use of jaxlib's internals: its MLIR, its HLO and its clients. Tried on JAX 0.10 and 0.12."""
 
+import inspect
 import os
 import re
 import secrets
@@ -7,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,7 +35,7 @@ with deferred_interrupts():
     from jax._src import distributed, hardware_utils, pickle_util, xla_bridge
     from jax.experimental import topologies
     from jax.interpreters import mlir
-    from jaxlib import _hlo, _jax, utils, xla_client
+    from jaxlib import _hlo, _jax, xla_client
     from jaxlib.cpu import _lapack
     from jaxlib.mlir import ir, passmanager
     from jaxlib.mlir.dialects import mhlo, stablehlo
@@ -50,6 +51,7 @@ if jax.__version_info__ < (0, 11):  # Its YNN fusions drop a NaN from a long max
 
 _EXPAND_CHLO = "func.func(chlo-legalize-to-stablehlo)"
 _FOLD_SHAPES = "func.func(canonicalize,stablehlo-canonicalize-dynamism)"
+_FROM_VHLO = "vhlo-legalize-to-stablehlo"
 _CALLEES = {"func.call": "callee", "stablehlo.composite": "decomposition"}
 _PATIENT_COLLECTIVES = " ".join(
     f"--xla_cpu_collective_call_{limit}_timeout_seconds=86400" for limit in ("warn_stuck", "terminate")
@@ -58,7 +60,6 @@ _CONSTANTS_STAY = mlir.LoweringParameters(hoist_constants_as_args=False)
 _MOST_UNTUPLED_TPU_ARGUMENTS = 2000
 _CPU_DEVICES_PER_PROCESS = 8
 _KEY_VALUE_MILLISECONDS = 60_000
-_LOG_INFO, _LOG_ERROR = 0, 2
 # JAX 0.12 deprecates the class.
 _single_device_sharding = (
     getattr(jax.sharding, "make_single_device_sharding", None) or jax.sharding.SingleDeviceSharding
@@ -68,7 +69,43 @@ stablehlo.register_stablehlo_passes()
 mhlo.register_mhlo_passes()
 
 
+# JAX's stages
+
+
+class CallingConvention(NamedTuple):
+    """How the `main` of a `Lowered` differs from the function that was lowered."""
+
+    constants: Sequence[Any]
+    """Arrays that the function closes over, which `main` takes first."""
+    kept: Sequence[int]
+    """The leaves of the arguments that `main` takes; the others are unused."""
+    can_run: bool
+    """Whether it was lowered for devices that are here."""
+
+
+def calling_convention(lowered: Any) -> CallingConvention:
+    lowering = lowered._lowering
+    constants, devices = lowering.const_args, lowering._device_list
+    kept = [index - len(constants) for index in lowering.compile_args["kept_var_idx"] if index >= len(constants)]
+    is_here = devices is not None and not isinstance(devices[0].client, _jax.CompileOnlyPyClient)
+    platforms = xla_bridge.expand_platform_alias(devices[0].platform) if is_here else []
+    return CallingConvention(constants, kept, len(lowering._platforms) == 1 and lowering._platforms[0] in platforms)
+
+
+def static_positions(function: Any) -> Sequence[int]:
+    """Return the positions of the static arguments of what `jax.jit` or `jax.pmap` returned."""
+    if hasattr(function, "_jit_info"):
+        return tuple(function._jit_info.static_argnums)
+    infer = inspect.getclosurevars(function.lower).nonlocals.get("infer_params")
+    return tuple(inspect.getclosurevars(infer).nonlocals["static_broadcasted_tuple"]) if infer else ()
+
+
 # MLIR
+
+
+def from_mlir(module: Any) -> Module:
+    """Return jaxlib's `ir.Module` as one of ours."""
+    return parse_module(_generic_text(module), "<jax>")
 
 
 def lower(function: Callable[..., Any], types: Sequence[Type], platform: str = "cpu", *, x64: bool = True) -> Module:
@@ -130,7 +167,7 @@ def without_chlo(module: Module) -> Module:
 
 
 def read_text(text: str, file: str, first_line: int = 1) -> str:
-    """The generic form, with locations, of text in StableHLO's, CHLO's, MHLO's or Shardy's custom syntax."""
+    """The generic form, with locations, of text in StableHLO's, CHLO's, MHLO's, Shardy's or VHLO's syntax."""
 
     def error(message: str, place: str) -> WorkbenchError:
         position = TEXT_POSITION.search(place)
@@ -139,6 +176,8 @@ def read_text(text: str, file: str, first_line: int = 1) -> str:
 
     with _diagnosed(error):
         parsed = ir.Module.parse(to_bytes("\n" * (first_line - 1) + text), _context())
+        if _is_vhlo(parsed):
+            _run_passes(parsed, f"vhlo-to-version{{target={stablehlo.get_current_version()}}}", _FROM_VHLO)
     return _generic_text(parsed).replace('loc("-":', f"loc({quote(file)}:")
 
 
@@ -150,7 +189,7 @@ def read_bytecode(data: bytes, file: str) -> Module:
 
     with _diagnosed(error):
         parsed = ir.Module.parse(data, _context())
-        if any(op.operation.name.startswith("vhlo.") for op in parsed.body.operations):
+        if _is_vhlo(parsed):
             try:
                 parsed = jax.extend.mlir.deserialize_portable_artifact(data, _context())
             except XlaError as problem:
@@ -168,6 +207,10 @@ def with_static_shapes(module: Module) -> Module:
         cause = re.search(r"error: (.*)", message)
         raise marked.error(f"shapes cannot be made static: {cause[1] if cause else message}", message) from None
     return marked.linked(read_bytecode(refined, "-"))
+
+
+def _is_vhlo(module: Any) -> bool:
+    return any(op.operation.name.startswith("vhlo.") for op in module.body.operations)
 
 
 def _context() -> Any:
@@ -338,19 +381,7 @@ def compile_and_load(
     if quick_code and devices[0].platform == "cpu":
         options.executable_build_options.debug_options.xla_backend_optimization_level = 0
     client, listed = devices[0].client, xla_client.DeviceList(tuple(devices))
-    with _only_errors_logged() if cores > 1 else nullcontext():
-        return client.compile_and_load(module, listed, options, list(callbacks))
-
-
-@contextmanager
-def _only_errors_logged() -> Iterator[None]:
-    """XLA warns at each use that its GSPMD partitioner is deprecated. Its log has no filter finer than the level."""
-    if os.environ.get("TF_CPP_MIN_LOG_LEVEL") != "0":  # With 0, the user asks for the whole log.
-        utils.absl_set_stderr_threshold(_LOG_ERROR)
-    try:
-        yield
-    finally:
-        utils.absl_set_stderr_threshold(_LOG_INFO)
+    return client.compile_and_load(module, listed, options, list(callbacks))
 
 
 def copy_to_device(array: NDArray[Any], device: Any) -> jax.Array:

@@ -1,7 +1,7 @@
 """Rewriting `xla_hlo` and `mhlo` ops, in any of their spellings, as today's StableHLO."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from workbench.dialects.early_hlo import BINARY, EARLY_DIALECTS, OLD_OP_NAMES
@@ -26,6 +26,8 @@ from workbench.ir import (
     restore,
 )
 from workbench.ir.dense import Encoded, spelled_dense
+from workbench.xla.branches import has_branches, merge_blocks
+from workbench.xla.signatures import leaf_types, pack, unpack
 
 _EARLY_PREFIX = re.compile(r"(?<=[#!])(?:mhlo|xla_hlo)(?=[.<])")
 _NOW_IN_CHLO = {"topk": "top_k"} | {
@@ -45,10 +47,14 @@ _STILL_DENSE = ("value", "padding", "replica_groups", "source_target_pairs")
 
 
 def modernized(module: Module) -> Module:
-    """`module` itself if it has no early op, and else a rewritten copy whose ops keep their lineage."""
-    if not any(op.dialect in EARLY_DIALECTS or op.name == "arith.constant" or _is_encoded(op) for op in module.walk()):
+    """`module` itself if it has no early op or branch, and else a rewritten copy whose ops keep their lineage."""
+    is_early = any(
+        op.dialect in EARLY_DIALECTS or op.name == "arith.constant" or _is_encoded(op) for op in module.walk()
+    )
+    if not (is_early or has_branches(module)):
         return module
     copy = restore(module.snapshot())
+    merge_blocks(copy)
     for op in copy.walk():
         if _is_encoded(op):
             op["value"] = spelled_dense(op["value"])
@@ -160,27 +166,9 @@ def _capture_branch_operands(op: Op) -> None:
 def _flatten_tuples(op: Op) -> None:
     """Control flow once carried its values in a tuple."""
 
-    def leaves(type_: Type) -> list[Type]:
-        return (
-            [leaf for member in type_.members for leaf in leaves(member)] if isinstance(type_, TupleType) else [type_]
-        )
-
-    def unpack(build: Builder, value: Value) -> Iterator[Value]:
-        if not isinstance(value.type, TupleType):
-            yield value
-            return
-        for index, member in enumerate(value.type.members):
-            item = build.value("stablehlo.get_tuple_element", [value], member, {"index": Integer(index)})
-            yield from unpack(build, item)
-
-    def pack(build: Builder, type_: Type, values: Iterator[Value]) -> Value:
-        if not isinstance(type_, TupleType):
-            return next(values)
-        return build.value("stablehlo.tuple", [pack(build, member, values) for member in type_.members], type_)
-
     def split(build: Builder, old: Sequence[Value], add: Callable[[Type], Value]) -> range:
         for value in old:
-            value.replace_uses(pack(build, value.type, map(add, leaves(value.type))))
+            value.replace_uses(pack(build, value.type, map(add, leaf_types(value.type))))
         return range(len(old))
 
     if not any(isinstance(type_, TupleType) for type_ in op.result_types):

@@ -4,12 +4,15 @@ from workbench.dialects import tf
 from workbench.dialects.tf_executor import FETCH, YIELD
 from workbench.ir import Builder, Module, Type, Value, parse_type
 from workbench.passes import ModulePass, register_pass
+from workbench.xla.signatures import is_pure_stablehlo, refine_shapes
 
 
 @register_pass("workbench-specialize-inputs")
 @dataclass(frozen=True)
 class SpecializeInputs(ModulePass):
     """Narrow the entry function's argument types to those of the inputs that it will be run on.
+
+    In a StableHLO module, all other shapes then follow from those, and its shape assertions are checked.
 
     Before:
         // options: types=tensor<4xf32>
@@ -30,10 +33,16 @@ class SpecializeInputs(ModulePass):
         function = module.entry(self.entry or None)
         if len(self.types) > len(function.arguments):
             raise function.error(f"takes {len(function.arguments)} arguments, not {len(self.types)}")
+        types = list(function.signature.inputs)
         for argument, given in zip(function.arguments, map(parse_type, self.types), strict=False):
             if (refined := tf.most_refined(argument.type, given)) is None:
                 raise function.error(f"takes a {argument.type} as argument {argument.index}, not a {given}")
-            _retype(argument, refined)
+            types[argument.index] = refined
+        if is_pure_stablehlo(module):
+            refine_shapes(function, [type_.static_shape for type_ in types])
+            return
+        for argument, type_ in zip(function.arguments, types, strict=True):
+            _retype(argument, type_)
         function.update_signature()
 
 

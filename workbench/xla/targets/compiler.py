@@ -16,6 +16,7 @@ from workbench.xla import child, tpu_library
 from workbench.xla.hlo.reading import Series, Text
 from workbench.xla.marks import Marked
 from workbench.xla.modernize import modernized
+from workbench.xla.shardy import for_shardy, partition_count
 from workbench.xla.targets.compilation import Buffer, Compilation, Memory
 from workbench.xla.targets.dumps import Dump
 from workbench.xla.targets.worker import PRESENT_KINDS, Request, compile_request
@@ -42,10 +43,10 @@ def compile_for(
     if kind == "tpu":
         _require_target(target)
     replicas = int(module.get("mhlo.num_replicas", 1)) if replicas is None else replicas
-    cores = int(module.get("mhlo.num_partitions", 1)) if cores is None else cores
+    cores = partition_count(module) if cores is None else cores
     if min(replicas, cores) < 1:
         raise WorkbenchError(f"a program cannot have {replicas} replicas of {cores} cores")
-    marked = Marked(modernized(module))
+    marked = Marked(for_shardy(modernized(module), cores))
     jaxlib.require_program(marked)
     if kind == "tpu":
         jaxlib.require_tpu_types(marked)

@@ -1,0 +1,377 @@
+"""Preparing a module for Shardy, XLA's partitioner. TensorFlow and HLO spell their shardings for the older GSPMD."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+import numpy as np
+
+from workbench.ir import (
+    Block,
+    Builder,
+    Dense,
+    DenseArray,
+    Dictionary,
+    Function,
+    Module,
+    Op,
+    Opaque,
+    TensorType,
+    TupleType,
+    Type,
+    Value,
+    reachable_functions,
+    referenced_functions,
+    restore,
+)
+from workbench.protos import OpSharding, decode_sharding, sharding_devices
+
+XLA_SHARDING, SHARDING = "mhlo.sharding", "sdy.sharding"
+
+_ANNOTATION, _TO_SHARDS, _TO_WHOLE = "Sharding", "SPMDFullToShardShape", "SPMDShardToFullShape"
+_MESH_AXIS = re.compile(r'"[^"]*"(?:=|, size = )([0-9]+)')
+_OPEN_OR_PRIORITY = re.compile(r"(?:, )?\?(?=\})|(?<=\})p[0-9]+")
+_UNSPECIFIED = re.compile(r"unspecified_dims=\[([0-9, ]*)\]")
+_REPLICATED = OpSharding()
+
+
+class _NotForShardyError(Exception):
+    """The module has a sharding that Shardy has no words for."""
+
+
+def partition_count(module: Module) -> int:
+    """Return the number of cores that `module` asks for: `mhlo.num_partitions`, or the size of its meshes."""
+    return max([int(module.get("mhlo.num_partitions", 1)), *_mesh_sizes(module).values()])
+
+
+def has_meshes(module: Module) -> bool:
+    return bool(_mesh_sizes(module))
+
+
+def _mesh_sizes(module: Module) -> dict[str, int]:
+    meshes = (op for op in module.body.ops if op.name == "sdy.mesh")
+    return {op["sym_name"]: math.prod(map(int, _MESH_AXIS.findall(op["mesh"].body))) for op in meshes}
+
+
+def close_signature(main: Function, cores: int) -> None:
+    """Leave propagation no say in what each core takes and returns. What has no sharding is whole on every core."""
+    module = Module.around(main)
+    mesh = next((name for name, size in _mesh_sizes(module).items() if size == cores), None)
+    whole_on = mesh or _Meshes(module, cores).common
+
+    def closed(value: Value, notes: Dictionary) -> Dictionary:
+        if SHARDING in notes and "unreduced=" not in notes[SHARDING].body:
+            return notes.updated({SHARDING: Opaque(_OPEN_OR_PRIORITY.sub("", notes[SHARDING].body))})
+        return notes.updated({SHARDING: Opaque(f"#sdy.sharding{_spell(whole_on, [[]] * (value.type.rank or 0))}")})
+
+    main.argument_attributes = list(map(closed, main.arguments, main.argument_attributes))
+    main.result_attributes = list(map(closed, main.returned, main.result_attributes))
+
+
+def for_shardy(module: Module, cores: int, *, keeps_tiles: bool = False) -> Module:
+    """Return a copy of `module` with XLA's shardings spelled as Shardy's; itself if there is no need or no way.
+
+    There is none for values that are manual on only some cores' axes, and XLA then partitions with GSPMD.
+    Shardy does not tile an argument or a result unevenly. With `keeps_tiles` their types are padded, so that it does.
+    """
+    if cores == 1 or has_meshes(module) or "xla.sdy.meshes" in module.get("mhlo.frontend_attributes", {}):
+        return module
+    if not ((main := module.lookup("main")) and not main.is_declaration):
+        return module
+    copy = restore(module.snapshot())
+    try:
+        _Conversion(copy, cores, keeps_tiles).run()
+    except _NotForShardyError:
+        return module
+    return copy
+
+
+class _Meshes:
+    """The meshes of a module. Propagation stops where meshes differ, so shardings share one wherever they can."""
+
+    def __init__(self, module: Module, cores: int) -> None:
+        self._module, self._cores = module, cores
+        self._names: dict[tuple[tuple[int, ...], tuple[int, ...]], str] = {}
+        self.axes: dict[str, range] = {}
+        self._primes = list(_prime_factors(cores))
+        self.common = self._mesh(self._primes)
+
+    def of_one_core(self, core: int) -> str:
+        return self._mesh([], [core])
+
+    def place(self, sharding: OpSharding, rank: int) -> tuple[str, list[list[int]]]:
+        """Return a mesh, and for each dimension its axes that tile it. Any other sharding is taken as replicated."""
+        if sharding.type != OpSharding.OTHER:
+            return self.common, [[]] * rank
+        counts, devices = list(sharding.tile_assignment_dimensions)[:rank], sharding_devices(sharding)
+        if len(counts) != rank or sorted(devices) != list(range(self._cores)):
+            raise _NotForShardyError
+        if (axes := self._on_common_mesh(counts, devices)) is not None:
+            return self.common, axes
+        sizes = [*counts, self._cores // math.prod(counts)]
+        numbers = iter(range(len(sizes)))
+        mesh = self._mesh([size for size in sizes if size > 1], [] if devices == sorted(devices) else devices)
+        return mesh, [[next(numbers)] if count > 1 else [] for count in counts]
+
+    def _on_common_mesh(self, counts: Sequence[int], devices: Sequence[int]) -> list[list[int]] | None:
+        grid, tiles = np.arange(self._cores).reshape(self._primes), math.prod(counts)
+        wanted = np.sort(np.reshape(devices, (tiles, -1)))
+        # The further a step along an axis moves among the tiles, the more major the axis is.
+        steps = [wanted.ravel().tolist().index(stride // grid.itemsize) for stride in grid.strides]
+        order = sorted(range(grid.ndim), key=lambda axis: -steps[axis])
+        if not np.array_equal(grid.transpose(order).ravel(), wanted.ravel()):
+            return None
+        groups: list[list[int]] = [[] for _ in counts]
+        for group, count in zip(groups, counts, strict=True):
+            while (size := math.prod(self._primes[axis] for axis in group)) < count and order:
+                group.append(order.pop(0))
+            if size != count:
+                return None
+        return groups
+
+    def _mesh(self, sizes: Sequence[int], devices: Sequence[int] = ()) -> str:
+        if (key := (tuple(sizes), tuple(devices))) not in self._names:
+            name = f"mesh_{len(self._names)}"
+            while name in self._module.body.symbols:
+                name += "_"
+            axes = ", ".join(f'"a{axis}"={size}' for axis, size in enumerate(sizes))
+            order = f", device_ids={list(devices)}" if devices else ""
+            attributes = {"sym_name": name, "mesh": Opaque(f"#sdy.mesh<[{axes}]{order}>")}
+            Builder.at_start(self._module.body, self._module).op("sdy.mesh", attributes=attributes)
+            self._names[key], self.axes[name] = name, range(len(sizes))
+        return self._names[key]
+
+
+class _Conversion:
+    """A manual value, of which each core has its own, passes between manual computations as if it were replicated."""
+
+    def __init__(self, module: Module, cores: int, keeps_tiles: bool) -> None:
+        self._module, self._keeps_tiles = module, keeps_tiles
+        self._main, self._meshes = module.entry("main"), _Meshes(module, cores)
+
+    def run(self) -> None:
+        crossings = [op for op in self._module.walk() if _target(op) in (_TO_SHARDS, _TO_WHOLE)]
+        blocks = dict.fromkeys([self._main.body, *(op.block for op in crossings)])
+        runs = [run for block in blocks for run in self._manual_runs(block)]
+        tilings = [_tiling_at(op) for op in crossings]
+        for op, tiling in zip(crossings, tilings, strict=True):
+            self._cross(op, tiling)
+        for run in runs:
+            self._enclose(run)
+        for op in list(self._module.walk()):
+            self._respell(op)
+        for function in self._module.functions:
+            self._respell_signature(function)
+
+    def _manual_runs(self, block: Block) -> Iterator[list[Op]]:
+        """Yield each series of adjacent ops in `block` that compute on manual values."""
+        is_main = block is self._main.body
+        described = zip(block.arguments, self._main.argument_attributes, strict=True) if is_main else ()
+        manual = {argument for argument, notes in described if _is_manual(notes)}
+
+        def is_inside(op: Op) -> bool:
+            if (target := _target(op)) == _TO_WHOLE:
+                return False
+            is_seed = _is_manual(op.attributes) or op.name == "stablehlo.partition_id"
+            if not (is_seed or manual.intersection((*op.operands, *op.captured_values()))):
+                return False
+            manual.update(op.results)
+            return target != _TO_SHARDS
+
+        for is_run, ops in groupby(block.ops_without_terminator, is_inside):
+            if is_run:
+                yield list(ops)
+        if not is_main and manual.intersection(block.terminator.operands):
+            raise _NotForShardyError
+
+    def _cross(self, op: Op, tiling: OpSharding) -> None:
+        build, value = Builder.before(op), op.operands[0]
+        splits = _target(op) == _TO_SHARDS
+        tile = op.result.type if splits else value.type
+        mesh, axes = self._meshes.place(tiling, tile.rank or 0)
+        tiled, as_is = _spell(mesh, axes), _spell(mesh, [[]] * len(axes))
+        full = _padded_type(value.type if splits else op.result.type, tiling)
+        body = Block([tile])
+        Builder.at_end(body, op).op("sdy.return", body.arguments)
+        if splits:
+            crossed = self._manual(build, mesh, body, [(padded(build, value, full), tiled)], [(tile, as_is)]).result
+        else:
+            joined = self._manual(build, mesh, body, [(value, as_is)], [(full, tiled)]).result
+            crossed = _sliced(build, joined, op.result.type)
+        op.replace_with(crossed)
+
+    def _enclose(self, run: Sequence[Op]) -> None:
+        called = [function for op in run for own in (op, *op.walk()) for function in referenced_functions(own)]
+        for op in (own for root in (*run, *called, *reachable_functions(called)) for own in (root, *root.walk())):
+            given = _sharding(op.attributes) or _REPLICATED
+            kinds = {leaf.type for leaf in given.tuple_shardings or [given]}
+            if op.dialect == "sdy" or not kinds <= {OpSharding.MANUAL, OpSharding.REPLICATED}:
+                raise _NotForShardyError
+            op.discard(XLA_SHARDING)
+        build, body, mesh = Builder.after(run[-1], run[0]), Block(), self._meshes.common
+        body.extend(run)
+        operands = body.captured_values()
+        results = [value for op in run for value in op.results if not all(map(body.contains, value.users))]
+        if any(isinstance(value.type, TupleType) for value in (*operands, *results)):
+            raise _NotForShardyError
+        for operand in operands:
+            operand.replace_uses(body.add_argument(operand.type), inside=body)
+        Builder.at_end(body, run[-1]).op("sdy.return", results)
+
+        def as_is(value: Value) -> str:
+            return _spell(mesh, [[]] * (value.type.rank or 0))
+
+        inputs, outputs = [(value, as_is(value)) for value in operands], [(one.type, as_is(one)) for one in results]
+        for inner, outer in zip(results, self._manual(build, mesh, body, inputs, outputs).results, strict=True):
+            inner.replace_uses(outer, where=lambda user: not body.contains(user))
+
+    def _manual(
+        self,
+        build: Builder,
+        mesh: str,
+        body: Block,
+        operands: Sequence[tuple[Value, str]],
+        results: Sequence[tuple[Type, str]],
+    ) -> Op:
+        attributes = {
+            "in_shardings": _per_value([sharding for _, sharding in operands]),
+            "out_shardings": _per_value([sharding for _, sharding in results]),
+            "manual_axes": Opaque(f"#sdy<manual_axes{_spell_axes(self._meshes.axes[mesh])}>"),
+        }
+        values, types = [value for value, _ in operands], [type_ for type_, _ in results]
+        return build.op("sdy.manual_computation", values, types, attributes, [body])
+
+    def _respell(self, op: Op) -> None:
+        sharding = _sharding(op.attributes)
+        op.discard(XLA_SHARDING)
+        if _target(op) == _ANNOTATION:
+            if sharding is None or sharding.type == OpSharding.UNKNOWN or isinstance(op.result.type, TupleType):
+                op.replace_with(op.operands)
+                return
+            listed = _UNSPECIFIED.search(str(op.get("backend_config", "")))
+            unspecified = list(map(int, re.findall("[0-9]+", listed[1]))) if listed else []
+            attributes = {"sharding": Opaque(f"#sdy.sharding{self._spelled(sharding, op.result.type, unspecified)}")}
+            op.replace_with(Builder.before(op).op("sdy.sharding_constraint", op.operands, op.result_types, attributes))
+        elif sharding is not None:
+            leaves = list(sharding.tuple_shardings) or [sharding] * max(1, len(op.results))
+            kinds = {leaf.type for leaf in leaves}
+            gives_tuple = any(isinstance(type_, TupleType) for type_ in op.result_types)
+            if kinds == {OpSharding.MAXIMAL}:
+                mesh = self._meshes.of_one_core((leaves[0].tile_assignment_devices or [0])[0])
+                op[SHARDING] = _per_value([_spell(mesh, [])] * max(1, len(op.results)))
+            elif OpSharding.MANUAL in kinds:
+                raise _NotForShardyError
+            elif len(leaves) == len(op.results) and OpSharding.UNKNOWN not in kinds and not gives_tuple:
+                op[SHARDING] = _per_value(list(map(self._spelled, leaves, op.result_types)))
+
+    def _respell_signature(self, function: Function) -> None:
+        pads = function is self._main and self._keeps_tiles
+
+        def respelled(value: Value, notes: Dictionary) -> Dictionary:
+            sharding = _sharding(notes) or (_REPLICATED if pads else None)
+            notes = notes.without(XLA_SHARDING)
+            is_inside_manual = (
+                sharding is not None and sharding.type == OpSharding.MANUAL and function is not self._main
+            )
+            if sharding is None or is_inside_manual or isinstance(value.type, TupleType):
+                return notes
+            return notes.updated({SHARDING: Opaque(f"#sdy.sharding{self._spelled(sharding, value.type)}")})
+
+        if pads:
+            start, end = Builder.at_start(function.body, function), function.body.terminator
+            for argument, notes in zip(function.arguments, function.argument_attributes, strict=True):
+                if (full := _padded_type(own := argument.type, _sharding(notes))) is not own:
+                    uses, argument.type = argument.uses, full
+                    sliced = _sliced(start, argument, own)
+                    for user, index in uses:
+                        user.set_operand(index, sliced)
+            end.operands = [
+                padded(Builder.before(end), result, _padded_type(result.type, _sharding(notes)))
+                for result, notes in zip(end.operands, function.result_attributes, strict=True)
+            ]
+            function.update_signature()
+        function.argument_attributes = list(map(respelled, function.arguments, function.argument_attributes))
+        function.result_attributes = list(map(respelled, function.returned, function.result_attributes))
+
+    def _spelled(self, sharding: OpSharding, type_: Type, unspecified: Sequence[int] = ()) -> str:
+        return _spell(*self._meshes.place(sharding, type_.rank or 0), unspecified)
+
+
+def padded(build: Builder, value: Value, type_: Type) -> Value:
+    """Return `value` with zeros at the end of each dimension, up to the shape of `type_`."""
+    if value.type is type_:
+        return value
+    zero, shape = Dense(0, value.type.element), type_.static_shape or ()
+    nothing, extra = DenseArray([0] * len(shape)), DenseArray(np.subtract(shape, value.type.static_shape or ()))
+    amounts = {"edge_padding_low": nothing, "edge_padding_high": extra, "interior_padding": nothing}
+    operands = [value, build.value("stablehlo.constant", [], zero.type, {"value": zero})]
+    return build.value("stablehlo.pad", operands, type_, amounts)
+
+
+def _sliced(build: Builder, value: Value, type_: Type) -> Value:
+    if value.type is type_:
+        return value
+    shape = type_.static_shape or ()
+    bounds = {"start_indices": [0] * len(shape), "limit_indices": shape, "strides": [1] * len(shape)}
+    return build.value("stablehlo.slice", [value], type_, {name: DenseArray(own) for name, own in bounds.items()})
+
+
+def _padded_type(type_: Type, sharding: OpSharding | None) -> Type:
+    """Return the least type around `type_` that `sharding` tiles evenly."""
+    if sharding is None or sharding.type != OpSharding.OTHER:
+        return type_
+    if type_.static_shape is None:
+        raise _NotForShardyError
+    sizes = zip(type_.static_shape, sharding.tile_assignment_dimensions, strict=False)
+    return TensorType([size + -size % count for size, count in sizes], type_.element)
+
+
+def _target(op: Op) -> str | None:
+    return op.get("call_target_name") if op.name == "stablehlo.custom_call" else None
+
+
+def _sharding(attributes: Dictionary) -> OpSharding | None:
+    if XLA_SHARDING not in attributes:
+        return None
+    sharding = decode_sharding(spelled) if isinstance(spelled := attributes[XLA_SHARDING], str) else None
+    if sharding is None or any(
+        OpSharding.MANUAL in own.last_tile_dims for own in (sharding, *sharding.tuple_shardings)
+    ):
+        raise _NotForShardyError
+    return sharding
+
+
+def _is_manual(attributes: Dictionary) -> bool:
+    sharding = _sharding(attributes)
+    return sharding is not None and any(own.type == OpSharding.MANUAL for own in (sharding, *sharding.tuple_shardings))
+
+
+def _tiling_at(crossing: Op) -> OpSharding:
+    """Return the sharding of the whole value that an op splits into shards, or joins from them."""
+    holder = crossing if _target(crossing) == _TO_WHOLE else crossing.operands[0].op
+    if holder is None or (sharding := _sharding(holder.attributes)) is None:
+        raise _NotForShardyError
+    return sharding
+
+
+def _spell(mesh: str, axes: Sequence[Sequence[int]], unspecified: Sequence[int] = ()) -> str:
+    return f"<@{mesh}, [{', '.join(_spell_axes(own, index in unspecified) for index, own in enumerate(axes))}]>"
+
+
+def _spell_axes(axes: Sequence[int], is_open: bool = False) -> str:
+    return "{" + ", ".join([*(f'"a{axis}"' for axis in axes), *["?"] * is_open]) + "}"
+
+
+def _per_value(shardings: Sequence[str]) -> Opaque:
+    return Opaque(f"#sdy.sharding_per_value<[{', '.join(shardings)}]>")
+
+
+def _prime_factors(number: int) -> Iterator[int]:
+    factor = 2
+    while number > 1:
+        if number % factor:
+            factor += 1
+        else:
+            number //= factor
+            yield factor
