@@ -217,7 +217,7 @@ class Trace(Compilation):
 def load(source: Any, /, *examples: Any, **keyword_examples: Any) -> Any:
     """A `Module` from a file, a SavedModel, or a TensorFlow function with example arguments.
 
-    A directory or a log of TensorFlow's dumps gives a `Trace` of TensorFlow's own stages. With a path, these
+    A directory or a log of TensorFlow's or XLA's dumps gives a `Trace` of their own stages. With a path, these
     keywords are options, not examples:
 
     trusted: let the program write files, read them outside its own directory, use the network and call Python.

@@ -53,7 +53,7 @@ _DIGEST = "workbench_pinned_cells"
 def pin(compilation: Compilation, path: str | os.PathLike[str], given: Sequence[Any] = ()) -> None:
     """Write the notebook at `path`. Only an empty file, or a pinned notebook that nobody has edited, is replaced."""
     if len(compilation.stages) > len(compilation.steps) + 1:
-        raise WorkbenchError("a notebook cannot make TensorFlow's own stages again; pin wb.trace(stage.module) instead")
+        raise WorkbenchError("a notebook cannot make the stages of a dump again; pin wb.trace(stage.module) instead")
     start, passes = _since_last_edit(compilation)
     # Locations are part of the text that a compile op holds, and a pass may read them.
     text, entry = start.module.text(locations=True), start.source.entry
