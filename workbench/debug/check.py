@@ -19,6 +19,8 @@ from workbench.debug.randomness import random_results
 from workbench.debug.report import INPUT_STAGE, Divergence, Report, counted, listed
 from workbench.debug.trials import Outcome, Trials, Values, comparable
 from workbench.debug.versions import Version, device_versions, has_hlo, host_versions
+from workbench.debug.xla_passes import bisect_xla, first_differing_instruction, with_stage
+from workbench.dialects.hlo import is_hlo
 from workbench.ir import Module, WorkbenchError
 from workbench.ir.provenance import UntrustedError
 from workbench.progress import progress
@@ -29,6 +31,7 @@ from workbench.stages import BaseStage, Compilation, Stage
 from workbench.stages.hlo import HloStage
 from workbench.stages.programs import ProgramTrace, trace_programs
 from workbench.stages.stage import untouched
+from workbench.xla import choose_devices
 
 MOST_OPS_FOR_EVERY_STAGE = 12_000
 """By default every stage is run if the input's ops, times the stages, are no more than this."""
@@ -89,6 +92,7 @@ class _Checker:
         self._op_count, self._stage_count = sum(1 for _ in self._first.record.walk()), 1
         self._good, self._good_outcome = trials.first, trials.expected
         """The latest version that is known to agree."""
+        self._cannot_run: dict[BaseStage, WorkbenchError] = {}
         self._agree(trials.first, trials.expected)
 
     # The input
@@ -155,7 +159,10 @@ class _Checker:
     ) -> Divergence | None:
         programs = _programs_that_ran(compilation, self._good_outcome, self.report.notes)
         versions = [own for own in device_versions(host, programs) if stages is None or own.stage in stages]
-        if divergence := self.follow(versions):
+        divergence = self.follow(versions)
+        if stages is None and (in_xla := self._follow_xla(programs, divergence)):
+            return in_xla
+        if divergence:
             return divergence
         unfinished = [program for program in programs if program.error]
         self.report.notes += [
@@ -168,6 +175,44 @@ class _Checker:
         as_run = {(site.compile_op_id, site.specialization): None for site in sites if site}
         last = replace(self._good, stage=host.stage, is_compiled=True, programs={**self._good.programs, **as_run})
         return self.follow([last])
+
+    def _follow_xla(self, programs: Sequence[ProgramTrace], found: Divergence | None) -> Divergence | None:
+        """Return the divergence in XLA's own passes that explains `found`, or that HLO shows once it is compiled."""
+        if found is None:
+            is_suspect = is_hlo(self._first.record) and not self.trials.expected.error
+        else:
+            is_unlocated = isinstance(found.stage, HloStage) or not self._locates
+            is_suspect = found.only_once_compiled or (bool(found.mismatches) and is_unlocated and has_hlo(found.stage))
+        site = found.stage.site if found else None
+        program = next((own for own in programs if own.start.site is site and not own.error), None)
+        if not (is_suspect and program):
+            return None
+        target = self.trials.device or program.platform or choose_devices().kind
+        if target == "tpu":
+            self.report.notes.append("XLA's passes for a TPU were not run one by one; compile_for shows them")
+            return None
+
+        def compare(stage: Stage) -> list[Mismatch]:
+            outcome = self.trials.run(with_stage(self._good, stage))
+            if problem := _problem(self.trials.expected, outcome, INPUT_STAGE):
+                raise WorkbenchError(problem)
+            return self._mismatches(outcome.values)
+
+        try:
+            guilty = bisect_xla(program, target, compare, is_random=self.trials.is_random)
+        except WorkbenchError as error:
+            self.report.notes.append(f"XLA's passes were not checked: {error.message}")
+            return None
+        if guilty is None:
+            return None
+        self.report.notes += guilty.notes
+        if not guilty.is_in_values:
+            return Divergence(guilty.stage, guilty.mismatches, only_once_compiled=True)
+        return self._located_in_hlo(with_stage(self._good, guilty.stage), guilty.mismatches)
+
+    def _located_in_hlo(self, version: Version, mismatches: Sequence[Mismatch]) -> Divergence:
+        culprit = first_differing_instruction(self.trials, version, self._tolerance) if self._locates else None
+        return Divergence(version.stage, mismatches, None, *(culprit or (None, None)))
 
     def _bisect(self, span: Sequence[Version], outcome: Outcome, may_be_rounding: bool = False) -> Divergence | None:
         """Return the first divergence in `span`, whose last version gave `outcome`."""
@@ -199,13 +244,19 @@ class _Checker:
 
     def _divergence(self, version: Version, outcome: Outcome) -> Divergence | None:
         """Judge the one pass between the last version that agreed and `version`."""
+        is_xlas = isinstance(version.stage, HloStage) and version.stage.proto is None
+        if is_xlas and outcome.error and not self.trials.expected.error:  # XLA never has to run it, only we do.
+            self._cannot_run.setdefault(version.stage, outcome.error)
+            return None
         if problem := _problem(self.trials.expected, outcome, INPUT_STAGE):
             return Divergence(version.stage, problem=problem)
         if outcome.error or outcome.is_identical_to(self._good_outcome):
             return None
         is_judged_whole = version.is_compiled or self._tolerance.is_given
         mismatches = self._mismatches(outcome.values, MOST_SAMPLES if is_judged_whole else 1)
-        if is_judged_whole and not (mismatches and self._locates and not isinstance(version.stage, HloStage)):
+        if mismatches and isinstance(version.stage, HloStage):
+            return self._located_in_hlo(version, mismatches)
+        if is_judged_whole and not (mismatches and self._locates):
             return Divergence(version.stage, mismatches) if mismatches else None
         samples = _SAMPLES_TO_CONFIRM if mismatches and not is_judged_whole else _SAMPLES_TO_DECIDE
         judgement = judge(self.trials, self._good, version, samples, self._tolerance)
@@ -233,6 +284,9 @@ class _Checker:
         report.skipped = [stage for stage in report.skipped if stage not in (*report.agreeing, *guilty)]
         report.compared, report.devices = list(trials.expected.values), list(trials.devices)
         report.noise, report.is_repeatable = self._noise.shares(), not (trials.is_random or trials.recording)
+        if self._cannot_run:
+            names, first = listed([stage.name for stage in self._cannot_run]), next(iter(self._cannot_run.values()))
+            report.notes.append(f"{names} could not be run, and went unchecked: {first.message}")
         if trials.is_random:
             report.notes.append("random ops were seeded, so that every stage drew the same samples")
         if trials.recording:

@@ -45,10 +45,20 @@ class _Execution:
     """None for a result that is no tensor."""
 
 
-def judge(trials: Trials, before: Version, after: Version, samples: int, tolerance: Tolerance) -> Judgement:
-    """Judge `after` by the noise of `samples` perturbed runs of `before`, or else by a tolerance that is given."""
+def judge(
+    trials: Trials,
+    before: Version,
+    after: Version,
+    samples: int,
+    tolerance: Tolerance,
+    paired: Mapping[int, Sequence[int]] | None = None,
+) -> Judgement:
+    """Judge `after` by the noise of `samples` perturbed runs of `before`, or else by a tolerance that is given.
+
+    `paired` stands in for the `counterparts` of the two.
+    """
     before, after = (replace(own, is_compiled=False) if own.is_compiled else own for own in (before, after))
-    log = _Log(counterparts(before, after))
+    log = _Log(counterparts(before, after) if paired is None else paired)
     expected = trials.run(before, revise=log.record)
     spreads = {name: Spread(value) for name, value in expected.values.items()}
     for seed in range(0 if tolerance.is_given else samples):

@@ -17,7 +17,7 @@ from workbench.ir import Function, Module, OpRecord, Sample, WorkbenchError, omi
 from workbench.passes import Step
 from workbench.passes.options import spell_pass
 from workbench.progress import progress, progress_to
-from workbench.stages import Compilation, PassError, Stage
+from workbench.stages import Compilation, HloStage, PassError, Stage
 
 Predicate = Callable[[Module], object]
 MOST_ROUNDS = 20
@@ -65,9 +65,10 @@ def reduce_failure(
     if divergence is None:
         raise WorkbenchError("there is nothing to reduce: no pass fails, and every stage gives the same values")
     stage = divergence.stage
+    is_xlas = isinstance(stage, HloStage) and stage.proto is None
     if isinstance(stage, Stage) and stage.before and stage.pass_ and not stage.site:
         before, steps = stage.before, [Step(stage.pass_, stage.phase)]
-    elif stage.site:
+    elif stage.site or is_xlas:
         before, steps = (
             compilation.first,
             [s for s in compilation.steps if s.pass_.name != "workbench-specialize-inputs"],
@@ -79,6 +80,9 @@ def reduce_failure(
         trace = Compilation.of(
             module, steps, entry=entry, inputs=module.sample.inputs if stage.site and module.sample else None
         )
+        if is_xlas:  # Its stages exist only once a check has gone into them.
+            found = check(trace, (), tolerance, device, every_stage=False, locates=False).first_divergence
+            return found is not None and isinstance(found.stage, HloStage) and found.name == stage.name
         suspects = (
             [trace.first, *(other for other in trace.all_stages if other.name == stage.name)]
             if stage.site

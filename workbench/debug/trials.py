@@ -70,7 +70,7 @@ class Trials:
     """Creating this runs `first`, which is the only run that has effects outside the program."""
 
     def __init__(self, first: Version, inputs: Sequence[Any], device: str | None) -> None:
-        self.first, self.inputs, self._device = first, inputs, device
+        self.first, self.inputs, self.device = first, inputs, device
         self.devices: dict[str, None] = {}
         self.recording = Recording()
         self._identities = Identities(lambda name: draws_samples(name) or may_reach_outside(name))
@@ -95,7 +95,7 @@ class Trials:
     def _new_runner(self, version: Version) -> Runner:
         for stage in filter(None, (version.host, *version.programs.values())):
             self._identities.learn(stage)
-        return version.runner(self._device, partial(fix_seeds, identities=self._identities) if self.is_random else None)
+        return version.runner(self.device, partial(fix_seeds, identities=self._identities) if self.is_random else None)
 
     def _precision(self) -> AbstractContextManager[object]:
         """A CPU has only the highest precision, and there the program stays the one that a plain run compiles."""

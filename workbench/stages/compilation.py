@@ -57,7 +57,9 @@ class Compilation:
     def with_pipeline(self, pipeline: Pipeline) -> Self:
         """The same input through other passes. Stages before the first difference are not computed again."""
         if len(self.stages) > len(self.steps) + 1:
-            raise WorkbenchError("these stages are TensorFlow's own or XLA's; to go on from one, use wb.trace(stage.module)")
+            raise WorkbenchError(
+                "these stages are TensorFlow's own or XLA's; to go on from one, use wb.trace(stage.module)"
+            )
         steps = expand(pipeline, compiler=self.compiler)
         pairs = zip(self.stages[1:], steps, strict=False)
         kept = [stage for stage, _ in itertools.takewhile(lambda pair: pair[0].pass_ == pair[1].pass_, pairs)]
