@@ -13,7 +13,10 @@ ROOT = Path(workbench.__file__).parent
 MAY_NAME_OPS = ("ops", "dialects", "examples")
 
 # A pass may name the ops that it exists to rewrite. Each entry is such a table, or one that TensorFlow's pass has too.
-OWN_TABLES = set()
+OWN_TABLES = {
+    "passes/control_flow/tf_region_control_flow_to_functional.py:RegionsToFunctional",
+    "passes/export/tf_tpu_device_propagation.py:_FOLLOWERS",
+}
 
 
 def is_op_name(node):

@@ -18,7 +18,7 @@ def needs(op: Op) -> Mapping[int, Constraint]:
 def why_not_compilable(op: Op) -> str | None:
     """Why XLA cannot compile `op`, as words that follow its name; None if it can.
 
-    Handles are no obstacle: passes turn the variable and tensor list ops that have a device form into plain tensors.
+    Handles do not count: passes turn the variable and tensor list ops that have a device form into plain tensors.
     """
     found = computing_definition(op)
     if found.compute is None and found.lower is None:

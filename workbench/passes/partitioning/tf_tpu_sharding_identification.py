@@ -65,9 +65,9 @@ def _identify(cluster: Op, function: Function) -> None:
     uses_spmd = bool(cluster.get(USES_SPMD))
     inputs, outputs = _find(cluster, function, ShardingSearch(cluster, core_count(cluster)))
     values = [*function.arguments[: len(inputs)], *function.returned[: len(outputs)]]
-    obstacles = [_obstacle(found, value, uses_spmd) for found, value in zip(inputs + outputs, values, strict=True)]
-    if obstacle := next(filter(None, obstacles), None):
-        cluster.explain(f"runs without SPMD, and without the shardings in its function: {obstacle}")
+    problems = [_why_unusable(found, value, uses_spmd) for found, value in zip(inputs + outputs, values, strict=True)]
+    if problem := next(filter(None, problems), None):
+        cluster.explain(f"runs without SPMD, and without the shardings in its function: {problem}")
         cluster[USES_SPMD] = uses_spmd = False
         inputs, outputs = _find(cluster, function, None)
 
@@ -121,7 +121,7 @@ def _annotated(op: Op | None) -> Found | None:
     return Found(sharding, op) if op and (sharding := annotation(op)) is not None else None
 
 
-def _obstacle(found: Found | None, value: Value, uses_spmd: bool) -> str | None:
+def _why_unusable(found: Found | None, value: Value, uses_spmd: bool) -> str | None:
     """Why SPMD cannot shard `value` as was found."""
     if found is None or (sharding := read_sharding(found.sharding)) is None:
         return None

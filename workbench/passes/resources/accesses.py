@@ -15,7 +15,7 @@ class Accesses:
 
     reads: list[Op] = field(default_factory=list)
     assignments: dict[Block, Op] = field(default_factory=dict)
-    obstacle: Op | None = None
+    opaque_user: Op | None = None
     """An op that needs the handle itself."""
 
     @property
@@ -24,7 +24,7 @@ class Accesses:
 
     def add(self, op: Op, block: Block) -> None:
         if op.block is not block or op.name not in (READ, ASSIGN):
-            self.obstacle = self.obstacle or op
+            self.opaque_user = self.opaque_user or op
         elif op.name == READ:
             self.reads.append(op)
         else:
@@ -43,10 +43,10 @@ class Accesses:
         assert known is not None
         return known
 
-    def explain_obstacle(self) -> None:
-        if self.obstacle:
+    def explain_opaque_user(self) -> None:
+        if self.opaque_user:
             for op in self.ops:
-                op.explain(f"it is not lifted: {self.obstacle.name} needs the handle of the same variable")
+                op.explain(f"it is not lifted: {self.opaque_user.name} needs the handle of the same variable")
 
     def read_before(self, builder: Builder, handle: Value, type_: Type, dropped: Sequence[str]) -> Value:
         """One read at `builder` for all the reads. It loses the attributes `dropped`."""

@@ -29,8 +29,8 @@ def liftable_arguments(functions: list[Function]) -> dict[int, Accesses]:
     found = find_accesses([function.body for function in functions], keys)
     handles = {handle.index: found.get(handle, Accesses()) for handle in first if is_resource(handle.type)}
     for accesses in handles.values():
-        accesses.explain_obstacle()
-    return {index: accesses for index, accesses in handles.items() if not accesses.obstacle}
+        accesses.explain_opaque_user()
+    return {index: accesses for index, accesses in handles.items() if not accesses.opaque_user}
 
 
 def lift_from_control_flow(op: Op, copier: Copier) -> None:

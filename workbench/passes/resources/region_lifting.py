@@ -48,5 +48,5 @@ def _liftable_captures(op: Op) -> dict[Value, Accesses]:
     found = find_accesses(region.block for region in op.regions)
     captured = {handle: accesses for handle, accesses in found.items() if not handle.is_defined_inside(op)}
     for accesses in captured.values():
-        accesses.explain_obstacle()
-    return {handle: accesses for handle, accesses in captured.items() if not accesses.obstacle}
+        accesses.explain_opaque_user()
+    return {handle: accesses for handle, accesses in captured.items() if not accesses.opaque_user}

@@ -105,8 +105,8 @@ class _Merger:
                 pending.remove(op)
                 handle = op.operands[0]
                 resources = touched if self.aliases.is_unknown(handle) else self.aliases.resources(handle)
-                if obstacle := unknown or next((touched[item] for item in resources if item in touched), None):
-                    op.explain(f"stays apart from the execute op: {obstacle.name} between them may use the variable")
+                if conflict := unknown or next((touched[item] for item in resources if item in touched), None):
+                    op.explain(f"stays apart from the execute op: {conflict.name} between them may use the variable")
                 else:
                     safe.add(op)
             for handle in used_handles(op):

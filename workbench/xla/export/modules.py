@@ -8,7 +8,7 @@ from workbench.dialects.hlo import is_hlo
 from workbench.ir import Function, Module, Op, TupleType, collector_paused, reachable_functions, referenced_functions
 from workbench.protos import HloProto, OpSharding
 from workbench.xla.export.emitter import RULES, Emitter, Instruction, ModuleWriter, identifier
-from workbench.xla.export.shapes import obstacle
+from workbench.xla.export.shapes import why_no_shape
 from workbench.xla.export.shardings import frontend_attributes, sharding_of, tuple_sharding
 from workbench.xla.hlo.running import to_stablehlo
 from workbench.xla.modernize import modernized
@@ -84,7 +84,7 @@ def _specialized(module: Module) -> Module:
         target = op.get("call_target_name", "")
         if op.name in _TAKE_SIZES_AS_OPERANDS or target == "shape_assertion" or target.startswith("stablehlo.dynamic_"):
             return True
-        return any("static shapes" in (obstacle(type_) or "") for type_ in op.result_types)
+        return any("static shapes" in (why_no_shape(type_) or "") for type_ in op.result_types)
 
     if not any(map(is_polymorphic, _exported_ops(module))):
         return module
@@ -96,7 +96,7 @@ def _require_shapes(op: Op) -> None:
     if op.name in _TAKE_SIZES_AS_OPERANDS:
         raise op.error("cannot be lowered to HLO: the operands that give its sizes are not constants")
     arguments = [argument.type for region in op.regions for argument in region.block.arguments]
-    if problem := next(filter(None, map(obstacle, (*op.result_types, *arguments))), None):
+    if problem := next(filter(None, map(why_no_shape, (*op.result_types, *arguments))), None):
         raise op.error(f"cannot be lowered to HLO: {problem}")
 
 

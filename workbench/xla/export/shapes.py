@@ -32,10 +32,10 @@ def bounded_shape(type_: Type) -> tuple[int, ...] | None:
 
 
 @lru_cache(maxsize=4096)
-def obstacle(type_: Type) -> str | None:
+def why_no_shape(type_: Type) -> str | None:
     """Why HLO has no shape for `type_`, if it has none."""
     if isinstance(type_, TupleType):
-        return next(filter(None, map(obstacle, type_.members)), None)
+        return next(filter(None, map(why_no_shape, type_.members)), None)
     if type_ is TOKEN or type_.text.startswith("!stablehlo.future<"):
         return None
     if not isinstance(type_, TensorType) or primitive_name(type_.element) is None:
@@ -45,7 +45,7 @@ def obstacle(type_: Type) -> str | None:
 
 @lru_cache(maxsize=4096)
 def shape_proto(type_: Type) -> ShapeProto:
-    """The shape, in row-major layout, of a type that has no `obstacle`. It is shared: copy it to change it."""
+    """The shape, in row-major layout, of a type that XLA has. It is shared: copy it to change it."""
     if isinstance(type_, TupleType):
         return ShapeProto(element_type="TUPLE", tuple_shapes=map(shape_proto, type_.members))
     if type_ is TOKEN:
