@@ -1,13 +1,23 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 import workbench as wb
 from tests.debug import planted
 from tests.small_programs import EXPECTED, INPUTS, A, W, chain, step_trace
+from workbench.debug import trials
 from workbench.debug.comparing import Tolerance, mismatch
 from workbench.ir import Sample
 from workbench.ops.handles import Variable
 from workbench.passes.legalization.xla_legalize_tf import LegalizeTensorFlow
+from workbench.runtime.loading import _Code
+
+GATHER = """
+func.func @main(%x: tensor<3xf32>, %at: tensor<2xi32>) -> tensor<2xf32> {
+  %0 = "tf.Gather"(%x, %at) : (tensor<3xf32>, tensor<2xi32>) -> tensor<2xf32>
+  return %0 : tensor<2xf32>
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -99,11 +109,7 @@ def test_every_stage_draws_the_same_samples():
 
 
 def test_a_device_that_clamps_what_the_host_refuses_is_reported():
-    module = wb.parse("""
-    func.func @main(%x: tensor<3xf32>, %at: tensor<2xi32>) -> tensor<2xf32> {
-      %0 = "tf.Gather"(%x, %at) : (tensor<3xf32>, tensor<2xi32>) -> tensor<2xf32>
-      return %0 : tensor<2xf32>
-    }""")
+    module = wb.parse(GATHER)
     divergence = wb.trace(module).check(np.float32([10, 20, 30]), np.int32([0, 7])).first_divergence
     assert "it gives values, but the input stage fails" in repr(divergence)
 
@@ -130,3 +136,75 @@ def test_what_counts_as_the_same(expected, actual, agree):
     found = mismatch("x", expected, actual, Tolerance())
     assert (found is None) == agree
     assert agree or str(found).startswith("x ")
+
+
+def test_the_passes_are_checked_although_the_input_differs_from_its_source():
+    module = wb.parse(chain(1))
+    module.sample = Sample((A, W), lambda inputs: ([inputs[0] + inputs[1]], {}))
+    report = wb.trace(module, [planted.SwapOperands]).check()
+    assert [divergence.name for divergence in report.divergences] == ["input", "swap-operands"]
+    assert not report.agreeing
+
+
+def test_a_stage_that_fails_as_the_input_does_is_not_said_to_agree():
+    trace = wb.trace(wb.parse(GATHER))
+    report = trace.check(np.float32([10, 20, 30]), np.int32([0, 7]))
+    assert not report.ok and not report.agreeing
+
+
+def test_control_edges_may_be_missing_only_until_the_pass_that_adds_them(trace):
+    without = trace.remove("tf-executor-update-control-dependencies")
+    assert without.check().first_divergence.name == "tf-executor-split-into-island-per-op"
+
+
+def test_stablehlo_is_compared_with_its_ops_one_by_one():
+    module = wb.parse("""
+    func.func @main(%x: tensor<f32>) -> tensor<f32> {
+      %0 = stablehlo.exponential %x : tensor<f32>
+      %1 = stablehlo.log %0 : tensor<f32>
+      return %1 : tensor<f32>
+    }""")
+    assert wb.trace(module).check(np.float32(5)).ok
+    # XLA takes the logarithm of an exponential for the identity, and so loses the overflow.
+    [only] = wb.trace(module).check(np.float32(95)).first_divergence.mismatches
+    assert (only.expected, only.actual) == (np.inf, 95)
+
+
+def test_an_rng_op_of_stablehlo_draws_alike_op_by_op_and_compiled():
+    module = wb.parse("""
+    func.func @main(%low: tensor<f32>, %high: tensor<f32>) -> tensor<4xf32> {
+      %shape = stablehlo.constant dense<4> : tensor<1xi64>
+      %0 = stablehlo.rng %low, %high, %shape, distribution = UNIFORM
+          : (tensor<f32>, tensor<f32>, tensor<1xi64>) -> tensor<4xf32>
+      return %0 : tensor<4xf32>
+    }""")
+    report = wb.trace(module).check(np.float32(1), np.float32(3))
+    assert report.ok and not report.is_repeatable
+
+
+def test_a_program_that_cannot_be_legalized_is_not_ok(monkeypatch):
+    def refuse(self, module):
+        raise module.error("cannot be legalized today")
+
+    monkeypatch.setattr(LegalizeTensorFlow, "apply", refuse)
+    assert "cannot be legalized today" in wb.trace(wb.parse(chain(5))).check().first_divergence.problem
+
+
+def test_an_accelerator_multiplies_at_the_highest_precision(monkeypatch):
+    compiled = []
+    monkeypatch.setattr(trials, "choose_devices", lambda count, kind: SimpleNamespace(kind="gpu"))
+    monkeypatch.setattr(_Code, "load", lambda code, *more, load=_Code.load: compiled.append(code) or load(code, *more))
+    trace = wb.trace(wb.parse(chain(1, "tf.MatMul").replace("4xf32", "7x7xf32")))
+    assert "highest precision" in repr(trace.check(every_stage=False))
+    assert ["HIGHEST" in str(code.module) for code in compiled] == [True]
+    assert "HIGHEST" not in str(trace["xla-legalize-tf"])
+
+
+def test_a_check_and_a_run_share_one_compilation(monkeypatch):
+    compiled = []
+    monkeypatch.setattr(_Code, "load", lambda code, *more, load=_Code.load: compiled.append(code) or load(code, *more))
+    ones = np.ones(37, np.float32)
+    trace = wb.trace(wb.parse(chain(5).replace("4xf32", "37xf32")), inputs=[ones, ones])
+    assert trace.check(every_stage=False).ok
+    trace.run()
+    assert len(compiled) == 1

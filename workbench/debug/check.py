@@ -12,7 +12,7 @@ from typing import Any
 
 from workbench.debug.comparing import MARGIN, Mismatch, Tolerance, epsilon_of, mismatch
 from workbench.debug.culprit import judge
-from workbench.debug.effects import changes_outside
+from workbench.debug.effects import happens_only_once
 from workbench.debug.inputs import inputs_for
 from workbench.debug.noise import MOST_SAMPLES, Noise
 from workbench.debug.randomness import random_results
@@ -102,8 +102,8 @@ class _Checker:
         if not (first.source.sample and (reference := first.source.sample.reference)):
             return
         oracle = first.source.sample.oracle
-        if effect := next(filter(changes_outside, module.walk()), None):
-            notes.append(f"nothing was compared with {oracle}, which would have repeated the effect of {effect.name}")
+        if effect := next(filter(happens_only_once, module.walk()), None):
+            notes.append(f"nothing was compared with {oracle}, which cannot repeat what {effect.name} does")
             return
         random = random_results(module, module.entry(first.source.entry)) if self.trials.is_random else set()
         try:
@@ -294,6 +294,8 @@ class _Checker:
             report.notes.append(
                 f"{calls} outside the program ran once, in the input stage, and the others replayed that"
             )
+        if trials.tensorflow_kernels:
+            report.notes.append(f"TensorFlow's own kernels ran {listed(list(trials.tensorflow_kernels))}")
         if trials.is_on_accelerator:
             report.notes.append("matrices were multiplied at the highest precision, which a plain run may not use")
         if drowned := [name for name, share in report.noise.items() if share * MARGIN >= 1]:

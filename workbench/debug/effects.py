@@ -17,21 +17,23 @@ import numpy as np
 from workbench.debug.comparing import are_identical
 from workbench.debug.explain import describe
 from workbench.dialects.tf import facts, is_resource
+from workbench.dialects.tf.harmless_ops import FILE_READERS, may_reach_outside
 from workbench.ir import Op
 from workbench.ops.definition import Random, definition
 from workbench.ops.effects import Access, is_effect_free, own_effects
 from workbench.ops.handles import Variable
-from workbench.ops.interfaces import Reports
+from workbench.ops.interfaces import CallsPython, Reports
 from workbench.runtime.rules import RULES
 from workbench.runtime.scopes import Kernel
 
 
 @cache
 def _may_have_effects(name: str) -> bool:
-    return name.startswith("tf.") and name not in RULES and not is_effect_free(name)
+    has_effects = not is_effect_free(name) or CallsPython in definition(name).trait_by_class
+    return name.startswith("tf.") and name not in RULES and has_effects
 
 
-def may_reach_outside(name: str) -> bool:
+def is_recorded(name: str) -> bool:
     """Return whether ops of this name can have an effect that is not on the program's own variables."""
     if not _may_have_effects(name):
         return False
@@ -43,9 +45,23 @@ def may_reach_outside(name: str) -> bool:
     return facts(name) is not None or Random in defined.trait_by_class
 
 
-def changes_outside(op: Op) -> bool:
-    """Return whether running `op` once more would change anything outside the program."""
-    return may_reach_outside(op.name) and any(Access.WRITE in effect.access for effect in own_effects(op))
+def happens_only_once(op: Op) -> bool:
+    """Return whether TensorFlow could not run `op` again to the same effect.
+
+    It could for a table or an iterator, which each run puts back, but not for a file, for Python or for a sample.
+    """
+    name = op.name.removeprefix("tf.")
+    return _has_tensorflows_seeds(op.name) or (
+        is_recorded(op.name) and may_reach_outside(name) and name not in FILE_READERS
+    )
+
+
+@cache
+def _has_tensorflows_seeds(name: str) -> bool:
+    """Return whether the op samples or shuffles in TensorFlow's kernel, where a check cannot fix its seeds."""
+    defined = definition(name)
+    parameters = {*defined.facts.defaults, *defined.facts.operands}
+    return defined.compute is None and not parameters.isdisjoint(("seed2", "seed_generator"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,11 +126,16 @@ class Effects:
         return [call.name for call in calls if call.is_required and call not in self._made]
 
     def _performed(self, op: Op, operands: Sequence[Any], kernel: Kernel, resources: list[int], writes: int) -> Call:
-        results, changes = kernel(operands), changes_outside(op)
+        results, changes = kernel(operands), any(Access.WRITE in effect.access for effect in own_effects(op))
         made = [id(value) for value, own in zip(results, op.results, strict=False) if is_resource(own.type)]
         self._own_resources.update(made)
         # An unused sample may go, and so may a resource that the program makes for itself, such as a stack.
-        is_optional = op.has(Random) or "seed2" in op or bool(made) or not self._own_resources.isdisjoint(resources)
+        is_optional = (
+            op.has(Random)
+            or _has_tensorflows_seeds(op.name)
+            or bool(made)
+            or not self._own_resources.isdisjoint(resources)
+        )
         name = f"call {len(self._made) + 1}, to {describe(op.snapshot())}"
         return Call(name, operands, results, writes, changes, changes and not is_optional)
 

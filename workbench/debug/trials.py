@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.debug.comparing import are_identical
-from workbench.debug.effects import Effects, Recording, may_reach_outside
+from workbench.debug.effects import Effects, Recording, is_recorded
 from workbench.debug.identities import Identities
 from workbench.debug.perturbing import Perturbation
 from workbench.debug.randomness import ReplayContext, draws_samples, fix_seeds
@@ -72,8 +72,9 @@ class Trials:
     def __init__(self, first: Version, inputs: Sequence[Any], device: str | None) -> None:
         self.first, self.inputs, self.device = first, inputs, device
         self.devices: dict[str, None] = {}
+        self.tensorflow_kernels: dict[str, None] = {}
         self.recording = Recording()
-        self._identities = Identities(lambda name: draws_samples(name) or may_reach_outside(name))
+        self._identities = Identities(lambda name: draws_samples(name) or is_recorded(name))
         self.is_random = any(draws_samples(op.name) for op in self._identities.learn(first.stage))
         self.is_on_accelerator = choose_devices(1, device).kind != "cpu"
         self._runner = lru_cache(maxsize=4)(self._new_runner)
@@ -89,6 +90,7 @@ class Trials:
         except WorkbenchError as error:
             return Outcome(error=error)
         self.devices |= dict.fromkeys(result.devices)
+        self.tensorflow_kernels |= dict.fromkeys(result.tensorflow_kernels)
         values = comparable(by_name(result.outputs, result.variables) | effects.results())
         return Outcome(values, None, effects.dropped(), result.specializations)
 
@@ -112,7 +114,7 @@ class _Replay(Monitor):
         self._identities, self._effects, self._perturbation, self._revise = identities, effects, perturbation, revise
 
     def evaluate(self, op: Op, operands: Sequence[Any], scope: Scope, kernel: Kernel) -> Sequence[Any]:
-        if may_reach_outside(op.name):
+        if is_recorded(op.name):
             return self._effects.call(op, (self._identities[op], scope.replica), operands, kernel)
         self.context.replica, self.context.calls = scope.replica, scope.calls
         return self._perturbation.evaluate(op, operands, kernel) if self._perturbation else kernel(operands)

@@ -142,7 +142,7 @@ async def single_op(op: Op, operands: Values, scope: Scope) -> Values:
         return [token, *(value for value in message if value.size)]
     settings = scope.run.settings
     if op.name in _CONTROL_FLOW and (
-        settings.op_by_op
+        scope.run.monitor is not None
         or TOKEN in op.result_types
         or any(own.dialect not in HLO_DIALECTS or own.name in _REPLICATED for own in op.walk())
     ):
