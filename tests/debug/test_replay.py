@@ -17,7 +17,8 @@ def traced(function, *examples):
 
 
 def blame(trace, old, new, *, stage="tf-shape-inference", locations=True):
-    assert old in (text := trace[stage].text(locations=locations))
+    text = trace[stage].text(locations=locations)
+    assert old in text
     return trace.edit(stage, text.replace(old, new)).check().first_divergence
 
 
@@ -113,8 +114,10 @@ def test_tables_and_iterators_are_left_alone_and_a_dropped_insert_is_found():
 
 
 def test_a_variable_without_a_value_may_be_returned_or_assigned():
-    variable = tf.Variable(X)
-    tf.raw_ops.DestroyResourceOp(resource=variable.handle)
-    assert traced(lambda x: (variable.handle, x + 1), X).check().ok
+    from tensorflow.python.ops.resource_variable_ops import UninitializedVariable
+
+    variable, filled = UninitializedVariable(shape=[4], dtype=tf.float32), tf.Variable(X)
+    report = traced(lambda x: (variable.handle, filled.handle, x + 1), X).check()
+    assert report.ok and {"output 1", "output 2"} <= set(report.compared), report
     assert traced(lambda x: variable.assign(x + 1), X).check().ok
     assert not tf.raw_ops.VarIsInitializedOp(resource=variable.handle)

@@ -65,7 +65,11 @@ class Identities:
                 self._by_id[op.id] = by_lineage[0] if by_lineage else min(by_place)
         # A function stays beside its copy in a compile op for a while, so a number may be there twice.
         missing = Counter(self[op] for op in earlier) - Counter(self[op] for op in ops)
-        vanished = list({self[op]: op for op in earlier if missing[self[op]]}.values())
+        vanished: list[OpRecord] = []
+        for op in reversed(earlier):
+            missing[self[op]] -= 1
+            if missing[self[op]] >= 0:
+                vanished.insert(0, op)
         for op in ops:
             if op.id not in self._by_id:
                 namesake = next((index for index, other in enumerate(vanished) if other.name == op.name), None)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -119,12 +119,17 @@ def _value_of(tf: Any, tensor: Any) -> Any:
     """An array; for a handle with no value behind it, a variable that holds nothing."""
     if tensor.dtype != tf.resource:
         return _array(tf, tensor)
-    if (held := _held_by(tensor)) is None:
+    if (held := _held_by(tensor)) is None or _is_uninitialized(tf, tensor):
         return Variable()
     try:
         return _array(tf, tf.raw_ops.ReadVariableOp(resource=tensor, dtype=tf.as_dtype(held.dtype)))
     except tf.errors.OpError:
         return Variable()
+
+
+def _is_uninitialized(tf: Any, handle: Any) -> bool:
+    """Reading such a variable is no error in eager mode: it gives an empty tensor."""
+    return resource_kind(handle) == "Var" and not tf.raw_ops.VarIsInitializedOp(resource=handle)
 
 
 def _array(tf: Any, tensor: Any) -> Any:
@@ -195,7 +200,21 @@ class _Reference:
                 for index, (handle, dtype) in variables.items()
                 if tf.raw_ops.VarIsInitializedOp(resource=handle)
             }
-            return [_value_of(tf, output) for output in outputs], finals
+            dtypes = [dtype for _, dtype in variables.values()]
+            pairs = zip(outputs, self.concrete.outputs, strict=True)
+            return [self._returned(output, declared, dtypes) for output, declared in pairs], finals
+
+    def _returned(self, output: Any, declared: Any, dtypes: Sequence[Any]) -> Any:
+        """Return the value of an output. A handle that comes out of a call no longer says what it holds."""
+        from tensorflow.python.ops.handle_data_util import get_resource_handle_data
+
+        tf = self.tf
+        if resource_kind(output) == "Var" and not _is_uninitialized(tf, output):
+            held = get_resource_handle_data(declared).shape_and_type
+            for dtype in dict.fromkeys([*(tf.as_dtype(own.dtype) for own in held), *dtypes]):
+                with suppress(tf.errors.OpError):  # It holds another type, or nothing.
+                    return _array(tf, tf.raw_ops.ReadVariableOp(resource=output, dtype=dtype))
+        return _value_of(tf, output)
 
     def _variable(self, value: Any, dtype: int | None) -> tuple[Any, Any]:
         """Return the handle and the element type of a new variable, which is not initialized if `value` is None."""
