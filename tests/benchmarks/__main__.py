@@ -17,6 +17,7 @@ OTHERS = {
     "scaling": scaling.scaling,
     "chain": scaling.long_chain,
     "training": training.warm_step,
+    "virtual-tpu": training.virtual_tpu_step,
     "start": starting.start_up,
 }
 PARTS = [*ON_BIG_MODULES, *OTHERS, "stepper", "mutation"]

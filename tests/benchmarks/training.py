@@ -70,14 +70,45 @@ def _our_step(weights, x, y):
     return step
 
 
-def warm_step():
+def _strategy_step(strategy, weights, x, y):
+    import tensorflow as tf
+
+    with strategy.scope():
+        update = _tensorflow_update(weights)
+
+    @tf.function
+    def train(x, y):
+        return strategy.run(update, args=(x, y))
+
+    return lambda: float(train(x, y))
+
+
+def _problem():
     rng = np.random.default_rng(0)
     weights = [rng.standard_normal(shape, np.float32) / 32 for shape in pairwise(_WIDTHS)]
-    x, y = (rng.standard_normal((_BATCH, width), np.float32) for width in (_WIDTHS[0], _WIDTHS[-1]))
-    steps = [make(weights, x, y) for make in (_our_step, _jax_step, _tensorflow_step)]
-    losses = np.array([[step() for step in steps] for _ in range(3)])
-    np.testing.assert_allclose(losses, losses[:, [1, 1, 1]], rtol=1e-3)
+    return weights, *(rng.standard_normal((_BATCH, width), np.float32) for width in (_WIDTHS[0], _WIDTHS[-1]))
 
-    ours, jax, tensorflow = (1e3 * median(seconds) for seconds in timings(steps, rounds=100, collects=False))
+
+def _milliseconds(steps):
+    """The median time of each step. All must compute the losses that the second does."""
+    losses = np.array([[step() for step in steps] for _ in range(3)])
+    np.testing.assert_allclose(losses, losses[:, [1] * len(steps)], rtol=1e-3)
+    return [1e3 * median(seconds) for seconds in timings(steps, rounds=100, collects=False)]
+
+
+def virtual_tpu_step():
+    import tensorflow as tf
+
+    weights, *batch = _problem()
+    x, y = map(tf.constant, batch)
+    peer = _tensorflow_step(weights, x, y)  # Made outside, so that the virtual TPU does not watch its variables.
+    with wb.virtual_tpu(cores=1, device="cpu") as tpu:
+        ours, tensorflow = _milliseconds([_strategy_step(tpu.strategy, weights, x, y), peer])
+    assert tpu.devices == ("1 CPU device",), "the step was not compiled"
+    yield Row("A warm `TPUStrategy` step on a virtual TPU, beside `jit_compile=True`", ours, tensorflow, "ms", 1.25)
+
+
+def warm_step():
+    ours, jax, tensorflow = _milliseconds([make(*_problem()) for make in (_our_step, _jax_step, _tensorflow_step)])
     yield Row("A warm train step on the CPU, beside `jax.jit`", ours, jax, "ms", 1.15)
     yield Row("The same, beside `tf.function(jit_compile=True)`", ours, tensorflow, "ms", None)

@@ -12,6 +12,7 @@ from workbench.ir import WorkbenchError
 
 COMMANDS = {
     "lab": "open JupyterLab on a copy of the notebooks",
+    "capture": "run a TPU script on a virtual TPU, and save its programs and their inputs",
     "opt": "run passes on a module and print it, as tf-opt does",
     "trace": "list the stages of a compilation, print one, or save them all as a web page",
     "run": "compile a program and run it",

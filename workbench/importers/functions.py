@@ -11,6 +11,7 @@ import numpy as np
 from workbench.dialects.tf import HandleType
 from workbench.importers.host_kernels.resources import captured_resource, resource_kind
 from workbench.importers.host_kernels.values import Tensors, may_change_tables
+from workbench.importers.mirrored import resolve_mirrored_collectives
 from workbench.importers.python_locations import shorten_locations
 from workbench.importers.static_shapes import record_shapes
 from workbench.importers.tensorflow_package import import_tensorflow, reporting
@@ -35,7 +36,7 @@ def load_function(
         if isinstance(source, tf.types.experimental.ConcreteFunction):
             concrete, defaults = source, {}
         else:
-            function = source if hasattr(source, "get_concrete_function") else tf.function(_named(source))
+            function = source if hasattr(source, "get_concrete_function") else tf.function(_traceable(tf, source))
             traced_with = examples if examples or keyword_examples else _declared_inputs(tf, source)
             concrete = function.get_concrete_function(*traced_with, **keyword_examples)
             defaults = function._default_values
@@ -51,6 +52,7 @@ def load_concrete(tf: Any, concrete: Any, given: Sequence[Any] | None, owner: ob
         module = parse(text)
         record_shapes(concrete, module)
         shorten_locations(module)
+    resolve_mirrored_collectives(module)
     entry, captured = module.entry(), concrete.captured_inputs
     record_settings(tf, concrete, module)
     tensors = [*(given or [None] * (len(entry.arguments) - len(captured))), *captured]
@@ -66,6 +68,19 @@ def load_concrete(tf: Any, concrete: Any, given: Sequence[Any] | None, owner: ob
     module.provenance = Provenance(origins=(_Origin(concrete, owner),))
     module.sample = Sample(inputs, reference, len(captured))
     return module
+
+
+def _traceable(tf: Any, function: Any) -> Any:
+    """Return `function`, or for the `train_function` or `test_function` of Keras 3, one that does the same steps."""
+    is_from_keras = getattr(function, "__module__", None) == "keras.src.backend.tensorflow.trainer"
+    if not (is_from_keras and function.__qualname__.endswith("_make_function.<locals>.function")):
+        return _named(function)
+
+    def steps(batches: Any) -> Any:
+        # Given an iterator of TensorFlow's, Keras would ask in Python whether it has ended. A generator it just reads.
+        return function(batch for batch in batches)
+
+    return tf.autograph.experimental.do_not_convert(steps)
 
 
 def _named(function: Any) -> Any:

@@ -5,12 +5,15 @@ from __future__ import annotations
 import inspect
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from workbench.dialects.tf_executor import Graph, Island, is_control
 from workbench.dialects.tf_executor.parallel_ids import parallel_branches
 from workbench.ir import Block, Function, Op, Value, WorkbenchError
+from workbench.passes.outside_compilation.markers import MAP_MARKER
 from workbench.runtime.annotations import Annotations
+from workbench.runtime.mapped_ops import on_each_shard
 from workbench.runtime.replicas import in_replica
 from workbench.runtime.rules import Rule, Values, call_kernel, find_rule
 from workbench.runtime.scopes import Scope, Settings
@@ -44,6 +47,8 @@ def step_for(op: Op, annotations: Annotations | None, settings: Settings) -> Ste
     if settings.interceptor is not None:
         rule = settings.interceptor(rule)
     operands: Sequence[Value] = [operand for operand in op.operands if not is_control(operand)]
+    if MAP_MARKER in op and not inspect.iscoroutinefunction(rule):
+        rule = partial(on_each_shard, rule)
     if annotations is not None:
         rule, operands = annotations.adapt(op, rule, operands)
     may_wait = inspect.iscoroutinefunction(rule)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Hashable
 from functools import partial
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from workbench.analysis.devices import DeviceName, parse_device
 from workbench.dialects.tf.execution import EXECUTE, EXECUTE_AND_UPDATE
+from workbench.dialects.tf_device import ParallelExecute
 from workbench.ir import Module, Op, omit
 from workbench.ops.handles import Variable
 from workbench.runtime.channels import Channel, Channels, Endpoint
@@ -21,6 +22,9 @@ from workbench.runtime.programs import DeviceProgram
 from workbench.runtime.rules import Values, rule
 from workbench.runtime.scheduling import Future
 from workbench.runtime.scopes import Run, Scope, Settings
+
+_RECEIVES = ("tf._XlaRecvAtHost", "tf._XlaRecvAtHostV2")
+_SENDS = ("tf._XlaSendFromHost", "tf._XlaSendFromHostV2")
 
 Participant = tuple[int, Hashable]
 """A core, and something that tells its replica from the others."""
@@ -59,13 +63,13 @@ async def execute_and_update(op: Op, operands: Values, scope: Scope) -> Values:
     return omit(results, updates)
 
 
-@rule("tf._XlaRecvAtHost", "tf._XlaRecvAtHostV2")
+@rule(*_RECEIVES)
 async def receive_at_host(op: Op, operands: Values, scope: Scope) -> Values:
     channel = Channel(_peer(op, operands, scope), "device", op.require("key", str))
     return await scope.run.part(Channels).receive(channel, op) if op.results else []
 
 
-@rule("tf._XlaSendFromHost", "tf._XlaSendFromHostV2")
+@rule(*_SENDS)
 async def send_from_host(op: Op, operands: Values, scope: Scope) -> Values:
     count = max(len(operands) - (2 if op.name.endswith("V2") else 1), 0)
     if count:
@@ -149,7 +153,27 @@ def _peer(op: Op, operands: Values, scope: Scope) -> Endpoint:
         raise op.error("lacks the program key or the device ordinal among its operands")
     found = scope.run.part(CompileResults).find(operands[0])
     ordinal = np.asarray(operands[1]).item() if len(operands) > 1 else op.get("device_ordinal", 0)
-    return _endpoint(found[0].compiler.program, scope, ordinal) if found else Endpoint(None, scope.replica)
+    holder = op.enclosing(ParallelExecute)
+    core = scope.run.settings.prepared(_mapped_cores, holder)[op] if holder else 0
+    if found is None:
+        return Endpoint(None, scope.replica, core)
+    program = found[0].compiler.program
+    if program.cores > 1 and scope.replicas is None and ordinal in (assignment := program.assignment):
+        place = assignment.index(ordinal)
+        core = core if holder else place % program.cores
+        ordinal = assignment[place - core]
+    return _endpoint(program, scope, ordinal)._replace(core=core)
+
+
+def _mapped_cores(holder: Op, settings: Settings) -> dict[Op, int]:
+    """Return the core that each host transfer serves. A mapped one has a copy in a region for each core, in order."""
+    regions: defaultdict[Hashable, set[int]] = defaultdict(set)
+    cores = {}
+    for number, region in enumerate(holder.regions):
+        for op in region.block.walk(*_RECEIVES, *_SENDS):
+            (seen := regions[op.name, op.get("key")]).add(number)
+            cores[op] = len(seen) - 1
+    return cores
 
 
 def _endpoint(program: DeviceProgram, scope: Scope, ordinal: int) -> Endpoint:

@@ -135,7 +135,8 @@ class _Conversation:
         if answer := self._served.get(transfer.keys[0] or ""):
             message = await answer(sent)
         else:
-            message = await self._channels.exchange(self._endpoints[replica], transfer.keys, sent, transfer.op)
+            endpoint = self._endpoints[replica]
+            message = await self._channels.exchange(endpoint, transfer.keys, sent, transfer.op, transfer.mapped_cores)
         self._waiting.remove(replica)
         arrays = [array for array in map(np.asarray, message) if array.size]
         given, expected = [type_of(array) for array in arrays], list(transfer.receives.values())

@@ -13,6 +13,7 @@ import numpy as np
 from workbench.dialects.stablehlo import TOKEN, fields_of
 from workbench.ir import Diagnostic, Module, Op, Type, WorkbenchError, to_bytes
 from workbench.passes.legalization.workbench_legalize_host_transfers import (
+    CORES,
     FRONTEND_ATTRIBUTES,
     NUMBER,
     RECEIVE_KEY,
@@ -47,6 +48,11 @@ class Transfer:
     sends: dict[int, Type] = field(default_factory=dict)
     receives: dict[int, Type] = field(default_factory=dict)
     """By channel on a TPU, and by position elsewhere."""
+
+    @property
+    def mapped_cores(self) -> int:
+        """How many cores have a row of their own in all that travels; 0 if the tensors are whole."""
+        return int(self.op[FRONTEND_ATTRIBUTES].get(CORES, 0))
 
     def zeros(self) -> Values:
         return [np.zeros(type_.static_shape or (), type_.dtype) for type_ in self.receives.values()]

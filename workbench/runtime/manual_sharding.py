@@ -1,8 +1,10 @@
 """Between `XlaSpmdFullToShardShape` and `XlaSpmdShardToFullShape`, each core computes by itself."""
 
+from typing import Any
+
 from workbench.dialects.tf import ShapeAttribute, attribute
 from workbench.ir import Op
-from workbench.ops.tf.sharding import sharding_in
+from workbench.ops.tf.sharding import SHARDING, sharding_in
 from workbench.runtime.rules import PerCore, Values, rule
 from workbench.runtime.scopes import Scope
 from workbench.runtime.tiles import Tiling
@@ -22,6 +24,24 @@ def shard_to_full(op: Op, operands: Values, scope: Scope) -> Values:
     shape = op.require("full_shape", ShapeAttribute).shape or ()
     tiling, shards = _tiling(op, len(shape)), operands[0]
     return [tiling.join(shards if isinstance(shards, PerCore) else [shards] * max(len(tiling.cores), 1), shape)]
+
+
+def convert_sharding(op: Op, value: Any, scope: Scope) -> Any:
+    """Evaluate the custom call that either of those two ops becomes in StableHLO."""
+    is_split = op["call_target_name"] == "SPMDFullToShardShape"
+    annotated = op.operands[0].op if is_split else op
+    tiling = Tiling.of(sharding_in(op, annotated.get(SHARDING, "") if annotated else ""))
+    before, after = (type_.static_shape or () for type_ in (op.operands[0].type, op.result.type))
+    cut = [dimension for dimension, (old, new) in enumerate(zip(before, after, strict=True)) if old != new]
+    if not (cut and tiling.counts):
+        return value
+    tiling = tiling.along(cut[0]) if len(cut) == 1 else tiling
+    if not is_split:
+        return tiling.join(value if isinstance(value, PerCore) else [value] * len(tiling.cores), after)
+    if isinstance(value, PerCore):
+        raise op.error("splits a value that is split already; that runs only once compiled")
+    scope.run.has_split_values = True
+    return PerCore(tiling.split(value, len(tiling.cores)))
 
 
 def _tiling(op: Op, rank: int) -> Tiling:

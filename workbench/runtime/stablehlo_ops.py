@@ -30,6 +30,7 @@ from workbench.ops.context import Context
 from workbench.ops.control_flow import Case, If
 from workbench.passes.legalization.precision import callers_precision
 from workbench.passes.legalization.workbench_legalize_host_transfers import (
+    CORES,
     FRONTEND_ATTRIBUTES,
     NUMBER,
     RECEIVE_KEY,
@@ -42,8 +43,9 @@ from workbench.runtime.distributed import devices_for
 from workbench.runtime.divergence import COLLECTIVES, replica_groups
 from workbench.runtime.launches import launch
 from workbench.runtime.loading import HLO_DIALECTS, LoadedProgram
+from workbench.runtime.manual_sharding import convert_sharding
 from workbench.runtime.replicas import Replicas, whole_groups
-from workbench.runtime.rules import Values, rule
+from workbench.runtime.rules import PerCore, Values, rule
 from workbench.runtime.scopes import Scope, Settings
 from workbench.runtime.support import require_support
 from workbench.runtime.tiles import Tiling
@@ -134,11 +136,15 @@ def replica_id(op: Op, operands: Values, scope: Scope) -> Values:
 @rule(*HLO_DIALECTS)
 async def single_op(op: Op, operands: Values, scope: Scope) -> Values:
     """XLA compiles the op by itself; control flow around tf ops, calls, transfers or collectives is followed here."""
-    if op.get("call_target_name") == "Sharding":
-        return operands
+    match op.get("call_target_name"):
+        case "Sharding":
+            return operands
+        case "SPMDFullToShardShape" | "SPMDShardToFullShape":
+            return [convert_sharding(op, operands[0], scope)]
     if op.name == "stablehlo.custom_call" and NUMBER in (notes := op.get(FRONTEND_ATTRIBUTES, {})):
         token, _, *sent = operands
-        message = await exchange_with_host(op, (notes.get(SEND_KEY), notes.get(RECEIVE_KEY)), sent, scope)
+        keys = notes.get(SEND_KEY), notes.get(RECEIVE_KEY)
+        message = await exchange_with_host(op, keys, sent, scope, int(notes.get(CORES, 0)))
         return [token, *(value for value in message if value.size)]
     settings = scope.run.settings
     if op.name in _CONTROL_FLOW and (
@@ -147,6 +153,9 @@ async def single_op(op: Op, operands: Values, scope: Scope) -> Values:
         or any(own.dialect not in HLO_DIALECTS or own.name in _REPLICATED for own in op.walk())
     ):
         return await _CONTROL_FLOW[op.name](op, operands, scope)
+    if split := next((value for value in operands if isinstance(value, PerCore)), None):
+        by_core = zip(*(own if isinstance(own, PerCore) else [own] * len(split) for own in operands), strict=True)
+        return list(map(PerCore, zip(*[await single_op(op, own, scope) for own in by_core], strict=True)))
     start = perf_counter()
     values = [*operands, *(scope.frame[value] for value in op.captured_values())]
     types = tuple(map(_type, values, (value.type for value in (*op.operands, *op.captured_values()))))

@@ -50,8 +50,8 @@ class CapturedIterator(ForeignValue):
     def __init__(self, tensor: Any, readers: Sequence[Op]) -> None:
         super().__init__(tensor)
         self._tf = import_tensorflow("reading an iterator")
-        self._specs = next(filter(None, map(self._element_specs, readers)), None)
-        self._elements: list[Sequence[Any]] = []
+        self.specs = next(filter(None, map(self._element_specs, readers)), None)
+        self.elements: list[Sequence[Any]] = []
         self._has_ended, self._lock = False, threading.Lock()
         self._frontier, self._obstacle = None, ""
         try:
@@ -61,17 +61,17 @@ class CapturedIterator(ForeignValue):
 
     def copy(self) -> Any:
         """Return the handle of a new iterator over the same elements."""
-        if self._specs is None:
+        if self.specs is None:
             raise WorkbenchError("the program hands on an iterator without reading it, so it cannot be given a copy")
-        if not self._elements:
+        if not self.elements:
             self._has(0)  # An error from within a dataset would lose its wording.
         return iterator_handle(self._replay)
 
     def recording(self) -> Any:
         """Return the handle of an iterator that really advances the user's. What it reads is what later runs see."""
-        if self._specs is None:
+        if self.specs is None:
             return self.tensor
-        self._elements, self._has_ended = [], False
+        self.elements, self._has_ended = [], False
         self._frontier, self._obstacle = None, "the run that it was recorded from read no further"
         return iterator_handle(self._dataset(lambda index: not self._has_ended and self._fetch()))
 
@@ -80,10 +80,10 @@ class CapturedIterator(ForeignValue):
         return self._dataset(self._has)
 
     def _dataset(self, has: Callable[[int], bool]) -> Any:
-        tf, specs = self._tf, self._specs or ()
+        tf, specs = self._tf, self.specs or ()
 
         def element(index: Any) -> tuple[Any, ...]:
-            parts = tf.py_function(lambda at: self._elements[int(at)], [index], [spec.dtype for spec in specs])
+            parts = tf.py_function(lambda at: self.elements[int(at)], [index], [spec.dtype for spec in specs])
             return tuple(tf.ensure_shape(part, spec.shape) for part, spec in zip(parts, specs, strict=True))
 
         def exists(index: Any) -> Any:
@@ -97,13 +97,13 @@ class CapturedIterator(ForeignValue):
 
     def _has(self, index: int) -> bool:
         with self._lock:
-            if index >= len(self._elements) and not self._has_ended:
+            if index >= len(self.elements) and not self._has_ended:
                 if not self._obstacle:
                     self._fetch_and_return()
                 if self._obstacle:
                     problem = f"running the program would use up your iterator, because {self._obstacle}"
                     raise WorkbenchError(problem).note("pass the program a batch in place of the iterator")
-            return index < len(self._elements)
+            return index < len(self.elements)
 
     def _fetch_and_return(self) -> None:
         users_place = self._place()
@@ -119,10 +119,10 @@ class CapturedIterator(ForeignValue):
             self._has_ended, self._obstacle = False, "it reads from a Python generator, which cannot be put back"
 
     def _fetch(self) -> bool:
-        types, shapes = zip(*((spec.dtype, spec.shape) for spec in self._specs or ()), strict=True)
+        types, shapes = zip(*((spec.dtype, spec.shape) for spec in self.specs or ()), strict=True)
         try:
             element = self._tf.raw_ops.IteratorGetNext(iterator=self.tensor, output_types=types, output_shapes=shapes)
-            self._elements.append(element)
+            self.elements.append(element)
         except self._tf.errors.OutOfRangeError:
             self._has_ended = True
         return not self._has_ended

@@ -41,6 +41,8 @@ class VirtualTpu(Generic[AnyTrace]):
         """One for each TPU function, in the order of their first calls, and with the inputs of those calls."""
         self.devices: tuple[str, ...] = ()
         """Where the programs have really run, such as `8 virtual CPU devices`."""
+        self.tensorflow_kernels: tuple[str, ...] = ()
+        """The host ops of those functions that ran in TensorFlow's own kernels."""
         self._device, self._compile = device, compile_
         self._system = TpuSystem(import_tensorflow("a virtual TPU"), cores)
         self._variables = Variables(self._system.tf)
@@ -65,6 +67,7 @@ class VirtualTpu(Generic[AnyTrace]):
             VirtualTpu._is_any_open = True
             patches.enter_context(internals.answering_discovery(self._system.answers()))
             patches.enter_context(internals.placing_on_the_host(self._variables.requested_device))
+            patches.enter_context(internals.allowing_partly_known_batches())
             patches.enter_context(internals.watching_eager_ops(self._variables))
             patches.enter_context(internals.intercepting_calls(self._call))
             patches.callback(self._variables.hand_back)
@@ -77,10 +80,17 @@ class VirtualTpu(Generic[AnyTrace]):
         if patches is not None:
             patches.close()
 
-    def __repr__(self) -> str:
-        count = len(self.traces)
+    @property
+    def summary(self) -> str:
+        """How many TPU functions have run, on which devices, and with which of TensorFlow's kernels."""
+        if not self.devices:
+            return "no TPU function ran"
+        count, kernels = len(self.traces), ", ".join(self.tensorflow_kernels)
         ran = f"{count} function{'s' * (count != 1)} ran on {' and '.join(self.devices)}"
-        return f"<virtual TPU of {self.cores} core{'s' * (self.cores != 1)}: {ran if self.devices else 'nothing ran'}>"
+        return f"{ran}, with TensorFlow's kernels for {kernels}" if kernels else ran
+
+    def __repr__(self) -> str:
+        return f"<virtual TPU of {self.cores} core{'s' * (self.cores != 1)}: {self.summary}>"
 
     def _call(self, concrete: Any, tensors: Sequence[Any]) -> list[Any] | None:
         """Return the flat results of a TPU function, or None for any other, which is left to TensorFlow."""
@@ -92,6 +102,7 @@ class VirtualTpu(Generic[AnyTrace]):
             self._functions[concrete] = function
         outputs, result = function.call(tensors, self._variables)
         self.devices = tuple(dict.fromkeys([*self.devices, *result.devices]))
+        self.tensorflow_kernels = tuple(dict.fromkeys([*self.tensorflow_kernels, *result.tensorflow_kernels]))
         for warning in result.warnings:
             if warning not in self._warned:
                 self._warned.add(warning)

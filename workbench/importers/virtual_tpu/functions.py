@@ -1,14 +1,15 @@
 """A TPU function of TensorFlow's, compiled by the workbench and called with TensorFlow's tensors."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from workbench.importers.functions import _value_of, load_concrete
+from workbench.importers.functions import load_concrete
+from workbench.importers.host_kernels.resources import live, resource_kind
+from workbench.importers.host_kernels.values import Tensors
 from workbench.importers.python_locations import source_lines
-from workbench.importers.virtual_tpu.internals import variable_dtype
 from workbench.importers.virtual_tpu.variables import SharedVariable, Variables
-from workbench.ir import Module
-from workbench.ir.provenance import Provenance
+from workbench.ir import InvalidArgumentError, Module, UnsupportedError, WorkbenchError
 from workbench.runtime import Result
 from workbench.stages import Compilation
 
@@ -24,26 +25,56 @@ class TpuFunction:
     ) -> None:
         """`tensors` are the inputs of the first call: the function's own, and then those that it captures."""
         self._tf, self._dtypes = tf, [output.dtype for output in concrete.outputs]
+        self._converter = Tensors(tf, ExitStack())
         module = load_concrete(tf, concrete, tensors[: len(tensors) - len(concrete.captured_inputs)], concrete)
-        module.provenance = Provenance(source_lines=source_lines(module))
-        self._runner = compile_(module).last.runner(device, donate=True)
+        module.provenance = module.provenance._replace(source_lines=source_lines(module))
+        last = compile_(module).last
+        self._runner = last.runner(device, donate=True)
+        self._recorders: Sequence[Any] | None = last.inputs_or_sample(())
+        """Until the first call, the trace's inputs, which keep what that call reads from iterators."""
 
     def call(self, tensors: Sequence[Any], variables: Variables) -> tuple[list[Any], Result]:
-        inputs = [variables.get(tensor) or self._input(tensor, variables) for tensor in tensors]
+        """Return the function's flat results. Variables, iterators and tables are changed for good."""
+        recorders, self._recorders = self._recorders or [None] * len(tensors), None
+        inputs = [
+            variables.get(tensor) or self._input(tensor, recorder, variables)
+            for tensor, recorder in zip(tensors, recorders, strict=True)
+        ]
         unwatched = [value for value in inputs if isinstance(value, SharedVariable) and not value.is_watched]
         for variable in unwatched:
             variable.store()
             variable.invalidate()
         try:
-            result = self._runner.run(inputs)
+            with self._raising_as_tensorflow():
+                result = self._runner.run(inputs)
         finally:
             for variable in unwatched:
                 variable.store()
-        return [
-            self._tf.constant(value, dtype) for value, dtype in zip(result.outputs, self._dtypes, strict=True)
-        ], result
+        return list(map(self._output, result.outputs, self._dtypes)), result
 
-    def _input(self, tensor: Any, variables: Variables) -> Any:
-        if tensor.dtype == self._tf.resource and variable_dtype(self._tf, tensor):
-            return variables.adopt(tensor)
-        return _value_of(self._tf, tensor)
+    def _input(self, tensor: Any, recorder: object, variables: Variables) -> Any:
+        if tensor.dtype not in (self._tf.resource, self._tf.variant):
+            return self._converter.value(tensor)
+        return variables.adopt(tensor) if resource_kind(tensor) == "Var" else live(tensor, recorder)
+
+    def _output(self, array: Any, dtype: Any) -> Any:
+        if dtype not in (self._tf.resource, self._tf.variant):
+            return self._tf.constant(array, dtype)
+        if array.dtype != object or array.shape:
+            raise UnsupportedError("a function on a virtual TPU cannot return a variable's handle; return its value")
+        return Tensors(self._tf, ExitStack()).tensor(array.item())
+
+    @contextmanager
+    def _raising_as_tensorflow(self) -> Iterator[None]:
+        """Scripts catch TensorFlow's errors: an `OutOfRangeError` is how an epoch ends."""
+        errors = self._tf.errors
+        try:
+            yield
+        except WorkbenchError as error:
+            cause = error.__cause__
+            while cause is not None and not isinstance(cause, errors.OpError):
+                cause = cause.__cause__
+            if cause is None and not isinstance(error, InvalidArgumentError):
+                raise
+            kind = errors.InvalidArgumentError if cause is None else type(cause)
+            raise kind(None, None, str(error)) from None

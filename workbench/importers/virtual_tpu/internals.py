@@ -1,6 +1,7 @@
 """All that a virtual TPU needs of TensorFlow's internals. Each context restores what it has replaced."""
 
 import importlib
+import math
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -23,7 +24,6 @@ _NEEDED = (
     "eager.record:record_operation",
     "framework.ops:EagerTensor",
     "ops.handle_data_util:set_handle_data",
-    "pywrap_tfe:TFE_ContextSetSoftDevicePlacement",
     "pywrap_tfe:TFE_Py_Execute",
     "pywrap_tfe:TFE_Py_ExecuteCancelable",
     "pywrap_tfe:TFE_Py_FastPathExecute",
@@ -149,35 +149,42 @@ def watching_eager_ops(watcher: HandleWatcher) -> Iterator[None]:
 @contextmanager
 def placing_on_the_host(requested_device: Callable[[Any], str | None]) -> Iterator[None]:
     """Have TensorFlow keep on the host what is placed on a TPU. A variable still names its `requested_device`."""
-    bindings, context = _internal("pywrap_tfe"), _internal("eager.context:context")()
-    variable_class, strategies = _internal(_VARIABLE), _internal("distribute.tpu_strategy")
-    set_soft_placement, real_device = bindings.TFE_ContextSetSoftDevicePlacement, variable_class.device.fget
-    ensure_initialized = context.ensure_initialized
-
-    def initialize() -> None:
-        # Not before it is needed: a script may yet configure its devices, which only a fresh context allows.
-        is_fresh = context._context_handle is None
-        ensure_initialized()
-        if is_fresh:
-            set_soft_placement(context._handle, True)
-
-    def set_runtime_placement(is_soft: bool | None = None) -> None:
-        if context._context_handle is not None:
-            set_soft_placement(context._handle, context.soft_device_placement if is_soft is None else is_soft)
+    config, strategies = _internal("framework.config"), _internal("distribute.tpu_strategy")
+    variable_class = _internal(_VARIABLE)
+    real_device = variable_class.device.fget
+    get_soft, set_soft = config.get_soft_device_placement, config.set_soft_device_placement
+    # Placement is soft throughout. The script's own setting still decides whether ops may leave a TPU computation.
+    settings = [get_soft()]
 
     # A strategy tells its copies of a variable apart by their devices.
     device = property(lambda self: requested_device(vars(self).get("_handle")) or real_device(self))
     # A packed handle needs a real device for each copy, so each copy is passed by itself.
     never_packed = property(lambda self: False, lambda self, value: vars(self).update({_PACKING: False}))
     with ExitStack() as patches:
-        # The script's own setting still decides whether the bridge may move ops out of a TPU computation.
-        patches.callback(set_runtime_placement)
-        set_runtime_placement(True)
-        patches.enter_context(patch.object(context, "ensure_initialized", initialize))
-        patches.enter_context(patch.object(bindings, "TFE_ContextSetSoftDevicePlacement", lambda *arguments: None))
+        patches.callback(lambda: set_soft(settings[-1]))
+        set_soft(True)
+        patches.enter_context(
+            _replacing([(get_soft, lambda: settings[-1]), (set_soft, lambda enabled: settings.append(enabled))])
+        )
         patches.enter_context(patch.object(variable_class, "device", device))
         for strategy_class in (strategies.TPUStrategyV2, strategies.TPUStrategy, strategies.TPUStrategyV1):
             patches.enter_context(patch.object(strategy_class, _PACKING, never_packed, create=True))
+        yield
+
+
+@contextmanager
+def allowing_partly_known_batches() -> Iterator[None]:
+    """Let `strategy.run` take a batch whose size is known for some replicas only, as Keras 3 traces an uneven one.
+
+    TensorFlow pads such inputs correctly, but first fails in taking the `max` of shapes such as [4, 3] and [None, 3].
+    """
+
+    def largest(*candidates: Any, **options: Any) -> Any:
+        if len(candidates) > 1 and all(isinstance(shape, list) for shape in candidates):
+            options.setdefault("key", lambda shape: [math.inf if size is None else size for size in shape])
+        return max(*candidates, **options)
+
+    with patch.object(_internal("tpu.tpu"), "max", largest, create=True):
         yield
 
 
@@ -210,13 +217,21 @@ def answering_discovery(answers: Answers) -> Iterator[None]:
         # A subclass, or a reference that no module holds, still leads to the real classes.
         patches.enter_context(patch.object(real_resolver, "__init__", refuse))
         patches.enter_context(patch.object(_internal("tpu.client.client:Client"), "__init__", refuse))
-        patches.callback(_rebind, [(new, old) for old, new in replacements])
-        _rebind(replacements)
+        patches.enter_context(_replacing(replacements))
         yield
 
 
+@contextmanager
+def _replacing(replacements: Sequence[tuple[object, object]]) -> Iterator[None]:
+    """Replace each first object by the second, among the globals of every module."""
+    try:
+        _rebind(replacements)
+        yield
+    finally:
+        _rebind([(new, old) for old, new in replacements])
+
+
 def _rebind(replacements: Sequence[tuple[object, object]]) -> None:
-    """Replace each first object by the second, among the globals of every loaded module."""
     by_id = {id(old): new for old, new in replacements}
     for module in [module for module in list(sys.modules.values()) if issubclass(type(module), type(sys))]:
         names = object.__getattribute__(module, "__dict__")  # Lazy modules load when they are asked.

@@ -21,11 +21,14 @@ from workbench.ir import (
 )
 from workbench.ops.interfaces import HostTransfer
 from workbench.passes import ModulePass, register_pass
+from workbench.passes.legalization.stacked_shards import own_shard, stack_shards, stacked_type
 from workbench.passes.legalization.state_threading import thread_state
 
 FRONTEND_ATTRIBUTES = "mhlo.frontend_attributes"
 NUMBER, SEND_KEY, RECEIVE_KEY = "_workbench_transfer", "_workbench_send_key", "_workbench_recv_key"
 """Frontend attributes, which survive in HLO. They tell the runtime which channels a callback stands for."""
+CORES = "_workbench_cores"
+"""Another, on a transfer in which each of so many cores has its own host: their shards travel as rows of one tensor."""
 
 _REPLICA = TensorType((), Type("ui32"))
 _TO_HOST, _FROM_HOST = 2, 3
@@ -71,8 +74,9 @@ class TransferLowering:
         self.platform = platform
         taken = [fields_of(op["channel_handle"]).get("handle", 0) for op in module.walk() if "channel_handle" in op]
         self.channels, self.numbers = itertools.count(max(taken, default=0) + 1), itertools.count(first_number)
+        self.cores: int = module.get("mhlo.num_partitions", 1)
         # Only the first core talks to the host.
-        self.placement = {"mhlo.sharding": "{maximal device=0}"} if module.get("mhlo.num_partitions", 1) > 1 else {}
+        self.placement = {"mhlo.sharding": "{maximal device=0}"} if self.cores > 1 else {}
 
     def lower(self, op: Op, token: Value) -> Value:
         for type_ in (*op.operand_types, *op.result_types):
@@ -81,12 +85,17 @@ class TransferLowering:
         builder, number = Builder.before(op), next(self.numbers)
         keys = zip((SEND_KEY, RECEIVE_KEY), HostTransfer.cast(op).keys, strict=True)
         notes = {NUMBER: str(number), **{name: key for name, key in keys if key is not None}}
-        sent = [builder.value("stablehlo.replica_id", [], _REPLICA), *op.operands]
+        sent = list(op.operands)
         # A TPU cannot receive an empty tensor, and no device needs to.
         types = [type_ for type_ in op.result_types if type_.size]
+        if is_mapped := self.cores > 1 and bool(op.get("manual_sharding")):
+            notes[CORES] = str(self.cores)
+            sent = [stack_shards(builder, value, self.cores) for value in sent]
+            types = [stacked_type(type_, self.cores) for type_ in types]
+        sent.insert(0, builder.value("stablehlo.replica_id", [], _REPLICA))
         exchange = self._send_and_receive if self.platform == "tpu" else self._call_back
         token, *received = exchange(builder, token, sent, types, notes)
-        arrivals = iter(received)
+        arrivals = iter([own_shard(builder, value, self.cores) for value in received] if is_mapped else received)
         op.record_replacement(token.op or op)
         op.replace_with([next(arrivals) if type_.size else _empty(builder, type_) for type_ in op.result_types])
         return token

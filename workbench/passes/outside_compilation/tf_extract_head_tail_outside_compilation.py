@@ -60,7 +60,8 @@ class ExtractHeadTailOutsideCompilation(ModulePass):
 def _find_ends(cluster: Op, effects: SideEffects) -> tuple[list[Op], list[Op]]:
     """The marked ops that can go before the cluster, and those of the others that can go after it."""
     body = cluster.body
-    marked = [op for op in body.ops_without_terminator if is_marked(op)]
+    # Before and after the cluster there are no shards to map over.
+    marked = [op for op in body.ops_without_terminator if is_marked(op) and MAP_MARKER not in op]
     head: dict[Op | None, None] = {}
     for op in marked:
         producers = [value.op for value in inputs(op) if value.block is body]
@@ -83,7 +84,7 @@ def _binding(op: Op, neighbours: list[Op]) -> list[Op]:
 
 def _launch(builder: Builder, cluster: Op, ops: list[Op], reason: str) -> Launch:
     for op in ops:
-        op.discard(OUTSIDE_COMPILATION, MAP_MARKER)
+        op.discard(OUTSIDE_COMPILATION)
         op.explain(f"it runs on the host {reason}")
     return wrap(Launch, builder, ops, {"device": host_device(cluster)})
 
