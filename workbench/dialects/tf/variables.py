@@ -21,7 +21,7 @@ def assign(builder: Builder, handle: Value, value: Value) -> Op:
 
 def variable_element(op: Op) -> Type | None:
     """The element type of the variables that `op` works on, from an operand or a result that must agree with them."""
-    if (declared := facts(op.name)) is None:
+    if (declared := facts(op.name)) is None or op is op.block.last:  # A terminator only passes handles on.
         return None
     groups = operand_groups(op)
     if groups.keys() & {"alg", "algorithm"}:  # The state of a random generator.
