@@ -168,7 +168,8 @@ class _Checker:
         self.report.notes += [
             f"{program.name} was not checked to its end: {program.obstacle}" for program in unfinished
         ]
-        sites = [program.start.site for program in unfinished if not has_hlo(program.own_stages[-1]) or _broke(program)]
+        embedded = [program for program in unfinished if program.start.site]
+        sites = [program.start.site for program in embedded if not has_hlo(program.own_stages[-1]) or _broke(program)]
         if stages is not None or not any(sites):
             return None
         # What a run makes of a program that could not be traced decides.
