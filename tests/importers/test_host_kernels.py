@@ -176,6 +176,13 @@ def test_a_python_function_outlives_the_function_that_was_loaded():
         wb.trace(wb.parse(str(trace.first))).run(ROWS)
 
 
+def test_why_says_whose_kernel_runs_an_op():
+    trace = traced(lambda x: (dataset(x), tf.strings.as_string(x)), ROWS)
+    assert "in TensorFlow's kernel, since the workbench has none" in repr(trace.why("tf.MapDataset"))
+    assert "TensorFlow's kernel, as part of a function" in trace.why("tf.Abs").kernel
+    assert trace.why("tf.AsString").kernel == "the workbench's kernel"
+
+
 def test_a_failure_names_the_op_and_the_kernel():
     with pytest.raises(WorkbenchError, match=r"'tf.DecodePng' op failed on .*\(in TensorFlow's kernel\)"):
         traced(tf.io.decode_png, np.array(b"no picture", object)).run()

@@ -275,8 +275,7 @@ def test_a_graph_of_switches_loads_but_refuses_to_run(tmp_path):
     module = wb.load(written_graph(tmp_path / "loop.pb", build))
     assert "tf_executor.Switch" in str(module) and "tf_executor.Merge" in str(module)
     for pipeline in ([], None):
-        with pytest.raises(wb.WorkbenchError, match=r"(TensorFlow 1|V1) control flow"):
-            wb.trace(module, pipeline).run(1.0)
+        assert wb.trace(module, pipeline).run(1.0).outputs == [12]
 
 
 def test_a_graph_with_reference_variables_loads(tmp_path):

@@ -149,6 +149,14 @@ def test_printing_goes_through_the_context():
     assert context.lines == [("stdout", "größe\n"), ("stderr", "x=[1 2 3...]\n")]
 
 
+def test_printing_appends_to_a_file(tmp_path, capsys):
+    for line in b"one", b"two":
+        on_host("tf.PrintV2", text(line), results=[], output_stream=f"file://{tmp_path}/log")
+    assert (tmp_path / "log").read_text() == "one\ntwo\n" and not capsys.readouterr().err
+    with pytest.raises(WorkbenchError, match=r"cannot write to file://.*: No such file"):
+        on_host("tf.PrintV2", text(b""), results=[], output_stream=f"file://{tmp_path}/missing/log")
+
+
 def test_assert_shows_its_data():
     assert on_host("tf.Assert", np.True_, text(b"fine"), results=[]) == []
     with pytest.raises(WorkbenchError, match=r"assertion failed: \[too large:\] \[1.5 2\]"):

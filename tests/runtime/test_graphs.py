@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 from tests.runtime.building import module, outputs, run
-from workbench.ir import WorkbenchError
 from workbench.runtime import Runner
 
 ENTRY = 'attributes {tf.entry_function = {control_outputs = "", inputs = "v,x", outputs = "y"}}'
@@ -62,14 +61,6 @@ def test_an_unknown_op_that_leads_to_no_fetch_is_no_obstacle():
 def test_a_long_chain_meets_no_recursion_limit():
     links = [f'%x{i + 1}, %c{i} = tf_executor.island wraps "tf.Neg"(%x{i}) : ($F) -> $F' for i in range(3001)]
     assert outputs(graph("\n".join(links).replace("(%x0)", "(%x)"), "%x3001"), 1.0, 2.0) == [-2]
-
-
-def test_v1_control_flow_is_refused():
-    nodes = """%p, %c = tf_executor.island wraps "tf.Const"() {value = dense<true> : $B} : () -> $B
-      %f, %t, %c1 = tf_executor.Switch %x, %p : $F
-      %y, %i, %c2 = tf_executor.Merge %f, %t : $F"""
-    with pytest.raises(WorkbenchError, match=r"test.mlir:4:.*Switch' op is TensorFlow 1 control flow"):
-        run(graph(nodes), 1.0, 2.0)
 
 
 def test_the_observer_sees_each_op_and_no_island():

@@ -99,9 +99,12 @@ class Placement(Finding):
     """"device", "host", or "erased" if nothing of the op is left."""
     reasons: Sequence[tuple[str, str]]
     """A pass's name, and what it recorded when it decided on the side. `history` has every other remark."""
+    kernel: str = ""
+    """For an op on the host, whose kernel runs it."""
 
     def parts(self) -> Sequence[str | Table]:
         verdict = "is erased" if self.side == "erased" else f"runs on the {self.side}"
+        verdict += f", in {self.kernel}" * bool(self.kernel)
         return [f"{describe(self.op)} {verdict}", *(f"  {name}: {reason}" for name, reason in self.reasons)]
 
 
@@ -125,7 +128,13 @@ def placement_of(compilation: Compilation, key: OpKey) -> Placement:
             reasons = [("input", f"the program puts it in the TPU computation '{cluster}'")]
         elif not cluster and side == "host" and any(compilation.first.record.walk("tf.TPUReplicateMetadata")):
             reasons = [("input", "the program has it outside every TPU computation")]
-    return Placement(story.op, side, reasons)
+    return Placement(story.op, side, reasons, _whose_kernel(final, alike[0]) if side == "host" and alike else "")
+
+
+def _whose_kernel(stage: Stage, record: OpRecord) -> str:
+    from workbench.runtime.support import whose_kernel
+
+    return whose_kernel(next(op for op in stage.module.walk(record.name) if op.id == record.id))
 
 
 def _may_place(stage: BaseStage) -> bool:

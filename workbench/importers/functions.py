@@ -12,6 +12,7 @@ from workbench.dialects.tf import HandleType
 from workbench.importers.host_kernels.resources import captured_resource, resource_kind
 from workbench.importers.host_kernels.values import Tensors, may_change_tables
 from workbench.importers.mirrored import resolve_mirrored_collectives
+from workbench.importers.named_state import capture_named_state
 from workbench.importers.python_locations import shorten_locations
 from workbench.importers.static_shapes import record_shapes
 from workbench.importers.tensorflow_package import import_tensorflow, reporting
@@ -67,6 +68,7 @@ def load_concrete(tf: Any, concrete: Any, given: Sequence[Any] | None, owner: ob
     reference = None if needs_tpu or returns_no_array else _Reference(tf, concrete, tensors, owner, changes_tables)
     module.provenance = Provenance(origins=(_Origin(concrete, owner),))
     module.sample = Sample(inputs, reference, len(captured))
+    capture_named_state(tf, module)
     return module
 
 

@@ -88,6 +88,10 @@ def _load_path(
         from workbench.importers.dumps import stages_of
 
         loaded = stages_of(sections_of_directory(path))
+    elif path.suffix.lower() == ".keras" and os.path.isfile(path):  # noqa: PTH113 (it never raises)
+        from workbench.importers.keras_files import load_keras_file
+
+        return load_keras_file(path, provenance, examples, named)
     elif is_bytecode(data := read_bytes(path)):
         loaded = read_bytecode(data, str(path))
     elif is_serialized_export(data):

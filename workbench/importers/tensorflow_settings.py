@@ -14,11 +14,13 @@ _MOST_FOLDED_BYTES = 10 << 20
 
 
 def record_settings(tf: Any, concrete: Any, module: Module) -> None:
-    """Write into `module` the TensorFloat-32 switch, and what `jit_compile` means for random ops."""
+    """Write into `module` the TensorFloat-32 switch, `jit_compile`, and what that means for random ops."""
     if not tf.config.experimental.tensor_float_32_execution_enabled():
         request_precision(module, HIGHEST)
     entries = [module.entry()] if is_jit_compiled(concrete) else []
-    compiled = [*entries, *(function for function in module.functions if function.get(f"tf.{MUST_COMPILE}"))]
+    for entry in entries:
+        entry[f"tf.{MUST_COMPILE}"] = True
+    compiled = [function for function in module.functions if function.get(f"tf.{MUST_COMPILE}")]
     for function in dict.fromkeys([*compiled, *reachable_functions(compiled)]):
         for op in _folded_samplers(function):
             op[XLA_SAMPLING] = False

@@ -6,6 +6,7 @@ import secrets
 import sys
 import threading
 from collections.abc import Hashable
+from pathlib import Path
 
 import numpy as np
 
@@ -27,8 +28,12 @@ class Context:
         self._lock = threading.Lock()
 
     def print(self, text: str, stream: str) -> None:
-        """Write to `stream`, which is `stdout`, `stderr` or one of TensorFlow's logs."""
-        (sys.stdout if stream == "stdout" else sys.stderr).write(text)
+        """Write to `stream`, which is `stdout`, `stderr`, one of TensorFlow's logs, or `file://` and a path."""
+        if stream.startswith("file://"):
+            with Path(stream.removeprefix("file://")).open("a", encoding="utf-8", newline="") as file:
+                file.write(text)
+        else:
+            (sys.stdout if stream == "stdout" else sys.stderr).write(text)
 
     def draw(self, op: Op, blocks: int) -> tuple[int, int]:
         """The Philox key and counter for a stateful random op on the host, whose stream then moves on by `blocks`."""

@@ -82,6 +82,10 @@ class Reports(Trait):
     """The op only prints or asserts, which a device does not do: XLA drops it."""
 
 
+class Fails(Reports):
+    """The op has no results, and stops the run unless its first operand is true."""
+
+
 class Checks(Trait):
     """The op hands on its operand, but may fail, which only the host can report."""
 

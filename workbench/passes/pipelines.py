@@ -1,5 +1,7 @@
 """The named pipelines. The three with TensorFlow's names run its passes in its order."""
 
+from workbench.analysis.jit_compile import ignored_checks
+from workbench.dialects.tf_executor.ops import has_v1_control_flow
 from workbench.ir import Module
 
 CLUSTERING = "tf-replicated-clustering-bridge-v2"
@@ -106,4 +108,6 @@ def default_pipeline(module: Module) -> list[str]:
         remaining = [CLUSTERING, RUNTIME_LOWERING, EXPORT]
     else:
         remaining = [PLACEMENT, CLUSTERING, RUNTIME_LOWERING, EXPORT]
-    return ["workbench-add-default-devices", *remaining]
+    raising = ["workbench-raise-v1-control-flow"] * has_v1_control_flow(module)
+    dropping = ["workbench-drop-checks-under-jit"] * (PLACEMENT in remaining and bool(ignored_checks(module)))
+    return ["workbench-add-default-devices", *raising, *dropping, *remaining]

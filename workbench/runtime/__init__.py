@@ -1,7 +1,16 @@
 """One evaluator for every stage of a program, from the imported graph to the exported one."""
 
 # Importing these registers their rules.
-from workbench.runtime import collectives, device_regions, execute_ops, graphs, manual_sharding, sampling, shortcuts  # noqa: F401
+from workbench.runtime import (  # noqa: F401
+    checks,
+    collectives,
+    device_regions,
+    execute_ops,
+    graphs,
+    manual_sharding,
+    sampling,
+    shortcuts,
+)
 from workbench.runtime.compiling import Replacement
 from workbench.runtime.distributed import join_job
 from workbench.runtime.npz import read_inputs, write_result

@@ -6,10 +6,12 @@ Only edges order a graph. So that a missing edge shows, the choice goes against 
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
 
+from workbench.analysis.frames import sink_of
 from workbench.analysis.side_effects import SideEffects, is_pure, must_execute
 from workbench.dialects.tf import is_resource
 from workbench.dialects.tf.execution import ASSERT_COMPILED, COMPILE
 from workbench.dialects.tf_executor import Graph, is_control
+from workbench.dialects.tf_executor.ops import SOURCE
 from workbench.ir import Function, Module, Op, Value
 from workbench.ops.interfaces import Reads
 from workbench.passes.executor.islands import input_nodes
@@ -37,7 +39,9 @@ def live_nodes(graph: Graph, trust_edges: bool) -> dict[Op, list[Op]]:
     pending = [node for node in nodes if is_whole or node is graph.fetch or any(map(must_execute, node.walk()))]
     live = set(pending)
     while pending:
-        found = [node for node in needs[pending.pop()] if node not in live]
+        current = pending.pop()
+        sources = [sink_of(current)] if current.name == SOURCE else needs[current]
+        found = [node for node in sources if node not in live]
         live.update(found)
         pending += found
     return {node: needs[node] for node in nodes[:-1] if node in live}

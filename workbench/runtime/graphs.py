@@ -7,8 +7,10 @@ from heapq import heappop, heappush
 from typing import NamedTuple
 
 from workbench.dialects.tf_executor import Graph, Island, is_control
+from workbench.dialects.tf_executor.ops import has_v1_control_flow
 from workbench.ir import Op, Value
 from workbench.runtime.blocks import Step, annotations_around, evaluate_block, perform, perform_waiting, step_for
+from workbench.runtime.dead_values import evaluate_v1_graph
 from workbench.runtime.graph_order import live_nodes, running_order
 from workbench.runtime.rules import Values, rule
 from workbench.runtime.scheduling import Future
@@ -50,8 +52,15 @@ class Schedule:
         self.readers = dict(Counter([*self.fetched, *(value for values in inputs for value in values)]))
 
 
+def _is_v1(graph: Op, settings: Settings) -> bool:
+    return has_v1_control_flow(graph)
+
+
 @rule(Graph.NAME)
 async def graph(op: Op, operands: Values, scope: Scope) -> Values:
+    if scope.run.settings.prepared(_is_v1, op):
+        assert isinstance(op, Graph)
+        return await evaluate_v1_graph(op, scope)
     schedule, scheduler, frame = scope.run.settings.prepared(Schedule, op), scope.run.scheduler, scope.frame
     ready, missing, readers = schedule.sources.copy(), schedule.missing.copy(), schedule.readers.copy()
     progress: Future[None] | None = None

@@ -1,8 +1,12 @@
 """Finding, before a run, everything that cannot be evaluated."""
 
+from workbench.dialects.tf import is_variant
 from workbench.dialects.tf_executor import Graph
-from workbench.ir import Function, Op, UnsupportedError, reachable_functions
+from workbench.ir import Function, Module, Op, UnsupportedError, reachable_functions
+from workbench.ir.registry import SPECS
+from workbench.ops.control_flow import ControlFlow
 from workbench.ops.definition import definition
+from workbench.ops.interfaces import Forwards
 from workbench.ops.support import require_kernels
 from workbench.runtime.graph_order import live_nodes
 from workbench.runtime.rules import find_rule
@@ -15,9 +19,7 @@ def require_support(entry: Function, trust_edges: bool = False, tensorflow: Tens
     ops = [op for function in functions for op in function.walk()]
     if jump := next((op for op in ops if op.successors), None):
         raise jump.error("jumps to another block; only functions and regions of one block can run")
-    unknown = dict.fromkeys(
-        op for op in ops if not (find_rule(op) or definition(op.name).compute or op is op.block.last)
-    )
+    unknown = dict.fromkeys(op for op in ops if not (find_rule(op) or definition(op.name).compute or _is_structure(op)))
     if not unknown:
         return
     for graph in ops:
@@ -29,11 +31,6 @@ def require_support(entry: Function, trust_edges: bool = False, tensorflow: Tens
     for op in unknown:
         if op.dialect != "tf":
             strangers.setdefault(op.name, []).append(op)
-    if first := next((found[0] for found in strangers.values() if found[0].dialect == "tf_executor"), None):
-        raise first.error(
-            "is TensorFlow 1 control flow, which can be shown but not run; "
-            "call tf.compat.v1.enable_control_flow_v2() before building the graph"
-        )
     if strangers:
         first = next(iter(strangers.values()))[0]
         error = UnsupportedError(f"cannot run {', '.join(strangers)}", first.location, first.id)
@@ -46,3 +43,30 @@ def require_support(entry: Function, trust_edges: bool = False, tensorflow: Tens
         if tensorflow and not is_installed() and any(map(is_declared, unknown)):
             error.note("to run host ops in TensorFlow's own kernels: pip install 'tpu-workbench[tensorflow]'")
         raise
+
+
+def whose_kernel(op: Op) -> str:
+    """Return, in words, whose kernel runs `op` on the host; nothing if it needs none, or there is none."""
+    if op.dialect != "tf":
+        return ""
+    callers = [other for other in Module.around(op).walk() if other.attributes.symbols and _has_no_kernel(other)]
+    if op.enclosing(Function) in reachable_functions(callers):
+        return "TensorFlow's kernel, as part of a function that one of TensorFlow's kernels calls"
+    if _has_no_kernel(op):
+        return "TensorFlow's kernel, since the workbench has none" if is_declared(op) else ""
+    if op.has(ControlFlow) or definition(op.name).compute is None:
+        return ""
+    if definition(op.name).family == "tables" and op.operands:
+        return "the workbench's kernel if the table is static, and otherwise in TensorFlow's"
+    if any(map(is_variant, op.operand_types)) and not op.has(Forwards):
+        return "the workbench's kernel, or in TensorFlow's if that made its operand"
+    return "the workbench's kernel"
+
+
+def _has_no_kernel(op: Op) -> bool:
+    return op.dialect == "tf" and not (find_rule(op) or definition(op.name).compute or op is op.block.last)
+
+
+def _is_structure(op: Op) -> bool:
+    """Return whether the op around `op` evaluates it: it ends a block, or is a node of a graph."""
+    return op is op.block.last or (op.dialect == "tf_executor" and op.name in SPECS)

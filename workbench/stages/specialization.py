@@ -35,7 +35,7 @@ def _narrowing(types: Sequence[Type], entry: str | None) -> SpecializeInputs:
 
 def _narrowed(declared: Type, value: Any) -> Type:
     if isinstance(value, Variable):
-        if value.value is None:
+        if value.value is None or not tf.is_resource(declared):
             return declared
         return TensorType(declared.shape, tf.HandleType("resource", [type_of(value.value)]))
     return TensorType(np.shape(value), declared.element) if isinstance(declared, TensorType) else declared

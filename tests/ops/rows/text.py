@@ -92,3 +92,18 @@ def regex(draw):
 def string_format(draw):
     tensors = [draw.with_edges(draw.shape(0, 3)), draw.array((7,))]
     return call(tensors, template="é {} and {}.", placeholder="{}", summarize=draw.choice(-1, 1, 3))
+
+
+@row("StringToHashBucketFast", TEXT)
+def hash_bucket(draw):
+    return call(of_every_length(), num_buckets=draw.choice(2**63 - 1, 2**62 + 1))
+
+
+@row("StringToHashBucketStrong", TEXT, rounds=2)
+def keyed_hash_bucket(draw):
+    return call(of_every_length(), num_buckets=2**63 - 1, key=draw.choice([1, 2], [-3, 2**62]))
+
+
+def of_every_length():
+    data = np.random.default_rng(0).bytes(400)
+    return np.array([data[size : 2 * size] for size in range(200)], object)

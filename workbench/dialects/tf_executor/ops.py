@@ -11,6 +11,15 @@ TOKEN = Type("!tf_executor.token")
 FETCH, YIELD = "tf_executor.fetch", "tf_executor.yield"
 V1_FORWARDERS = tuple(f"tf_executor.{name}" for name in ("Switch", "_SwitchN", "Merge", "Enter", "Exit", "LoopCond"))
 """The ops of TensorFlow 1's control flow whose data results are one of their data operands."""
+SWITCH, SWITCH_N, MERGE = "tf_executor.Switch", "tf_executor._SwitchN", "tf_executor.Merge"
+ENTER, EXIT, LOOP_COND = "tf_executor.Enter", "tf_executor.Exit", "tf_executor.LoopCond"
+SOURCE, SINK = "tf_executor.NextIteration.Source", "tf_executor.NextIteration.Sink"
+TRIGGER = "tf_executor.ControlTrigger"
+
+
+def has_v1_control_flow(scope: Op) -> bool:
+    """Return whether a graph in `scope` has TensorFlow 1's nodes for branches or loops."""
+    return any(scope.walk(SWITCH, SWITCH_N, MERGE, ENTER, EXIT, LOOP_COND, SOURCE))
 
 
 def is_control(value: Value) -> bool:

@@ -13,6 +13,7 @@ from workbench.ops.control_flow import Call, Wrapper
 from workbench.ops.effects import is_effect_free
 from workbench.passes.base import run_pass
 from workbench.passes.control_flow.tf_region_control_flow_to_functional import RegionsToFunctional
+from workbench.passes.control_flow.workbench_raise_v1_control_flow import RaiseV1ControlFlow
 from workbench.runtime.graph_order import live_nodes
 
 
@@ -25,8 +26,9 @@ class Library:
 
     @cached_property
     def _module(self) -> Module:
-        """A copy without regions, which a graph cannot hold."""
+        """A copy whose branches and loops are functional."""
         module = restore(self._original.snapshot())
+        run_pass(RaiseV1ControlFlow(), module)
         run_pass(RegionsToFunctional(), module)
         return module
 

@@ -9,7 +9,7 @@ from workbench.ir import from_bytes, to_bytes
 from workbench.ops.arrays import Constant, require, widened
 from workbench.ops.context import Context
 from workbench.ops.definition import ON_STRINGS, kernel
-from workbench.ops.interfaces import Reports, StaysOnDevice
+from workbench.ops.interfaces import Fails, Reports, StaysOnDevice
 from workbench.ops.shape_rules import like_first, scalars
 
 _PRINTS = "prints, an effect that only the host has"
@@ -56,7 +56,10 @@ def string_format(
 @kernel("tf.PrintV2", host_only=_PRINTS, traits=[Reports()])
 def print_text(text: Constant, *, output_stream: str, end: str, context: Context) -> None:
     require(text.ndim == 0, "the text must be a scalar")
-    context.print(text.item().decode(errors="backslashreplace") + end, output_stream)
+    try:
+        context.print(text.item().decode(errors="backslashreplace") + end, output_stream)
+    except OSError as error:
+        raise ValueError(f"cannot write to {output_stream}: {error.strerror}") from None
 
 
 def _summary(data: list[Constant], summarize: int) -> list[str]:
@@ -75,7 +78,7 @@ def print_data(x: Any, data: list[Constant], *, message: str, summarize: int, co
     return x
 
 
-@kernel("tf.Assert", host_only="stops the run with a message, an effect that only the host has", traits=[Reports()])
+@kernel("tf.Assert", host_only="stops the run with a message, an effect that only the host has", traits=[Fails()])
 def assert_true(condition: Constant, data: list[Constant], *, summarize: int) -> None:
     require(condition.size == 1, "the condition must be a scalar")
     if not condition:

@@ -10,6 +10,7 @@ import numpy as np
 from workbench.ir import Shape, from_bytes, to_bytes
 from workbench.ops.arrays import Constant, DType, axis_of, integers, require
 from workbench.ops.definition import ON_STRINGS, kernel
+from workbench.ops.fingerprints import fingerprint64, siphash
 from workbench.ops.numerics import flushed
 from workbench.ops.partial import Partial
 from workbench.ops.shape_rules import like_first
@@ -163,6 +164,17 @@ def replace(x: Constant, pattern: Constant, rewrite: Constant, *, replace_global
     return static_replace(
         x, pattern=from_bytes(pattern.item()), rewrite=from_bytes(rewrite.item()), replace_global=replace_global
     )
+
+
+@kernel("tf.StringToHashBucketFast", shape=like_first, host_only=ON_STRINGS)
+def hash_bucket(x: Constant, *, num_buckets: int) -> Constant:
+    return _each(lambda text: fingerprint64(text) % num_buckets, x)
+
+
+@kernel("tf.StringToHashBucketStrong", shape=like_first, host_only=ON_STRINGS)
+def keyed_hash_bucket(x: Constant, *, num_buckets: int, key: tuple[int, int]) -> Constant:
+    require(len(key) == 2, "the key must have two numbers")
+    return _each(lambda text: siphash(key, text) % num_buckets, x)
 
 
 @kernel("tf.EncodeBase64", shape=like_first, host_only=ON_STRINGS)

@@ -3,17 +3,20 @@ from dataclasses import dataclass
 
 from workbench.analysis.clusters import Cluster, create_clusters, find_clusters
 from workbench.analysis.constraints import ConstraintSet, Needs
+from workbench.analysis.device_support import why_unsupported
 from workbench.analysis.disjoint_sets import DisjointSets
+from workbench.analysis.jit_compile import is_jit_compiled
 from workbench.analysis.policies import PolicySet, Refusal, UnprovenShapes, find_policy, policy
+from workbench.analysis.policies_xla import XLA
 from workbench.analysis.resource_aliases import Resource, ResourceAliases
 from workbench.analysis.side_effects import SideEffects
 from workbench.analysis.tensor_lists import Families
 from workbench.analysis.value_flow import ops_run_by
 from workbench.dialects import tf, tf_device
-from workbench.ir import I1, Block, Journal, Module, Op, Type, Value, is_integer
+from workbench.ir import I1, Block, Function, Journal, Module, Op, Type, Value, is_integer
 from workbench.ops.control_flow import Branch, Call, ControlFlow, Loop, forwarded_from
 from workbench.ops.definition import VALUE, definition
-from workbench.ops.interfaces import Forwards
+from workbench.ops.interfaces import Collective, Forwards
 from workbench.passes import ModulePass, register_pass
 from workbench.passes.clustering.trial_legalization import legalization_failure
 from workbench.passes.control_flow.loop_conditions import normalize_loops
@@ -46,7 +49,8 @@ class PlaceByPolicy(ModulePass):
 
     A list or an optional never crosses a cluster's edge. Those and control flow are placed only if a trial shows that
     they compile. A cluster that would only move values or count stays on the host, unless the program has no other.
-    Control flow that stays on the host gets clusters inside it.
+    Control flow that stays on the host gets clusters inside it. Under the `xla` policy, a function with
+    `jit_compile=True` becomes one cluster if it compiles as one.
 
     Before:
         func.func @main(%x: tensor<4xf32>, %y: tensor<4xf32>) -> (tensor<4xf32>, tensor<4xf32>) {
@@ -136,10 +140,36 @@ def _plan(block: Block, policies: PolicySet, side_effects: SideEffects) -> list[
                 group, f"shares a list or an optional with {apart.name}, which cannot be in its cluster"
             )
         barred |= failed
+    if policies is XLA and _must_be_whole(block, clusters):
+        return [_whole(block)]
     for op in block.ops:
         for reason in attempt.reasons.get(op.id, ()):
             op.explain(reason)
     return clusters
+
+
+def _must_be_whole(block: Block, clusters: list[Cluster]) -> bool:
+    """Whether `block` is that of a `jit_compile=True` function which `clusters` split, though it compiles as one."""
+    function, ops = block.parent, block.ops_without_terminator
+    if not (isinstance(function, Function) and is_jit_compiled(function)):
+        return False
+    clustered = {op for cluster in clusters for op in cluster.ops}
+    left = [op for op in ops if op not in clustered and not (op.results and tf.is_constant(op.results[0]))]
+    edge = [value.type for value in (*block.arguments, *block.terminator.operands)]
+    if (len(clusters) <= 1 and not left) or any(map(tf.is_variant, edge)):
+        return False
+    if any(_variable_objections(block, ResourceAliases(Module.around(function)))):
+        return False
+    inner = [op for op in ops_run_by(ops) if op is not op.block.last and not op.has(ControlFlow)]
+    return not any(why_unsupported(op) or op.has(Collective) for op in inner) and not legalization_failure(ops)
+
+
+def _whole(block: Block) -> Cluster:
+    for op in ops_run_by(block.ops_without_terminator):
+        op.discard("device")
+    for op in block.ops_without_terminator:
+        op.explain("is on the device: its function has jit_compile=True, and compiles as one program")
+    return Cluster(block.ops_without_terminator)
 
 
 def _needs_trial(op: Op) -> bool:

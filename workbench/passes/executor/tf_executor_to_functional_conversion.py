@@ -32,9 +32,7 @@ class LiftOpsOutOfGraphs(FunctionPass):
         for graph in function.walk(Graph, post_order=True):
             for node in graph.body.ops_without_terminator:
                 if not isinstance(node, Island):
-                    raise node.error(
-                        "is V1 control flow, which has no functional form; build the graph with control flow V2"
-                    )
+                    raise node.error("is V1 control flow; run workbench-raise-v1-control-flow first")
                 *ops, last = node.body.ops
                 for op in ops:
                     op.move_before(graph)
