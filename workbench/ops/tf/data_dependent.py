@@ -12,7 +12,7 @@ Results = tuple[Type, ...]
 
 _PADDED = [PaddedByTensorFlow()]
 
-define("tf.NonMaxSuppressionV3", traits=_PADDED)
+define("tf.NonMaxSuppressionV3", "tf.NonMaxSuppressionV4", traits=_PADDED)
 
 
 @kernel("tf.Where", shape=lambda x: (None, x.rank), host_only=DATA_DEPENDENT, traits=_PADDED)
