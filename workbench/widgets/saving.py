@@ -17,7 +17,6 @@ from workbench.stages.lineage import ancestors, descendants, following
 from workbench.widgets.alignment import Mark
 from workbench.widgets.documents import DiffDocument, Document
 from workbench.widgets.listing import Listing
-from workbench.widgets.mlir_listing import MlirListing
 from workbench.widgets.saved_lines import SavedLines, saved_edits, steps
 from workbench.widgets.session import Session
 from workbench.widgets.views import Answer
@@ -101,13 +100,13 @@ class _Saver:
 
     def _lines(self, listing: Listing) -> tuple[int, SavedLines]:
         if listing not in self._latest:
-            lines, rows, has_nodes = SavedLines(listing), range(len(listing)), isinstance(listing, MlirListing)
+            lines, rows = SavedLines(listing), range(len(listing))
             values = [listing.line(row).values for row in rows] if len(listing) <= MOST_OPS_INSPECTED else []
-            for row in rows if has_nodes else ():
+            for row in rows:
                 if (op := listing.op_at(row)) and op not in self._nodes:
                     self._nodes[op] = listing.node_at(row)
             self._latest = {**dict(list(self._latest.items())[-1:]), listing: (len(self.listings), lines)}
-            self.listings.append(_packed({**lines.describe(self.blobs), "values": values, "has_nodes": has_nodes}))
+            self.listings.append(_packed({**lines.describe(self.blobs), "values": values}))
         return self._latest[listing]
 
     def _programs(self, stage: BaseStage) -> list[tuple[int, str, int]]:

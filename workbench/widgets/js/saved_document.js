@@ -74,7 +74,7 @@ export class SavedDocument {
     const matchesOf = (side) => {
       const { ops } = this.listings[side];
       const firstRows = new Map([...ops.entries()].reverse().map(([at, op]) => [op, at]));
-      const isNamed = (at) => firstRows.get(ops[at]) === at && this.listings[side].hasNodes && has(nodes.get(ops[at]));
+      const isNamed = (at) => firstRows.get(ops[at]) === at && has(nodes.get(ops[at]));
       return this.#where(side, (listing, at) => has(listing.whole(at)) || isNamed(at));
     };
     return [...new Map([...matchesOf(0), ...matchesOf(1)])].sort(([a], [b]) => a - b);

@@ -19,7 +19,6 @@ export class SavedLines {
 
   constructor(saved) {
     this.#saved = saved;
-    this.hasNodes = saved.has_nodes;
     this.ops = runningTotals(saved.ops);
     this.#numbers = runningTotals(saved.numbers);
     this.#pieces = saved.templates.map((template) => template.split(HOLE));
