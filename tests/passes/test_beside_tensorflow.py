@@ -8,20 +8,7 @@ import pytest
 import workbench as wb
 from workbench import examples
 
-PARTING_PASSES = {
-    "branches": "tf-tpu-cleanup-cluster-attributes",
-    "data_parallel_sgd": "tf-shape-inference",
-    "dense": "tf-tpu-rewrite",
-    "host_unique": "canonicalize",
-    "mlp_gradient": "tf-shape-inference",
-    "outside_compilation": "tf-tpu-rewrite",
-    "replica_groups": "tf-tpu-rewrite",
-    "soft_placement": "tf-tpu-rewrite",
-    "spmd_split": "tf-tpu-rewrite",
-    "two_clusters": "tf-tpu-rewrite",
-    "variables": "tf-tpu-rewrite",
-    "while_loop": "canonicalize",
-}
+PARTING_PASSES = {"data_parallel_sgd": "tf-shape-inference", "mlp_gradient": "tf-shape-inference"}
 """For each example that the two still compile differently, the first pass at which they part."""
 
 

@@ -207,9 +207,9 @@ class Module(Op, name="builtin.module"):
         advice = f"name one of {known} as the entry" if known else "it defines none"
         raise WorkbenchError(f"the module {problem}; {advice}", self.location)
 
-    def embed(self) -> str:
+    def embed(self, end: str = "") -> str:
         """The text to put in another op's attribute. Lineage follows the ops in there."""
-        text = self.text(locations=True).rstrip("\n")
+        text = self.text(locations=True).rstrip("\n") + end
         if journal := current_journal():
             journal.embedded[text] = self.snapshot()
         return text

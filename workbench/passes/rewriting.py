@@ -31,24 +31,25 @@ def pattern(*op_names: str) -> Callable[[Rule], Pattern]:
     return lambda rule: Pattern(op_names, rule)
 
 
-def apply_patterns(scope: Op, patterns: Iterable[Pattern]) -> bool:
+def apply_patterns(scope: Op, patterns: Iterable[Pattern], *, sparing: Collection[Op] = ()) -> bool:
     """Rewrite the ops in `scope`, first to last, and return whether any changed.
 
     The neighbours of a rewritten op come next, and the ops around it again at the end.
+    Those of `sparing` are left alone.
     """
     journal = current_journal() or Journal()
     with journal.recording():
-        return _Driver(scope, list(patterns), journal).run()
+        return _Driver(scope, list(patterns), journal, sparing).run()
 
 
 class _Driver:
-    def __init__(self, scope: Op, patterns: list[Pattern], journal: Journal) -> None:
+    def __init__(self, scope: Op, patterns: list[Pattern], journal: Journal, sparing: Collection[Op]) -> None:
         self.scope = scope
         self.patterns = patterns
         self.journal = journal
         self.patterns_by_name: dict[str, list[Pattern]] = {}
-        self.queue = deque(scope.walk())
-        self.queued = set(self.queue)
+        self.queue = deque(op for op in scope.walk() if op not in sparing)
+        self.queued = {*self.queue, *sparing}  # What counts as queued is never added.
         self.rewrites_left = _REWRITES_PER_OP * (len(self.queue) + 10)
         self.touched: list[Op] = []
         self.outer_on_edit = journal.on_edit

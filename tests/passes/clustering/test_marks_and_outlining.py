@@ -36,10 +36,10 @@ def test_must_compile_that_cannot_hold(marks):
 
 def test_cleanup_reaches_callees_and_keeps_logical_cores():
     callee = 'func.func private @f() {\n"tf.Inner"() {_replication_info = "a", device = "/device:CPU:0"} : () -> ()\nreturn\n}'
-    body = cluster('"tf.Call"() {device = "/device:TPU_REPLICATED_CORE:1", f = @f} : () -> ()')
+    body = cluster('"tf.StatefulPartitionedCall"() {device = "/device:TPU_REPLICATED_CORE:1", f = @f} : () -> ()')
     module = transformed(main(body, callee), "tf-tpu-cleanup-cluster-attributes")
     assert not only(module, "tf.Inner").attributes
-    assert only(module, "tf.Call")["device"] == "/device:TPU_REPLICATED_CORE:1"
+    assert only(module, "tf.StatefulPartitionedCall")["device"] == "/device:TPU_REPLICATED_CORE:1"
 
 
 def test_outlined_functions_get_distinct_names_and_only_what_they_use():

@@ -110,3 +110,25 @@ def test_inlining_stops_copying_before_it_fills_the_memory(monkeypatch):
 def test_copies_of_different_functions_are_numbered_in_one_sequence():
     module = transformed(chain([1, 1], [2], []), ONE_USE)
     assert list(module.body.symbols) == ["f0", "f1", "f2", "f1_0", "f2_1"]
+
+
+@pytest.mark.parametrize(
+    ("outer", "own", "expected"),
+    [
+        ("", None, ""),
+        ("/CPU:0", "", "/CPU:0"),
+        ("/job:worker/task:1/CPU:0", "/GPU:2", "/job:worker/task:1/device:GPU:2"),
+    ],
+)
+def test_an_inlined_op_completes_its_device_from_the_call(outer, own, expected):
+    device = "" if own is None else f'{{device = "{own}"}}'
+    text = f"""
+    func.func @main() {{
+      "tf.StatefulPartitionedCall"() {{f = @f, device = "{outer}"}} : () -> ()
+      return
+    }}
+    func.func private @f() {{
+      "tf.Inner"() {device} : () -> ()
+      return
+    }}"""
+    assert transformed(text, "inline").entry().body.first["device"] == expected

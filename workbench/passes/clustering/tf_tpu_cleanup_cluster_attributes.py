@@ -1,7 +1,8 @@
 from dataclasses import dataclass
 
 from workbench.dialects.tf_device import Cluster
-from workbench.ir import Module, reachable_functions
+from workbench.ir import Module, Op
+from workbench.ops.control_flow import Call, Caller
 from workbench.passes import ModulePass, register_pass
 from workbench.passes.clustering.marks import discard_marks
 
@@ -10,6 +11,8 @@ from workbench.passes.clustering.marks import discard_marks
 @dataclass(frozen=True)
 class CleanUpClusterAttributes(ModulePass):
     """Remove cluster marks, devices and colocation from the ops in clusters and in the functions that they call.
+
+    The functions of branches and loops keep theirs until they have become regions.
 
     Before:
         func.func @main(%x: tensor<f32>) -> tensor<f32> {
@@ -31,8 +34,13 @@ class CleanUpClusterAttributes(ModulePass):
     """
 
     def run(self, module: Module) -> None:
-        clusters = list(module.walk(Cluster))
-        for scope in (*clusters, *reachable_functions(clusters)):
+        scopes: list[Op] = list(module.walk(Cluster))
+        seen = set(scopes)
+        for scope in scopes:
             for op in scope.walk():
                 if not isinstance(op, Cluster):
                     discard_marks(op, "_class")
+                if op.has(Call):
+                    called = [function for function in Caller.cast(op).functions if function not in seen]
+                    scopes += called
+                    seen.update(called)

@@ -39,7 +39,9 @@ def label_and_split(branches: Sequence[Island], origin: Op, group: str) -> None:
     """Make an island of each op, which remembers its branch of `group`."""
     for index, branch in enumerate(branches):
         ids = branch_ids(origin, group, index)
-        for op in branch.body.ops:
+        # The short form of an island, `wraps`, has no place for the attributes of its yield.
+        is_short = branch.wrapped is not None and branch.wrapped.location == branch.location
+        for op in branch.body.ops_without_terminator if is_short else branch.body.ops:
             op[PARALLEL_IDS] = ids
         if not is_empty(branch):
             split(branch)

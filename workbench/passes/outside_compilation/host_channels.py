@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from workbench.analysis.devices import module_devices
 from workbench.analysis.devices_of_clusters import place
+from workbench.dialects.tf import constant
 from workbench.dialects.tf.replication import DEVICE_TYPE
 from workbench.dialects.tf_device import Replicate
 from workbench.ir import I64, STRING, Block, Builder, Op, TensorType, Type, Value
@@ -18,6 +19,7 @@ class HostChannels:
         self.cluster = cluster
         self.block = block
         self.is_replicated = cluster.enclosing(Replicate) is not None
+        self.has_tpus = any(device.type == "TPU" for device in module_devices(cluster))
         self.address: list[Value] = []
         """The program's key, and under replication the device's ordinal. Later passes fill them in."""
         self.transfers: list[Op] = []
@@ -44,8 +46,10 @@ class HostChannels:
         if not self.address:
             start = Builder.at_start(self.block, self.cluster)
             self.address.append(start.value("tf._XlaCompileMlirPlaceholderProgramKey", [], TensorType([3], STRING)))
-            if self.is_replicated:
+            if self.is_replicated and self.has_tpus:
                 self.address.append(start.value(_ORDINAL, [], TensorType([], I64), {"logical_core": 0}))
+            elif self.is_replicated:
+                self.address.append(constant(start, 0, I64))
         attributes = {"key": key, "_xla_has_host_transfer": True}
         if DEVICE_TYPE in self.cluster:
             attributes["device_type"] = self.cluster[DEVICE_TYPE]
@@ -57,5 +61,4 @@ class HostChannels:
         return self.transfers[-1]
 
     def _ordinal(self, core: int) -> int:
-        has_tpus = any(device.type == "TPU" for device in module_devices(self.cluster))
-        return (place(self.cluster).cores[0][core].id or 0) if has_tpus else core
+        return (place(self.cluster).cores[0][core].id or 0) if self.has_tpus else core

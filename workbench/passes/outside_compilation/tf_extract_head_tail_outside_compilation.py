@@ -54,7 +54,8 @@ class ExtractHeadTailOutsideCompilation(ModulePass):
                 _launch(Builder.before(cluster), cluster, head, "before the cluster: it needs nothing from the device")
             if tail:
                 _extract_tail(cluster, tail)
-            _bypass_outside_values(cluster)
+            if head or tail:
+                _bypass_outside_values(cluster)
 
 
 def _find_ends(cluster: Op, effects: SideEffects) -> tuple[list[Op], list[Op]]:

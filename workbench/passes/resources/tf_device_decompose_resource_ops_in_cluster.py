@@ -4,6 +4,7 @@ from workbench.ir import Module
 from workbench.passes import ModulePass, apply_patterns, register_pass
 from workbench.passes.resources.decompositions import DECOMPOSITIONS
 from workbench.passes.resources.device_code import device_scopes
+from workbench.passes.simplification.canonicalize import folding_patterns
 
 
 @register_pass("tf-device-decompose-resource-ops-in-cluster")
@@ -11,7 +12,7 @@ from workbench.passes.resources.device_code import device_scopes
 class DecomposeResourceOpsInCluster(ModulePass):
     """Decompose ops on variables in clusters, and in the functions that clusters call.
 
-    The host keeps its fused ops.
+    The new ops are folded where they can be. The host keeps its fused ops.
 
     Before:
         !handle = tensor<!tf_type.resource<tensor<f32>>>
@@ -39,5 +40,7 @@ class DecomposeResourceOpsInCluster(ModulePass):
     """
 
     def run(self, module: Module) -> None:
+        decomposed = {name for rule in DECOMPOSITIONS for name in rule.op_names}
         for scope in device_scopes(module):
-            apply_patterns(scope, DECOMPOSITIONS)
+            untouched = {op for op in scope.walk() if op.name not in decomposed}
+            apply_patterns(scope, [*folding_patterns(), *DECOMPOSITIONS], sparing=untouched)

@@ -44,7 +44,7 @@ class HoistReplicateInvariantWrites(FunctionPass):
 
 
 def _last_shared_writes(replicate: Replicate, aliases: ResourceAliases) -> list[Op]:
-    """The assignments to variables from outside that no later op of the body is given, in order."""
+    """The assignments to variables from outside that no later op of the body is given, last first."""
     used_later: set[Resource] = set()
     assigns = []
     for op in reversed(replicate.body.ops):
@@ -53,4 +53,4 @@ def _last_shared_writes(replicate: Replicate, aliases: ResourceAliases) -> list[
         if is_shared_write and used_later.isdisjoint(resources):
             assigns.append(op)
         used_later |= resources
-    return assigns[::-1]
+    return assigns

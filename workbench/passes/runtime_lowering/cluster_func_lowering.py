@@ -1,7 +1,8 @@
 """From a `tf_device.cluster_func` to one compile op, and an execute op on each logical core."""
 
-import hashlib
 from collections.abc import Sequence
+
+import farmhash
 
 from workbench.analysis.devices import core_alias, host_alias
 from workbench.analysis.devices_of_clusters import Placement, place
@@ -68,8 +69,8 @@ def _compile(
 ) -> tuple[Value, ...]:
     module = Module.around(cluster)
     name = f"module_{module.get('sym_name', 'unknown_graph')}"
-    text = embedded_module(cluster, {"sym_name": name, "tf.versions": module.require("tf.versions")})
-    metadata.mlir_fingerprint = int.from_bytes(hashlib.blake2b(to_bytes(text), digest_size=8).digest())
+    text = embedded_module(cluster, {"sym_name": name, "tf.versions": module.require("tf.versions")}).embed(end="\n")
+    metadata.mlir_fingerprint = farmhash.fingerprint64(to_bytes(text))
     attributes = {"metadata": spell_metadata(metadata, as_text=text_metadata), "mlir_module": text}
     types = [STATUS, *[_PROGRAM_KEY] * metadata.num_cores_per_replica]
     compile_op = builder.op(COMPILE, dynamic_shapes(builder, cluster.operands), types, attributes)

@@ -23,8 +23,8 @@ from workbench.protos import TPUCompileMetadataProto, encode, to_text
 STATUS = TensorType((), STRING)
 
 
-def embedded_module(cluster: Op, attributes: Mapping[str, object]) -> str:
-    """The text of a module with the cluster's function as `main`, and with every function that it refers to."""
+def embedded_module(cluster: Op, attributes: Mapping[str, object]) -> Module:
+    """Return a module with the cluster's function as `main`, and with every function that it refers to."""
     entry = callee(cluster, "func")
     if entry.is_declaration:
         raise cluster.error(f"runs @{entry.symbol}, which has no body to compile")
@@ -35,7 +35,7 @@ def embedded_module(cluster: Op, attributes: Mapping[str, object]) -> str:
             copies[function] = function.clone()
             pending += [other for op in (function, *function.walk()) for other in referenced_functions(op)]
 
-    module = Module.empty(attributes, cluster.location)
+    module = Module.empty(attributes)
     copies[entry].attributes = entry.attributes.without("sym_visibility").updated({"sym_name": "main"})
     for function, copy in copies.items():
         if function is not entry:
@@ -46,7 +46,7 @@ def embedded_module(cluster: Op, attributes: Mapping[str, object]) -> str:
     request_precision(module, Module.around(cluster).get(MATMUL_PRECISION, DEFAULT))
     if "policy" in cluster:
         decide_sampling([copies[entry]], under_xla=False)
-    return module.embed()
+    return module
 
 
 def dynamic_shapes(builder: Builder, operands: Sequence[Value]) -> list[Value]:

@@ -20,7 +20,9 @@ def lower_launch_func(launch: Op, placeholders: Sequence[Op], *, text_metadata: 
     sharding = read_sharding(on_core(0))
     assert sharding is not None
     metadata = spell_metadata(launch_metadata(launch, sharding), as_text=text_metadata)
-    text = embedded_module(launch, EMPTY)
+    program = embedded_module(launch, EMPTY)
+    program.location = launch.location
+    text = program.embed()
 
     builder = Builder.before(launch)
     shapes = dynamic_shapes(builder, launch.operands)

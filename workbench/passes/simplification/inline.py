@@ -1,6 +1,7 @@
 from collections import Counter
 from dataclasses import dataclass
 
+from workbench.analysis.devices import DeviceName, parse_device
 from workbench.dialects.tf import are_cast_compatible, cast_like, facts
 from workbench.dialects.tf.placement import inherit_placement
 from workbench.ir import Function, Module, Op, WorkbenchError, erase_all
@@ -128,6 +129,7 @@ class _Inliner:
             self.copied_ops += 1
             self.use_counts.update(op.attributes.symbols)
         ops = body.ops_without_terminator
+        _hand_down_device(ops, call)
         inherit_placement(ops, call)
         splice(call, body, f"the body of @{function.symbol} takes its place", cast_like)
         if call.get(MUST_COMPILE):
@@ -135,6 +137,18 @@ class _Inliner:
         self.use_counts[function.symbol] -= 1
         if can_move:
             function.erase("its body has moved to its only caller")
+
+
+def _hand_down_device(ops: list[Op], call: Op) -> None:
+    """Give the tf ops in `ops` the device of `call`, even an empty one. The parts that they name stay theirs."""
+    if not isinstance(device := call.get("device"), str):
+        return
+    outer = parse_device(device)
+    for op in [nested for top in ops for nested in (top, *top.walk()) if nested.dialect == "tf"]:
+        if not (own := op.get("device")):
+            op["device"] = device
+        elif outer and isinstance(own, str) and (inner := parse_device(own)):
+            op["device"] = str(DeviceName._make(b if a is None else a for a, b in zip(inner, outer, strict=True)))
 
 
 def _references(function: Function) -> list[str]:

@@ -43,18 +43,18 @@ class GuaranteeOneUse(ModulePass):
             return
         graph = CallGraph(module)
         _require_finite(module, graph)
-        users = {function.symbol: ops for function, ops in graph.users.items()}
         suffixes = itertools.count()
-        for function in reversed(graph.callees_first):
-            for user in users[function.symbol][1:]:
-                copy = function.clone()
-                copy.discard("tf.entry_function")
-                copy.update({"sym_name": free_symbol(module, function.symbol, suffixes), "sym_visibility": "private"})
-                module.add(copy).explain(f"@{function.symbol} has several users, and each gets a copy")
-                user.attributes = user.attributes.rename_symbols({function.symbol: copy.symbol})
-                for op in copy.walk():
-                    for symbol in op.attributes.symbols:
-                        users.get(symbol, []).append(op)
+        # A copy is one more user of what it refers to, so TensorFlow goes in rounds, which decides the copies' names.
+        while shared := {function: users[1:] for function, users in graph.users.items() if len(users) > 1}:
+            for function, users in shared.items():
+                for user in users:
+                    copy = function.clone()
+                    copy.discard("tf.entry_function")
+                    copy["sym_name"] = free_symbol(module, function.symbol, suffixes)
+                    copy["sym_visibility"] = "private"
+                    module.add(copy).explain(f"@{function.symbol} has several users, and each gets a copy")
+                    user.attributes = user.attributes.rename_symbols({function.symbol: copy.symbol})
+            graph = CallGraph(module)
 
 
 def _require_finite(module: Module, graph: CallGraph) -> None:
