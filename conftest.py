@@ -1,10 +1,14 @@
-"""Two notebooks show optional extras, and are skipped without them."""
+"""Some notebooks show optional extras, and are skipped without them."""
 
 from importlib.util import find_spec
 
 import pytest
 
-NEEDS = {"10_your_own_model.ipynb": "tensorflow", "12_compiling_for_a_tpu.ipynb": "libtpu"}
+NEEDS = {
+    "10_your_own_model.ipynb": "tensorflow",
+    "12_compiling_for_a_tpu.ipynb": "libtpu",
+    "13_a_tpustrategy_script.ipynb": "tensorflow",
+}
 
 
 def pytest_collection_modifyitems(items):
