@@ -18,8 +18,8 @@ KERNEL = RANDOM.standard_normal((3, 1), np.float32)
 
 
 @pytest.fixture
-def tpu():
-    with wb.virtual_tpu(cores=2, device="cpu") as tpu:
+def tpu(request):
+    with wb.virtual_tpu(cores=getattr(request, "param", 2), device="cpu") as tpu:
         yield tpu
 
 
@@ -98,6 +98,19 @@ def test_a_function_reads_its_iterator_to_the_end_and_its_trace_repeats_the_firs
     close(trace.run().outputs[0], first)
     close(kernel.numpy(), descended(8))
     assert "tf.IteratorGetNextAsOptional" in tpu.tensorflow_kernels
+
+
+def test_steps_in_a_loop_over_an_iterator_are_checked(tpu):
+    _, step = descent(tpu.strategy)
+
+    @tf.function
+    def train(batches):
+        for _ in tf.range(2):
+            tpu.strategy.run(step, (next(batches),))
+
+    train(iter(tpu.strategy.experimental_distribute_dataset(tf.data.Dataset.from_tensor_slices((X, Y)).batch(4, True))))
+    report = tpu.traces[0].check()
+    assert report.ok, report
 
 
 def test_every_stage_of_an_uneven_batch_is_checked(tpu):
@@ -252,6 +265,7 @@ def test_a_variable_from_before_the_block_is_kept_in_step():
         assert double() == 10
 
 
+@pytest.mark.parametrize("tpu", [1, 2], indirect=True)
 def test_warm_steps_compile_nothing_copy_no_variable_and_donate(tpu, monkeypatch):
     count, step = counter(tpu.strategy)
     step()

@@ -98,9 +98,9 @@ class VirtualTpu(Generic[AnyTrace]):
             if concrete in self._others or not internals.has_tpu_computation(concrete):
                 self._others.add(concrete)
                 return None
-            function = TpuFunction(self._system.tf, concrete, tensors, self._keep_trace, self._device)
+            function = TpuFunction(self._system.tf, concrete, tensors, self._variables, self._keep_trace, self._device)
             self._functions[concrete] = function
-        outputs, result = function.call(tensors, self._variables)
+        outputs, result = function.call(tensors)
         self.devices = tuple(dict.fromkeys([*self.devices, *result.devices]))
         self.tensorflow_kernels = tuple(dict.fromkeys([*self.tensorflow_kernels, *result.tensorflow_kernels]))
         for warning in result.warnings:

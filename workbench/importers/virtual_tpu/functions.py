@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+from workbench.dialects.tf.replication import METADATA
 from workbench.importers.functions import load_concrete
 from workbench.importers.host_kernels.resources import live, resource_kind
 from workbench.importers.host_kernels.values import Tensors
@@ -20,24 +21,29 @@ class TpuFunction:
         tf: Any,
         concrete: Any,
         tensors: Sequence[Any],
+        variables: Variables,
         compile_: Callable[[Module], Compilation],
         device: str | None,
     ) -> None:
         """`tensors` are the inputs of the first call: the function's own, and then those that it captures."""
         self._tf, self._dtypes = tf, [output.dtype for output in concrete.outputs]
-        self._converter = Tensors(tf, ExitStack())
+        self._variables, self._converter = variables, Tensors(tf, ExitStack())
         module = load_concrete(tf, concrete, tensors[: len(tensors) - len(concrete.captured_inputs)], concrete)
         module.provenance = module.provenance._replace(source_lines=source_lines(module))
+        if any(op["num_replicas"] == 1 for op in module.walk(METADATA)):
+            # Without replication, a program updates in place only the variables that are known to be on its device.
+            devices = enumerate(map(variables.requested_device, tensors))
+            module.entry().annotate_arguments("tf.device", {index: name for index, name in devices if name})
         last = compile_(module).last
         self._runner = last.runner(device, donate=True)
         self._recorders: Sequence[Any] | None = last.inputs_or_sample(())
         """Until the first call, the trace's inputs, which keep what that call reads from iterators."""
 
-    def call(self, tensors: Sequence[Any], variables: Variables) -> tuple[list[Any], Result]:
+    def call(self, tensors: Sequence[Any]) -> tuple[list[Any], Result]:
         """Return the function's flat results. Variables, iterators and tables are changed for good."""
         recorders, self._recorders = self._recorders or [None] * len(tensors), None
         inputs = [
-            variables.get(tensor) or self._input(tensor, recorder, variables)
+            self._variables.get(tensor) or self._input(tensor, recorder)
             for tensor, recorder in zip(tensors, recorders, strict=True)
         ]
         unwatched = [value for value in inputs if isinstance(value, SharedVariable) and not value.is_watched]
@@ -52,10 +58,10 @@ class TpuFunction:
                 variable.store()
         return list(map(self._output, result.outputs, self._dtypes)), result
 
-    def _input(self, tensor: Any, recorder: object, variables: Variables) -> Any:
+    def _input(self, tensor: Any, recorder: object) -> Any:
         if tensor.dtype not in (self._tf.resource, self._tf.variant):
             return self._converter.value(tensor)
-        return variables.adopt(tensor) if resource_kind(tensor) == "Var" else live(tensor, recorder)
+        return self._variables.adopt(tensor) if resource_kind(tensor) == "Var" else live(tensor, recorder)
 
     def _output(self, array: Any, dtype: Any) -> Any:
         if dtype not in (self._tf.resource, self._tf.variant):
