@@ -118,7 +118,7 @@ def test_every_stage_of_an_uneven_batch_is_checked(tpu):
     on_replicas(tpu.strategy, step)(
         (per_replica(tpu.strategy, X[:3], X[3:5]), per_replica(tpu.strategy, Y[:3], Y[3:5]))
     )
-    assert tpu.traces[0].check().ok
+    assert tpu.traces[0].check(every_stage=True).ok
 
 
 def test_replicas_of_different_sizes_cannot_add_up_their_rows(tpu):
@@ -195,7 +195,7 @@ def test_spatial_partitioning_with_a_mapped_host_computation():
     for result, factor in zip(results, (2, 3), strict=True):
         close(result, factor * np.concatenate([half - half.max() for half in (X[4:6], X[6:8])]))
     assert scale.numpy() == 4 and tpu.devices == ("4 virtual CPU devices",)
-    assert tpu.traces[0].check().ok
+    assert tpu.traces[0].check(every_stage=True).ok
 
 
 def test_summaries_reach_their_file(tpu, tmp_path):

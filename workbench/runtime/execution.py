@@ -126,7 +126,7 @@ async def execute(arrivals: Mapping[int, Sequence[Arrival]]) -> dict[int, list[V
     if len(loaded) == len(programs) == 1 and len(replicas) == compiler.program.replicas:
         return dict(zip(arrivals, await _launch(loaded[0], replicas, {}), strict=True))
     count = compiler.program.replicas
-    is_uneven = len(programs) > 1 and any(program.collective for program in loaded)
+    is_uneven = len(set(map(id, programs.values()))) > 1
     group = UnevenReplicas(count, first.op) if is_uneven else Replicas(count)
 
     async def alone(replica: Replica) -> list[Values]:
