@@ -9,11 +9,12 @@ from functools import reduce
 from graphlib import CycleError, TopologicalSorter
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from workbench.analysis.devices import DeviceName, parse_device
 from workbench.dialects.tf import constant_value
 from workbench.dialects.tf_executor import Graph, Island
-from workbench.ir import Builder, Dense, Module, Op, TensorType, Value
+from workbench.ir import Builder, Dense, Module, Op, Type, Value
 
 _GATHER, _NCCL = "tf.CollectiveGatherV2", "tf.NcclAllReduce"
 
@@ -57,12 +58,12 @@ def _resolve(members: Sequence[Op]) -> None:
     assert first.parent is not None
     builder, type_ = Builder.before(first.parent, members), first.result.type
 
-    def node(name: str, operands: Sequence[Value], result: TensorType | None = None, **attributes: object) -> Value:
+    def node(name: str, operands: Sequence[Value], result: Type | None = None, **attributes: object) -> Value:
         op = builder.op(name, operands, [result or type_], attributes)
         return Island.build(builder, [op], op.results).outputs[0]
 
-    def constant(value: int, dtype: object) -> Value:
-        dense = Dense(np.array(value, dtype))  # type: ignore[call-overload]
+    def constant(value: int, dtype: DTypeLike | None) -> Value:
+        dense = Dense(np.array(value, dtype))
         return node("tf.Const", [], dense.type, value=dense)
 
     if first.name == _GATHER:
