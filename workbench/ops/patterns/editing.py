@@ -1,6 +1,7 @@
 """What rules share: recognizing constants, and replacing an op by a value, a constant or another op."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from workbench.dialects.tf import constant_value, facts
@@ -18,14 +19,19 @@ def dense_of(value: Value) -> Dense | None:
 def splat_of(value: Value) -> Any:
     """Return the one element that fills `value` if that is a constant, and otherwise None."""
     dense = dense_of(value)
-    return dense.array.flat[0] if dense and dense.is_splat else None
+    return _first_element(dense) if dense and dense.is_splat else None
+
+
+@lru_cache(maxsize=1024)
+def _first_element(dense: Dense) -> Any:
+    return dense.array.flat[0]
 
 
 def is_all(value: Value, number: int) -> bool:
     """Return whether `value` is a constant of integers or real numbers that all are `number`. -0.0 is not 0."""
-    if not (is_float(value.type) or is_integer(value.type)) or (element := splat_of(value)) is None:
+    if (element := splat_of(value)) is None or not (is_float(value.type) or is_integer(value.type)):
         return False
-    return repr(float(element)) == repr(float(number))
+    return element == number and repr(float(element)) == repr(float(number))
 
 
 def integers_of(value: Value) -> list[int] | None:

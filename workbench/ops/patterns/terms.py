@@ -68,7 +68,12 @@ def equation(
     The outermost new op has the result types of the op that it replaces, and any other the type of its first operand.
     """
 
+    nested = [(index, term.name) for index, term in enumerate(before.operands) if isinstance(term, Application)]
+
     def rewrite(op: Op) -> None:
+        for index, producer in nested:  # Nearly every op fails here, before anything is allocated.
+            if not op.operands[index].producer(producer):
+                return
         match = _Match(op)
         if not match.matches(before, op) or (where and not where(op)):
             return

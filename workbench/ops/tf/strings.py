@@ -5,15 +5,16 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+import farmhash
 import numpy as np
 
 from workbench.ir import Shape, from_bytes, to_bytes
 from workbench.ops.arrays import Constant, DType, axis_of, integers, require
 from workbench.ops.definition import ON_STRINGS, kernel
-from workbench.ops.fingerprints import fingerprint64, siphash
 from workbench.ops.numerics import flushed
 from workbench.ops.partial import Partial
 from workbench.ops.shape_rules import like_first
+from workbench.ops.siphash import siphash
 from workbench.ops.tf.reductions import reduced
 
 
@@ -168,7 +169,7 @@ def replace(x: Constant, pattern: Constant, rewrite: Constant, *, replace_global
 
 @kernel("tf.StringToHashBucketFast", shape=like_first, host_only=ON_STRINGS)
 def hash_bucket(x: Constant, *, num_buckets: int) -> Constant:
-    return _each(lambda text: fingerprint64(text) % num_buckets, x)
+    return _each(lambda text: farmhash.fingerprint64(text) % num_buckets, x)
 
 
 @kernel("tf.StringToHashBucketStrong", shape=like_first, host_only=ON_STRINGS)

@@ -4,6 +4,7 @@ from workbench.dialects.tf import attribute, constant, constant_value, held_type
 from workbench.dialects.tf.placement import OUTSIDE_COMPILATION
 from workbench.dialects.tf.variables import read
 from workbench.ir import I32, I64, Builder, Op, TensorType, Type
+from workbench.ops.patterns.editing import carried_attributes
 from workbench.passes import pattern
 from workbench.passes.resources.expressions import Tensor, Variable, select, update_rule
 from workbench.passes.resources.optimizer_decompositions import OPTIMIZER_DECOMPOSITIONS
@@ -36,7 +37,7 @@ def decompose_scatter_update(resource: Variable, indices: Tensor, updates: Tenso
 
 
 def _scatter_rows(name: str, resource: Variable, indices: Tensor, updates: Tensor) -> None:
-    last_axis, old, type_ = indices.scalar(-1, I32), resource.read(), indices.value.type
+    old, last_axis, type_ = resource.read(), indices.scalar(-1, I32), indices.value.type
     shape = None if type_.shape is None else (*type_.shape, 1)
     positions = indices.make("tf.ExpandDims", (last_axis,), TensorType(shape, type_.element))
     resource.assign(old.make(name, (positions, updates), old.value.type, {"bad_indices_policy": ""}))
@@ -50,8 +51,7 @@ def decompose_gather(op: Op) -> None:
             return
         batch_dims += indices.type.rank
     builder = Builder.before(op)
-    axis = constant(builder, batch_dims, I64)
-    operands = [read(builder, handle, op.result.type.element), indices, axis]
+    operands = [read(builder, handle, op.result.type.element), indices, constant(builder, batch_dims, I64)]
     attributes = {"batch_dims": batch_dims, **op.attributes.only([OUTSIDE_COMPILATION])}
     op.replace_with(builder.op("tf.GatherV2", operands, op.result_types, attributes))
 
@@ -92,6 +92,7 @@ def drop_ordering_tokens(op: Op) -> None:
     if len(op.operands) > 4:
         op.operands = op.operands[:4]
         op.discard("Nordering_token")
+        op.update(carried_attributes(op.name, op))
         op.explain("it needs no ordering tokens: XLA keeps collectives in order")
 
 

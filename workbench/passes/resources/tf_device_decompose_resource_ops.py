@@ -1,8 +1,9 @@
 from dataclasses import dataclass
 
 from workbench.ir import Function
-from workbench.passes import FunctionPass, apply_patterns, register_pass
+from workbench.passes import FunctionPass, register_pass
 from workbench.passes.resources.decompositions import DECOMPOSITIONS
+from workbench.passes.simplification.canonicalize import folding_patterns, rewrite_greedily
 
 
 @register_pass("tf-device-decompose-resource-ops")
@@ -28,4 +29,4 @@ class DecomposeResourceOps(FunctionPass):
     """
 
     def run(self, function: Function) -> None:
-        apply_patterns(function, DECOMPOSITIONS)
+        rewrite_greedily(function, [*folding_patterns(), *DECOMPOSITIONS])

@@ -46,10 +46,7 @@ class Canonicalize(FunctionPass):
 
     def run(self, function: Function) -> None:
         patterns = self._chosen([*folding_patterns(), *itertools.starmap(Pattern, canonicalizations())])
-        for _ in range(self.max_iterations) if self.max_iterations > 0 else itertools.count():
-            hoist_constants(function)
-            if not apply_patterns(function, patterns):
-                break
+        rewrite_greedily(function, patterns, self.max_iterations)
 
     def _chosen(self, patterns: list[Pattern]) -> list[Pattern]:
         names = list(dict.fromkeys(pattern.name for pattern in patterns))
@@ -58,6 +55,14 @@ class Canonicalize(FunctionPass):
                 raise unknown_name("pattern", name, names)
         enabled = set(self.enable_patterns or names).difference(self.disable_patterns)
         return [pattern for pattern in patterns if pattern.name in enabled]
+
+
+def rewrite_greedily(function: Function, patterns: list[Pattern], rounds: int = 10) -> None:
+    """Hoist constants and apply `patterns` in turns, until nothing changes. Negative `rounds` set no limit."""
+    for _ in range(rounds) if rounds >= 0 else itertools.count():
+        hoist_constants(function)
+        if not apply_patterns(function, patterns):
+            break
 
 
 @pattern()
