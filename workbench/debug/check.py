@@ -10,22 +10,19 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
-from workbench.debug.comparing import MARGIN, Mismatch, Tolerance, epsilon_of, mismatch
+from workbench.debug.baseline import compare_with_source
+from workbench.debug.comparing import MARGIN, Mismatch, Tolerance
 from workbench.debug.culprit import judge
-from workbench.debug.effects import happens_only_once
 from workbench.debug.inputs import inputs_for
 from workbench.debug.noise import MOST_SAMPLES, Noise
-from workbench.debug.randomness import random_results
 from workbench.debug.report import INPUT_STAGE, Divergence, Report, counted, listed
-from workbench.debug.trials import Outcome, Trials, Values, comparable
+from workbench.debug.trials import Outcome, Trials, Values, beyond, why_incomparable
 from workbench.debug.versions import Version, device_versions, has_hlo, host_versions
 from workbench.debug.xla_passes import bisect_xla, first_differing_instruction, with_stage
 from workbench.dialects.hlo import is_hlo
-from workbench.ir import Module, WorkbenchError
-from workbench.ir.provenance import UntrustedError
+from workbench.ir import WorkbenchError
 from workbench.progress import progress
 from workbench.runtime.inputs import accept_inputs, parameters_of
-from workbench.runtime.result import by_name
 from workbench.runtime.trust import Guard
 from workbench.stages import BaseStage, Compilation, Stage
 from workbench.stages.hlo import HloStage
@@ -67,12 +64,12 @@ def check(
         own for own in host_versions(compilation) if stages is None or own.stage in (compilation.first, *stages)
     ]
     every_stage = True if stages is not None else every_stage
-    trials = Trials(versions[0], inputs, device)
-    checker = _Checker(compilation.first, trials, tolerance or Tolerance(), every_stage, locates)
+    trials, tolerance = Trials(versions[0], inputs, device), tolerance or Tolerance()
+    checker = _Checker(compilation.first, trials, tolerance, every_stage, locates)
     report = checker.report
     if were_drawn:
         report.notes.append("no inputs were given, so seeded random ones were drawn")
-    checker.compare_with_tensorflow(module)
+    compare_with_source(compilation.first, module, trials, checker.noise, tolerance, report)
     divergence = checker.follow(versions[1:])
     if divergence is None and not compilation.error and (stages is None or any(stage.site for stage in stages)):
         divergence = checker.follow_programs(compilation, versions[-1], stages)
@@ -88,54 +85,12 @@ class _Checker:
     ) -> None:
         self.trials, self.report = trials, Report()
         self._tolerance, self._every_stage, self._locates = tolerance, every_stage, locates
-        self._first, self._noise = first, Noise(trials)
+        self._first, self.noise = first, Noise(trials)
         self._op_count, self._stage_count = sum(1 for _ in self._first.record.walk()), 1
         self._good, self._good_outcome = trials.first, trials.expected
         """The latest version that is known to agree."""
         self._cannot_run: dict[BaseStage, WorkbenchError] = {}
         self._agree(trials.first, trials.expected)
-
-    # The input
-
-    def compare_with_tensorflow(self, module: Module) -> None:
-        first, ours, notes = self._first, self.trials.expected, self.report.notes
-        if not (first.source.sample and (reference := first.source.sample.reference)):
-            return
-        oracle = first.source.sample.oracle
-        if effect := next(filter(happens_only_once, module.walk()), None):
-            notes.append(f"nothing was compared with {oracle}, which cannot repeat what {effect.name} does")
-            return
-        random = random_results(module, module.entry(first.source.entry)) if self.trials.is_random else set()
-        try:
-            theirs = Outcome(comparable(by_name(*reference(untouched(self.trials.inputs)))))
-        except UntrustedError:
-            raise
-        except WorkbenchError as error:
-            theirs = Outcome(error=error)
-        if random:
-            notes.append(f"{oracle} draws other samples, so it was not asked about {listed(sorted(random))}")
-        if not (random and random >= theirs.values.keys()):
-            self.report.baseline = oracle
-        own = {name: value for name, value in ours.values.items() if not name.startswith(("operand", "the number"))}
-        problem = _problem(theirs, replace(ours, values=own), oracle)
-        mismatches = [] if problem or ours.error else self._mismatches_with_tensorflow(theirs.values, random)
-        if problem or mismatches:
-            self.report.divergences.append(Divergence(first, mismatches, problem))
-            self.report.agreeing.clear()
-
-    def _mismatches_with_tensorflow(self, theirs: Values, random: Collection[str]) -> list[Mismatch]:
-        ours = self.trials.expected.values
-        theirs = {name: value for name, value in theirs.items() if name not in random}
-        if self._tolerance.is_given:
-            return _beyond(self._tolerance, theirs, {name: ours[name] for name in theirs})
-        is_narrow = _has_narrow_floats(self._first)
-        found = self._noise.mismatches(theirs, 2 if is_narrow else MOST_SAMPLES)
-        if found and is_narrow:
-            names = [one.what for one in found]
-            found = Noise(self.trials, narrow_sums=True).mismatches({name: theirs[name] for name in names})
-            oracle = self.report.baseline
-            self.report.notes.append(f"{oracle} sums in 16 bits, so it was allowed more noise in {listed(names)}")
-        return [replace(one, expected=one.actual, actual=one.expected) for one in found]
 
     # The passes
 
@@ -195,7 +150,7 @@ class _Checker:
 
         def compare(stage: Stage) -> list[Mismatch]:
             outcome = self.trials.run(with_stage(self._good, stage))
-            if problem := _problem(self.trials.expected, outcome, INPUT_STAGE):
+            if problem := why_incomparable(self.trials.expected, outcome, INPUT_STAGE):
                 raise WorkbenchError(problem)
             return self._mismatches(outcome.values)
 
@@ -233,7 +188,7 @@ class _Checker:
         """Return whether `version` agrees, however many passes lie before it. If not, one of them may yet be sound."""
         if outcome.is_identical_to(self._good_outcome):
             return True
-        if _problem(self.trials.expected, outcome, INPUT_STAGE):
+        if why_incomparable(self.trials.expected, outcome, INPUT_STAGE):
             return False
         if outcome.error:
             return True
@@ -249,7 +204,7 @@ class _Checker:
         if is_xlas and outcome.error and not self.trials.expected.error:  # XLA never has to run it, only we do.
             self._cannot_run.setdefault(version.stage, outcome.error)
             return None
-        if problem := _problem(self.trials.expected, outcome, INPUT_STAGE):
+        if problem := why_incomparable(self.trials.expected, outcome, INPUT_STAGE):
             return Divergence(version.stage, problem=problem)
         if outcome.error or outcome.is_identical_to(self._good_outcome):
             return None
@@ -268,8 +223,8 @@ class _Checker:
 
     def _mismatches(self, values: Values, most_samples: int = MOST_SAMPLES) -> list[Mismatch]:
         if self._tolerance.is_given:
-            return _beyond(self._tolerance, self.trials.expected.values, values)
-        return self._noise.mismatches(values, most_samples)
+            return beyond(self._tolerance, self.trials.expected.values, values)
+        return self.noise.mismatches(values, most_samples)
 
     def _agree(self, version: Version, outcome: Outcome) -> None:
         self._good, self._good_outcome = version, outcome
@@ -284,7 +239,7 @@ class _Checker:
         report.agreeing = [stage for stage in report.agreeing if stage not in guilty]
         report.skipped = [stage for stage in report.skipped if stage not in (*report.agreeing, *guilty)]
         report.compared, report.devices = list(trials.expected.values), list(trials.devices)
-        report.noise, report.is_repeatable = self._noise.shares(), not (trials.is_random or trials.recording)
+        report.noise, report.is_repeatable = self.noise.shares(), not (trials.is_random or trials.recording)
         if self._cannot_run:
             names, first = listed([stage.name for stage in self._cannot_run]), next(iter(self._cannot_run.values()))
             report.notes.append(f"{names} could not be run, and went unchecked: {first.message}")
@@ -304,30 +259,8 @@ class _Checker:
         return report
 
 
-def _problem(expected: Outcome, actual: Outcome, baseline: str) -> str | None:
-    """Return why the values of `actual` cannot be compared with those expected, unless both runs fail."""
-    if expected.error:
-        return None if actual.error else f"it gives values, but {baseline} fails: {expected.error}"
-    if actual.error:
-        return f"it fails to run: {actual.error}"
-    if actual.dropped_calls:
-        return f"it never makes {actual.dropped_calls[0]}"
-    if expected.values.keys() != actual.values.keys():
-        return f"only one of the two has {min(expected.values.keys() ^ actual.values.keys())}"
-    return None
-
-
-def _beyond(tolerance: Tolerance, expected: Values, actual: Values) -> list[Mismatch]:
-    return [found for name, value in actual.items() if (found := mismatch(name, expected[name], value, tolerance))]
-
-
 def _broke(program: ProgramTrace) -> bool:
     return isinstance(last := program.own_stages[-1], Stage) and not last.is_valid
-
-
-def _has_narrow_floats(stage: Stage) -> bool:
-    types = {result.type for op in stage.record.walk() for result in op.results}
-    return any(type_.dtype is not None and epsilon_of(type_.dtype) > 1e-6 for type_ in types)
 
 
 def _programs_that_ran(compilation: Compilation, outcome: Outcome, notes: list[str]) -> list[ProgramTrace]:

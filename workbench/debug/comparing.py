@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 from workbench.ir import type_of
+from workbench.ops.arrays import float_info
 
 MARGIN = 3.0
 """How many times the measured noise a difference may be."""
@@ -64,7 +64,7 @@ class Mismatch:
 @cache
 def epsilon_of(dtype: np.dtype[Any]) -> float:
     """Return the distance from 1 to the next number of a float or complex type, and 0 for any other type."""
-    return float(ml_dtypes.finfo(dtype).eps) if "float" in dtype.name or dtype.kind == "c" else 0.0
+    return float(float_info(dtype).eps) if "float" in dtype.name or dtype.kind == "c" else 0.0
 
 
 def are_identical(expected: NDArray[Any], actual: NDArray[Any]) -> bool:
@@ -173,7 +173,7 @@ class Spread:
         if not (epsilon := epsilon_of(self.expected.dtype)):
             return np.zeros(1)
         # Below the least normal number, one implementation flushes what another keeps.
-        kind = ml_dtypes.finfo(self.expected.dtype)
+        kind = float_info(self.expected.dtype)
         tiniest = float(kind.smallest_subnormal if self.expected.dtype == np.float16 else kind.smallest_normal)
         return self._sizes(self._magnitudes()) * (epsilon * _LEAST_NOISE) + tiniest
 

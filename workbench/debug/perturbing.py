@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 from workbench.debug.comparing import epsilon_of
 from workbench.ir import Op
+from workbench.ops.arrays import float_info
 from workbench.ops.binding import computing_definition
 from workbench.ops.definition import Random
 from workbench.ops.handles import Variable
@@ -69,7 +69,9 @@ class Perturbation:
         parts = array.view(array.real.dtype) if array.dtype.kind == "c" else array
         if not (epsilons := narrow_epsilons if parts.itemsize < 4 else epsilons):
             return value
-        bits = parts.view(f"u{parts.itemsize}").astype(np.uint64 if parts.itemsize == 8 else np.uint32, copy=False)
+        bits: NDArray[Any] = parts.view(f"u{parts.itemsize}").astype(
+            np.uint64 if parts.itemsize == 8 else np.uint32, copy=False
+        )
         salt, multiplier = self._generator.integers(np.iinfo(bits.dtype).max, size=2, dtype=bits.dtype) | 1
         hashed = bits ^ salt
         hashed *= multiplier
@@ -106,7 +108,7 @@ def _is_exact(value: Any) -> bool:
 @cache
 def _largest_count(dtype: np.dtype[Any]) -> int:
     """Beyond this, a value is too likely to be whole only because it was rounded."""
-    return int(2 ** (ml_dtypes.finfo(dtype).nmant // 2))
+    return int(2 ** (float_info(dtype).nmant // 2))
 
 
 def _terms(operands: Sequence[Any], results: Sequence[Any]) -> tuple[float, float]:

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Hashable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -64,6 +65,7 @@ def _replace_by_one_draw(op: Op, generator: np.random.Generator) -> None:
         for scalar in op.operands[:2]
     )
     is_normal, is_integer = "NORMAL" in str(case_of(op["rng_distribution"])), dtype.kind in "iub"
+    sample: Any
     if is_integer:
         sample = generator.integers(2 ** (8 * dtype.itemsize - 1), size=shape)
     else:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.debug.comparing import are_identical
+from workbench.debug.comparing import Mismatch, Tolerance, are_identical, mismatch
 from workbench.debug.effects import Effects, Recording, is_recorded
 from workbench.debug.identities import Identities
 from workbench.debug.perturbing import Perturbation
@@ -45,6 +45,24 @@ class Outcome:
         if self.error or other.error or self.values.keys() != other.values.keys():
             return False
         return all(are_identical(value, other.values[name]) for name, value in self.values.items())
+
+
+def why_incomparable(expected: Outcome, actual: Outcome, baseline: str) -> str | None:
+    """Return why the values of `actual` cannot be compared with those expected, unless both runs fail."""
+    if expected.error:
+        return None if actual.error else f"it gives values, but {baseline} fails: {expected.error}"
+    if actual.error:
+        return f"it fails to run: {actual.error}"
+    if actual.dropped_calls:
+        return f"it never makes {actual.dropped_calls[0]}"
+    if expected.values.keys() != actual.values.keys():
+        return f"only one of the two has {min(expected.values.keys() ^ actual.values.keys())}"
+    return None
+
+
+def beyond(tolerance: Tolerance, expected: Values, actual: Values) -> list[Mismatch]:
+    """Return how the values of `actual` differ from those expected by more than a fixed tolerance."""
+    return [found for name, value in actual.items() if (found := mismatch(name, expected[name], value, tolerance))]
 
 
 def comparable(named: Mapping[str, Any]) -> Values:

@@ -60,7 +60,8 @@ def host_versions(compilation: Compilation) -> list[Version]:
     stages = [stage for stage in compilation.stages if stage.source is first.source]
     names = ["" if stage.is_switched_off else stage.name for stage in stages]
     names += [step.pass_.name for step in compilation.steps[len(stages) - 1 :]]
-    versions, lacks_edges = [], awaits_control_edges(first.module)
+    versions: list[Version] = []
+    lacks_edges = awaits_control_edges(first.module)
     for index, stage in enumerate(stages):
         if names[index] == DROPS_CONTROL_EDGES and (lacks_edges or not stage.is_idle):
             lacks_edges = ADDS_CONTROL_EDGES in names[index:]
