@@ -198,7 +198,7 @@ def test_spatial_partitioning_with_a_mapped_host_computation():
     assert tpu.traces[0].check(every_stage=True).ok
 
 
-def test_summaries_reach_their_file(tpu, tmp_path):
+def test_summaries_reach_their_file_and_those_of_a_trace_do_not(tpu, tmp_path):
     writer = tf.summary.create_file_writer(str(tmp_path))
 
     def step(value):
@@ -207,10 +207,15 @@ def test_summaries_reach_their_file(tpu, tmp_path):
         return value
 
     on_replicas(tpu.strategy, step)(per_replica(tpu.strategy, 3.0, 4.0))
-    writer.flush()
+    tpu.traces[0].run(np.float32(30), np.float32(40))
+    writer.close()
+    assert tpu.traces[0].check().ok
     (file,) = tmp_path.iterdir()
     events = [event for event in tf.compat.v1.train.summary_iterator(str(file)) if event.summary.value]
-    assert {(event.step, float(tf.make_ndarray(event.summary.value[0].tensor))) for event in events} >= {(7, 6.0)}
+    assert {(event.step, float(tf.make_ndarray(event.summary.value[0].tensor))) for event in events} == {
+        (7, 6.0),
+        (7, 8.0),
+    }
 
 
 def test_random_ops_go_on_from_step_to_step(tpu):

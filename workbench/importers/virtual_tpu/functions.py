@@ -1,18 +1,43 @@
 """A TPU function of TensorFlow's, compiled by the workbench and called with TensorFlow's tensors."""
 
+import shutil
+import tempfile
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from workbench.dialects.tf.replication import METADATA
 from workbench.importers.functions import load_concrete
-from workbench.importers.host_kernels.resources import live, resource_kind
+from workbench.importers.host_kernels.resources import CapturedTable, live, resource_kind
 from workbench.importers.host_kernels.values import Tensors
 from workbench.importers.python_locations import source_lines
+from workbench.importers.virtual_tpu.internals import writer_handle
 from workbench.importers.virtual_tpu.variables import SharedVariable, Variables
 from workbench.ir import InvalidArgumentError, Module, UnsupportedError, WorkbenchError
+from workbench.ops.handles import ForeignValue
 from workbench.runtime import Result
 from workbench.stages import Compilation
+
+SUMMARY_WRITER = "SummaryWriterInterface"
+
+
+class _ScratchWriter(ForeignValue):
+    """A summary writer whose files are deleted with it."""
+
+    def __init__(self, tf: Any) -> None:
+        folder = tempfile.mkdtemp(prefix="workbench-summaries-")
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        self._writer = tf.summary.create_file_writer(folder)
+        super().__init__(writer_handle(self._writer))
+
+
+def _detached(tf: Any, value: Any) -> Any:
+    """Return an input for the trace that outlasts the script's own objects, and adds nothing to its logs."""
+    if isinstance(value, CapturedTable):
+        _ = value.entries
+    is_writer = isinstance(value, ForeignValue) and resource_kind(value.tensor) == SUMMARY_WRITER
+    return _ScratchWriter(tf) if is_writer else value
 
 
 class TpuFunction:
@@ -30,6 +55,8 @@ class TpuFunction:
         self._variables, self._converter = variables, Tensors(tf, ExitStack())
         module = load_concrete(tf, concrete, tensors[: len(tensors) - len(concrete.captured_inputs)], concrete)
         module.provenance = module.provenance._replace(source_lines=source_lines(module))
+        assert module.sample is not None
+        module.sample = module.sample._replace(inputs=tuple(_detached(tf, value) for value in module.sample.inputs))
         if any(op["num_replicas"] == 1 for op in module.walk(METADATA)):
             # Without replication, a program updates in place only the variables that are known to be on its device.
             devices = enumerate(map(variables.requested_device, tensors))

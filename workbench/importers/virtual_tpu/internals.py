@@ -76,6 +76,11 @@ def variable_dtype(tf: Any, handle: Any) -> Any:
     return tf.as_dtype(data.shape_and_type[0].dtype) if data is not None and data.shape_and_type else None
 
 
+def writer_handle(writer: Any) -> Any:
+    """Return the resource of a summary writer."""
+    return writer._resource
+
+
 @contextmanager
 def intercepting_calls(call: Callable[[Any, Sequence[Any]], list[Any] | None]) -> Iterator[None]:
     """Offer `call` each eager call of a concrete function, with its flat inputs. It declines by returning None."""

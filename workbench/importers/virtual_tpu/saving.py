@@ -9,6 +9,7 @@ import numpy as np
 from workbench.importers.functions import load_function
 from workbench.importers.host_kernels.resources import CapturedIterator, resource_kind
 from workbench.importers.tensorflow_package import import_tensorflow
+from workbench.importers.virtual_tpu.functions import SUMMARY_WRITER
 from workbench.ir import Module, WorkbenchError
 from workbench.ops.control_flow import Call, ControlFlow
 from workbench.ops.handles import ForeignValue, StaticTable
@@ -59,7 +60,7 @@ def _recipe(tf: Any, module: Module, index: int, dtype: Any) -> tuple[Any, Calla
         case CapturedIterator() if value.specs:
             specs = tuple(value.specs)
             return [tuple(element) for element in value.elements], lambda elements: _iterator(tf, elements, specs)
-        case ForeignValue() if resource_kind(value.tensor) == "SummaryWriterInterface":
+        case ForeignValue() if resource_kind(value.tensor) == SUMMARY_WRITER:
             return [], lambda _: _summary_writer(tf, index)
     kind = resource_kind(value.tensor) if isinstance(value, ForeignValue) else ""
     raise WorkbenchError(f"argument {index} is a {kind or dtype.name}, which an .npz file cannot hold")
@@ -79,7 +80,7 @@ def _table(tf: Any, keys: Any, values: Any) -> Any:
 def _iterator(tf: Any, elements: list[tuple[Any, ...]], specs: tuple[Any, ...]) -> Any:
     described = {"output_types": [spec.dtype for spec in specs], "output_shapes": [spec.shape for spec in specs]}
     # An iterator that had ended is given a dataset of zeros, and takes none of it.
-    zeros = [tf.zeros([size or 0 for size in spec.shape or ()], spec.dtype) for spec in specs if not elements]
+    zeros = tuple(tf.zeros([size or 0 for size in spec.shape or ()], spec.dtype) for spec in specs if not elements)
     singles = [
         tf.raw_ops.TensorDataset(components=list(element), output_shapes=described["output_shapes"])
         for element in elements or [zeros]
