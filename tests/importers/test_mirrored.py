@@ -19,7 +19,7 @@ def on_each_device(step):
     def mirrored(shares):
         results = {}
         for replica in (1, 0):
-            with tf.device(f"/job:localhost/replica:0/task:0/device:CPU:{replica}"):
+            with tf.device(f"/job:localhost/replica:0/task:0/device:CPU:{replica * 99}"):
                 results[replica] = step(shares[replica], [tokens[replica].handle])
         return results
 
@@ -56,6 +56,10 @@ def test_the_copies_of_a_collective_exchange_values(step, expected):
     trace = on_each_device(step)
     for stage in (trace.first, trace.last):
         assert [output.tolist() for output in stage.run(SHARES).outputs] == [expected, expected]
+
+
+def test_tensorflow_is_not_asked_to_run_collectives_without_their_devices():
+    assert on_each_device(all_reduce).first.module.sample.reference is None
 
 
 def test_keras_train_function_loads_with_an_iterator():

@@ -90,7 +90,8 @@ def _only_selects(op: Op) -> bool:
 
 
 def _is_widened(operand: Any, result: Any) -> bool:
-    return bool(epsilon_of(operand.dtype) > epsilon_of(result.dtype))
+    are_arrays = hasattr(operand, "dtype") and hasattr(result, "dtype")
+    return are_arrays and bool(epsilon_of(operand.dtype) > epsilon_of(result.dtype))
 
 
 def _is_exact(value: Any) -> bool:

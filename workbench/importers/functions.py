@@ -53,7 +53,7 @@ def load_concrete(tf: Any, concrete: Any, given: Sequence[Any] | None, owner: ob
         module = parse(text)
         record_shapes(concrete, module)
         shorten_locations(module)
-    resolve_mirrored_collectives(module)
+    needed_devices = resolve_mirrored_collectives(module)
     entry, captured = module.entry(), concrete.captured_inputs
     record_settings(tf, concrete, module)
     tensors = [*(given or [None] * (len(entry.arguments) - len(captured))), *captured]
@@ -61,11 +61,12 @@ def load_concrete(tf: Any, concrete: Any, given: Sequence[Any] | None, owner: ob
         inputs = tuple(_input_for(tf, tensor, entry, index) for index, tensor in enumerate(tensors))
     _type_variables(entry, tensors, inputs)
     # Asked for TPUs alone, TensorFlow also lists those of a virtual TPU.
-    has_tpu = any(device.device_type == "TPU" for device in tf.config.list_logical_devices())
-    needs_tpu = any(module.walk("tf.TPUReplicateMetadata")) and not has_tpu
+    present = [tf.DeviceSpec.from_string(device.name) for device in tf.config.list_logical_devices()]
+    needed_devices |= {("TPU", 0)} if any(module.walk("tf.TPUReplicateMetadata")) else set()
+    lacks_devices = not needed_devices <= {(device.device_type, device.device_index) for device in present}
     returns_no_array = any(output.dtype == tf.variant for output in concrete.outputs)
     changes_tables = may_change_tables(entry)
-    reference = None if needs_tpu or returns_no_array else _Reference(tf, concrete, tensors, owner, changes_tables)
+    reference = None if lacks_devices or returns_no_array else _Reference(tf, concrete, tensors, owner, changes_tables)
     module.provenance = Provenance(origins=(_Origin(concrete, owner),))
     module.sample = Sample(inputs, reference, len(captured))
     capture_named_state(tf, module)
@@ -205,7 +206,9 @@ class _Reference:
                 elif value is None and (original is None or _held_by(original) is None):
                     arguments.append(original)
                 else:
-                    variables[index] = self._variable(value, None if original is None else _held_by(original).dtype)
+                    # Ops go where their variables are, and collectives that meet on one device never end.
+                    with tf.device(None if original is None or original.is_packed else original.device):
+                        variables[index] = self._variable(value, None if original is None else _held_by(original).dtype)
                     arguments.append(variables[index][0])
             types = [result.type for result in signature.output_arg]
             if is_jit_compiled(self.concrete):  # A call op would run it without XLA.

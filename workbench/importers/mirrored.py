@@ -19,8 +19,12 @@ from workbench.ir import Builder, Dense, Module, Op, Type, Value
 _GATHER, _NCCL = "tf.CollectiveGatherV2", "tf.NcclAllReduce"
 
 
-def resolve_mirrored_collectives(module: Module) -> None:
-    """Compute once each all-reduce and all-gather whose members are all in one graph. Others are left alone."""
+def resolve_mirrored_collectives(module: Module) -> set[tuple[str | None, int | None]]:
+    """Compute once each all-reduce and all-gather whose members are all in one graph. Others are left alone.
+
+    Returns the type and the number of each device that TensorFlow would need to run those collectives.
+    """
+    devices: set[str] = set()
     for graph in module.walk(Graph):
         groups: defaultdict[tuple[int, Hashable], dict[str, list[Op]]] = defaultdict(dict)
         for op in graph.walk("tf.CollectiveReduceV2", _GATHER, _NCCL):
@@ -29,11 +33,13 @@ def resolve_mirrored_collectives(module: Module) -> None:
         whole = [own for (size, _), own in groups.items() if len(own) == size > 1]
         whole = [own for own in whole if len({tuple(op.name for op in ops) for ops in own.values()}) == 1]
         for by_device in whole:
+            devices.update(by_device)
             # Instance keys are known only at run time, but every device issues its collectives in the same order.
             for members in zip(*(by_device[device] for device in sorted(by_device, key=_rank)), strict=True):
                 _resolve(members)
         if whole:
             _sort(graph)
+    return {(name.type, name.id) for name in (parse_device(device) or DeviceName() for device in devices)}
 
 
 def _group_of(op: Op) -> tuple[int, Hashable] | None:
