@@ -51,7 +51,7 @@ def _node(op: OpRecord) -> str:
 
 def describe(op: OpRecord) -> str:
     """The op's name, its node's, and its place in the source."""
-    return spell_place(op.name, op.location)
+    return spell_place(f"{op.name} %{name}" if (name := instruction_name(op)) else op.name, op.location)
 
 
 @dataclass(frozen=True, repr=False)
