@@ -18,7 +18,7 @@ from workbench.stages.stage import untouched
 def compare_with_source(
     first: Stage, module: Module, trials: Trials, noise: Noise, tolerance: Tolerance, report: Report
 ) -> None:
-    """Add to `report` whether `first`, whose module is `module`, gives the values of its source, or why that is not known."""
+    """Add to `report` whether the input stage gives the values of its source, or why that is not known."""
     ours, notes = trials.expected, report.notes
     if not (first.source.sample and (reference := first.source.sample.reference)):
         return
