@@ -176,6 +176,32 @@ def test_a_python_function_outlives_the_function_that_was_loaded():
         wb.trace(wb.parse(str(trace.first))).run(ROWS)
 
 
+@pytest.mark.parametrize(("old", "new"), [("tf.Sin", "tf.Cos"), ("tf.Exp", "tf.Neg")], ids=["function", "source"])
+def test_check_finds_a_fault_in_a_dataset(old, new):
+    trace = traced(lambda x: tf.data.Dataset.from_tensors(tf.exp(x)).map(tf.sin).get_single_element(), ROWS)
+    broken = trace.edit("tf-shape-inference", trace["tf-shape-inference"].text(locations=True).replace(old, new))
+    assert broken.check().first_divergence.stage is broken[broken.index("tf-shape-inference") + 1]
+
+
+def test_check_performs_the_effects_in_a_loop_over_a_dataset_once():
+    total, seen = tf.Variable(1.0), []
+
+    def program(x):
+        total.assign_add(1.0)
+        for row in tf.data.Dataset.from_tensor_slices(x).shuffle(8).take(3):
+            total.assign_add(row[0])
+            tf.numpy_function(seen.append, [row], [])
+        return total * 2
+
+    report = traced(program, ROWS).check()
+    assert report.ok and len(seen) == 3 and total.numpy() == 1, report
+
+
+def test_check_raises_no_alarm_over_a_captured_dataset_that_shuffles():
+    rows = tf.data.Dataset.from_tensor_slices(ROWS).shuffle(8)
+    assert traced(lambda: tf.tanh(next(iter(rows)))).check().ok
+
+
 def test_why_says_whose_kernel_runs_an_op():
     trace = traced(lambda x: (dataset(x), tf.strings.as_string(x)), ROWS)
     assert "in TensorFlow's kernel, since the workbench has none" in repr(trace.why("tf.MapDataset"))

@@ -245,11 +245,13 @@ class _Checker:
             report.notes.append(f"{names} could not be run, and went unchecked: {first.message}")
         if trials.is_random:
             report.notes.append("random ops were seeded, so that every stage drew the same samples")
-        if trials.recording:
+        if trials.recording and trials.recording.is_replayed:
             calls = counted(len(trials.recording), "call")
             report.notes.append(
                 f"{calls} outside the program ran once, in the input stage, and the others replayed that"
             )
+            if any("Dataset" in op.name and op.attributes.symbols for op in self._first.record.walk()):
+                report.notes.append("what the passes did to the functions of datasets was therefore not checked")
         if trials.tensorflow_kernels:
             report.notes.append(f"TensorFlow's own kernels ran {listed(list(trials.tensorflow_kernels))}")
         if trials.is_on_accelerator:

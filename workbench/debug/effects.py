@@ -1,7 +1,8 @@
 """Ops that reach outside the program, such as those of tables, iterators, summaries and Python callbacks.
 
 The input stage performs each call once. Every other run gets the recorded results, and what it passes to the calls
-becomes part of its own results.
+becomes part of its own results. If a program has only calls that each run undoes, every run performs them, and so the
+functions of its datasets are checked too.
 """
 
 from __future__ import annotations
@@ -18,18 +19,19 @@ from workbench.debug.comparing import are_identical
 from workbench.debug.explain import describe
 from workbench.dialects.tf import facts, is_resource
 from workbench.dialects.tf.harmless_ops import FILE_READERS, may_reach_outside
-from workbench.ir import Op
+from workbench.ir import Module, Op, reachable_functions
 from workbench.ops.definition import Random, definition
 from workbench.ops.effects import Access, is_effect_free, own_effects
-from workbench.ops.handles import Variable
-from workbench.ops.interfaces import CallsPython, Reports
+from workbench.ops.handles import ForeignValue, Variable
+from workbench.ops.interfaces import CallsPython, Fails, Reports
 from workbench.runtime.rules import RULES
 from workbench.runtime.scopes import Kernel
 
 
 @cache
 def _may_have_effects(name: str) -> bool:
-    has_effects = not is_effect_free(name) or CallsPython in definition(name).trait_by_class
+    # What a dataset is made from reaches the results only through calls that may be replayed.
+    has_effects = not is_effect_free(name) or CallsPython in definition(name).trait_by_class or "Dataset" in name
     return name.startswith("tf.") and name not in RULES and has_effects
 
 
@@ -56,6 +58,27 @@ def happens_only_once(op: Op) -> bool:
     )
 
 
+def has_unrepeatable_input(inputs: Sequence[Any]) -> bool:
+    return any(isinstance(value, ForeignValue) and not value.is_repeatable for value in inputs)
+
+
+def needs_replay(module: Module, inputs: Sequence[Any]) -> bool:
+    """Return whether a second run could have an effect, or be given other results by its calls."""
+    calls = [op for op in module.walk() if is_recorded(op.name)]
+    called = (op for function in reachable_functions(calls) for op in function.walk())
+    return (
+        has_unrepeatable_input(inputs)
+        or not all(map(_is_undone, calls))
+        or any(op.has(Random) or (op.has(Reports) and not op.has(Fails)) for op in called)
+    )
+
+
+def _is_undone(op: Op) -> bool:
+    is_isolated = any(kind in op.name for kind in ("Dataset", "Iterator", "Table"))
+    is_unordered = op.get("deterministic") == "false" or op.get("sloppy")
+    return is_isolated and not (is_unordered or happens_only_once(op))
+
+
 @cache
 def _has_tensorflows_seeds(name: str) -> bool:
     """Return whether the op samples or shuffles in TensorFlow's kernel, where a check cannot fix its seeds."""
@@ -74,12 +97,15 @@ class Call:
     changes: bool
     is_required: bool
     """Whether a pass that drops it changes what the program does."""
+    updates: Sequence[Any]
+    """The values that it left in the variables that its functions can reach; None where it wrote none."""
 
 
 class Recording:
     """The calls of the input stage, by the op's identity and replica."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_replayed: bool) -> None:
+        self.is_replayed = is_replayed
         self.calls: defaultdict[tuple[int, int], list[Call]] = defaultdict(list)
         self.is_closed = False
 
@@ -95,20 +121,36 @@ class Effects:
         self._made: dict[Call, tuple[Sequence[Any], int]] = {}
         self._writes: Counter[int] = Counter()
         self._own_resources: set[int] = set()
+        self._captured: dict[ForeignValue, list[Variable]] = {}
+        """The variables that the functions of a dataset, or of an iterator's dataset, can reach."""
 
     def call(self, op: Op, key: tuple[int, int], operands: Sequence[Any], kernel: Kernel) -> Sequence[Any]:
-        if any(isinstance(operand, Variable) and _is_array(operand.value) for operand in operands):
+        variables = [value for value in operands if isinstance(value, Variable) and _is_array(value.value)]
+        if variables and not op.attributes.symbols:
             return kernel(operands)  # It works on a variable, of which each run has its own.
+        holders = [value for value in operands if isinstance(value, ForeignValue)]
+        variables += [variable for holder in holders for variable in self._captured.get(holder, ())]
+        before = [variable.value for variable in variables]
+        makes_dataset = definition(op.name).facts.results == ("handle",)  # That reads nothing yet.
+        given = operands if makes_dataset else [*operands, *before]
         resources = [id(value) for value, own in zip(operands, op.operands, strict=False) if is_resource(own.type)]
         writes_before = sum(self._writes[resource] for resource in resources)
         if self._recording.is_closed:
-            call = self._recorded(op, self._recording.calls[key], operands)
+            call = self._recorded(op, self._recording.calls[key], given)
+            results = call.results if self._recording.is_replayed else kernel(operands)
+            for variable, value in zip(variables, call.updates if self._recording.is_replayed else (), strict=False):
+                variable.value = variable.value if value is None else value
         else:
-            call = self._performed(op, operands, kernel, resources, writes_before)
+            results = kernel(operands)
+            updates = [None if new.value is old else new.value for new, old in zip(variables, before, strict=True)]
+            call = self._performed(op, given, results, updates, resources, writes_before)
             self._recording.calls[key].append(call)
-        self._made.setdefault(call, (operands, writes_before))
+        self._made.setdefault(call, (given, writes_before))
         self._writes.update(resources if call.changes else ())
-        return call.results
+        for holder in results or holders if variables else ():
+            if isinstance(holder, ForeignValue):
+                self._captured[holder] = list(dict.fromkeys(variables))
+        return results
 
     def results(self) -> dict[str, Any]:
         """Return all that the run gave to the outside, under the names that the input stage's calls have."""
@@ -125,8 +167,16 @@ class Effects:
         calls = (call for calls in self._recording.calls.values() for call in calls)
         return [call.name for call in calls if call.is_required and call not in self._made]
 
-    def _performed(self, op: Op, operands: Sequence[Any], kernel: Kernel, resources: list[int], writes: int) -> Call:
-        results, changes = kernel(operands), any(Access.WRITE in effect.access for effect in own_effects(op))
+    def _performed(
+        self,
+        op: Op,
+        operands: Sequence[Any],
+        results: Sequence[Any],
+        updates: Sequence[Any],
+        resources: list[int],
+        writes: int,
+    ) -> Call:
+        changes = any(Access.WRITE in effect.access for effect in own_effects(op))
         made = [id(value) for value, own in zip(results, op.results, strict=False) if is_resource(own.type)]
         self._own_resources.update(made)
         # An unused sample may go, and so may a resource that the program makes for itself, such as a stack.
@@ -137,7 +187,7 @@ class Effects:
             or not self._own_resources.isdisjoint(resources)
         )
         name = f"call {len(self._made) + 1}, to {describe(op.snapshot())}"
-        return Call(name, operands, results, writes, changes, changes and not is_optional)
+        return Call(name, operands, results, writes, changes, changes and not is_optional, updates)
 
     def _recorded(self, op: Op, calls: Sequence[Call], operands: Sequence[Any]) -> Call:
         due = [call for call in calls if call not in self._made]

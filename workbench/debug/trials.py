@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.debug.comparing import Mismatch, Tolerance, are_identical, mismatch
-from workbench.debug.effects import Effects, Recording, is_recorded
+from workbench.debug.effects import Effects, Recording, is_recorded, needs_replay
 from workbench.debug.identities import Identities
 from workbench.debug.perturbing import Perturbation
 from workbench.debug.randomness import ReplayContext, draws_samples, fix_seeds
@@ -91,7 +91,7 @@ class Trials:
         self.first, self.inputs, self.device = first, inputs, device
         self.devices: dict[str, None] = {}
         self.tensorflow_kernels: dict[str, None] = {}
-        self.recording = Recording()
+        self.recording = Recording(needs_replay(first.stage.module, inputs))
         self._identities = Identities(lambda name: draws_samples(name) or is_recorded(name))
         self.is_random = any(draws_samples(op.name) for op in self._identities.learn(first.stage))
         self.is_on_accelerator = choose_devices(1, device).kind != "cpu"

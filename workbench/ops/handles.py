@@ -92,6 +92,9 @@ class StaticTable:
 class ForeignValue:
     """A tensor that only TensorFlow's kernels can read, such as a dataset, or the handle of an iterator."""
 
+    is_repeatable = True
+    """False if one run may see other contents than the next."""
+
     def __init__(self, tensor: Any) -> None:
         self.tensor = tensor
 

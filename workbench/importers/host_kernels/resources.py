@@ -20,6 +20,14 @@ _IGNORE_EXTERNAL_STATE = 1
 class LiveResource(ForeignValue):
     """A resource that a run changes for good, as TensorFlow would."""
 
+    is_repeatable = False
+
+
+class CapturedVariant(ForeignValue):
+    """A dataset, or another value whose inside is hidden: it may shuffle, or call Python."""
+
+    is_repeatable = False
+
 
 class CapturedQueue(ForeignValue):
     """A source of the user's that cannot be put back, so that no run may take from it."""
@@ -146,6 +154,8 @@ class CapturedIterator(ForeignValue):
 
 def captured_resource(tensor: Any, users: Callable[[], Sequence[Op]]) -> ForeignValue | StaticTable:
     """Return the input for a handle that is no variable's. Runs leave the resource as they find it."""
+    if tensor.dtype.name == "variant":
+        return CapturedVariant(tensor)
     if resource_kind(tensor) == "IteratorResource":
         return CapturedIterator(tensor, users())
     if resource_kind(tensor) in ("MultiDeviceIterator", "QueueInterface"):
