@@ -202,6 +202,13 @@ def test_check_raises_no_alarm_over_a_captured_dataset_that_shuffles():
     assert traced(lambda: tf.tanh(next(iter(rows)))).check().ok
 
 
+def test_a_program_that_captures_an_iterator_is_pinned_by_its_text(tmp_path):
+    numbers = iter(tf.data.Dataset.range(3))
+    traced(lambda: next(numbers) + 1).pin(tmp_path / "pinned.ipynb")
+    text = (tmp_path / "pinned.ipynb").read_text()
+    assert "str(trace.last) == expected" in text and "trace.check" not in text
+
+
 def test_why_says_whose_kernel_runs_an_op():
     trace = traced(lambda x: (dataset(x), tf.strings.as_string(x)), ROWS)
     assert "in TensorFlow's kernel, since the workbench has none" in repr(trace.why("tf.MapDataset"))

@@ -53,6 +53,14 @@ def growing_loop(x):
     return v1.while_loop(lambda count, _: tf.cast(count, tf.float32) < x, grow, [0, tf.ones([1])], shapes)[1]
 
 
+def gradient_of_a_loop(x):
+    return tf.gradients(v1.while_loop(lambda i, a: i < 3, lambda i, a: (i + 1, tf.sin(a) * x), [0, x])[1], x)[0]
+
+
+def mapping(x):
+    return tf.map_fn(lambda item: item * x, tf.constant([1.0, 2.0]))
+
+
 def cases(x):
     return v1.case([(x > 2, lambda: x * 2), (x > 0, lambda: x + 5)], default=lambda: -x)
 
@@ -64,7 +72,10 @@ def trace_of(build, directory):
     return wb.trace(wb.load(directory / "graph.pb", np.float32(3), outputs=["y"], trusted=True)), graph
 
 
-@pytest.mark.parametrize("build", [nested_conditionals, nested_loops, gradient_of_a_conditional, growing_loop, cases])
+@pytest.mark.parametrize(
+    "build",
+    [nested_conditionals, nested_loops, gradient_of_a_conditional, gradient_of_a_loop, growing_loop, mapping, cases],
+)
 def test_control_flow_runs_before_and_after_it_is_raised(build, tmp_path):
     trace, graph = trace_of(build, tmp_path)
     assert trace.first.ops("tf_executor.Switch") and not trace[RAISING].ops("tf_executor.Switch")

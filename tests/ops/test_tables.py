@@ -1,5 +1,7 @@
 """Static lookup tables, which run without TensorFlow."""
 
+import sys
+
 import numpy as np
 import pytest
 
@@ -64,3 +66,12 @@ def test_a_table_from_a_file(text, attributes, found, tmp_path):
 def test_a_table_that_was_never_filled():
     with pytest.raises(wb.WorkbenchError, match="the table is not initialized"):
         run(NAMED, "", [], np.int64([]), "")
+
+
+def test_without_tensorflow_the_error_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "tensorflow", None)
+    assert run(NAMED, from_tensors('"tf.InitializeTableV2"'), ["cat"], [4], "")[0] == [4, -1, -1]
+    with pytest.raises(
+        wb.WorkbenchError, match=r"(?s)no kernel for tf.MutableHashTableV2.*tpu-workbench\[tensorflow\]"
+    ):
+        run(NAMED.replace("HashTable", "MutableHashTable"), "", [], np.int64([]), "")

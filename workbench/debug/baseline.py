@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from workbench.debug.comparing import Mismatch, Tolerance, epsilon_of
-from workbench.debug.effects import happens_only_once
+from workbench.debug.effects import happens_only_once, has_unrepeatable_input
 from workbench.debug.noise import MOST_SAMPLES, Noise
 from workbench.debug.randomness import random_results
 from workbench.debug.report import Divergence, Report, listed
@@ -25,6 +25,9 @@ def compare_with_source(
     oracle = first.source.sample.oracle
     if effect := next(filter(happens_only_once, module.walk()), None):
         notes.append(f"nothing was compared with {oracle}, which cannot repeat what {effect.name} does")
+        return
+    if has_unrepeatable_input(trials.inputs):
+        notes.append(f"nothing was compared with {oracle}, to which a captured dataset may give other elements")
         return
     random = random_results(module, module.entry(first.source.entry)) if trials.is_random else set()
     try:

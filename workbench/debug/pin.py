@@ -23,7 +23,8 @@ from workbench.debug.script import Script, array_literal
 from workbench.files import expanded, read_bytes, write_whole
 from workbench.ir import WorkbenchError, is_float, parse_module, type_of
 from workbench.ops.definition import definition, kernel
-from workbench.ops.handles import Variable
+from workbench.ops.handles import ForeignValue, StaticTable, Variable
+from workbench.ops.interfaces import CallsPython
 from workbench.passes import Pass
 from workbench.passes.options import spell_pass
 from workbench.passes.pipeline import PatternPass
@@ -169,6 +170,9 @@ def _assertions(compilation: Compilation, replay: Compilation, given: Sequence[A
     yield f"expected = {_literal_text(str(replay.last))}\nassert str(trace.last) == expected"
     try:
         inputs, _ = inputs_for(compilation, given)
+        calls_python = any(compilation.first.record.walk(*CallsPython.names()))
+        if calls_python or any(isinstance(value, ForeignValue | StaticTable) for value in inputs):
+            raise WorkbenchError("a notebook cannot hold a table, an iterator or a Python function; pin without inputs")
         result = compilation.last.runner().run(untouched(inputs))
     except WorkbenchError:
         if given:

@@ -5,10 +5,10 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from workbench.interrupts import import_uninterrupted
 from workbench.ir import WorkbenchError
@@ -69,6 +69,14 @@ def execute_op(name: str, inputs: Sequence[Any], attributes: Mapping[str, Any], 
 
     flat = tuple(item for pair in attributes.items() for item in pair)
     return list(execute.execute(name.encode(), result_count, inputs, flat, context.context()) or ())
+
+
+def eager_mode() -> AbstractContextManager[object]:
+    """Return a context in which ops run at once, even inside a graph or a session."""
+    from tensorflow.python.eager import context
+
+    context.ensure_initialized()
+    return cast(AbstractContextManager[object], context.eager_mode())
 
 
 def iterator_handle(dataset: Any) -> Any:

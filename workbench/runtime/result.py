@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.ir import Diagnostic, type_of
+from workbench.ops.handles import ForeignValue
 from workbench.runtime.programs import Specialization
 
 if TYPE_CHECKING:
@@ -91,6 +92,8 @@ def by_name(
 
 
 def _brief(array: Any) -> str:
+    if array.dtype == object and not array.shape and isinstance(array.item(), ForeignValue):
+        return repr(array.item())
     return f"{type_of(array).element}[{', '.join(map(str, array.shape))}]".removeprefix("!tf_type.")
 
 

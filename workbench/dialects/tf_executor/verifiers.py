@@ -124,7 +124,7 @@ def verify_sink(op: Op) -> None:
         raise op.error("needs a token straight from a NextIteration.Source, and one input")
     if op.results:
         raise op.error("has no results")
-    if inputs[1] is not source.results[0].type:
+    if not are_cast_compatible(inputs[1], source.results[0].type):
         raise op.error(f"takes a {inputs[1]}, but its source gives a {source.results[0].type}")
 
 

@@ -43,7 +43,7 @@ class CapturedTable(StaticTable):
     @cached_property
     def entries(self) -> dict[Any, Any] | None:  # type: ignore[override]
         contents = _export(self.tensor, self._types)
-        return contents and dict(zip(*(part.numpy().tolist() for part in contents), strict=True))
+        return dict(zip(*(part.numpy().tolist() for part in contents), strict=True)) if contents else None
 
 
 class CapturedIterator(ForeignValue):

@@ -11,6 +11,7 @@ from workbench.importers.host_kernels.nodes import node_of, type_number
 from workbench.importers.host_kernels.resources import without_node
 from workbench.importers.host_kernels.values import Tensors, may_change_tables
 from workbench.importers.tensorflow_package import (
+    eager_mode,
     execute_op,
     has_cpu_kernel,
     import_tensorflow,
@@ -48,6 +49,7 @@ class Kernels:
         return names.isdisjoint(("group_size", "group_key", "send_device")) and "Communicator" not in definition.name
 
     def start(self, cleanup: ExitStack) -> Callable[[Op, Sequence[Any]], list[Any]]:
+        cleanup.enter_context(eager_mode())
         return partial(self._run, Tensors(self._tf, cleanup))
 
     def _run(self, tensors: Tensors, op: Op, operands: Sequence[Any]) -> list[Any]:

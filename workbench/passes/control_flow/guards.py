@@ -10,11 +10,11 @@ from workbench.ir import Op, Value
 
 
 class Decision(NamedTuple):
-    """A `Switch` on `selector` with `count` outputs takes the one at `branch`."""
+    """A `Switch` on `selector` with so many `outputs` takes the one at `branch`."""
 
     selector: Value
     branch: int
-    count: int
+    outputs: int
 
 
 Guard = tuple[Decision, ...] | None

@@ -96,7 +96,7 @@ class Writer:
         merges = [member for member in inside if isinstance(member, Op) and not self._undecided(member)]
         guarded = [member for member in inside if self._undecided(member)]
         decided = next(filter(None, map(self._undecided, guarded)), None)
-        count = decided.count if decided else len(self.guards.choices[merges[0]][1])
+        count = decided.outputs if decided else len(self.guards.choices[merges[0]][1])
         origins = merges or _nodes(guarded)
         results = [result for merge in merges for result in merge.results[: 1 + merge.results[1].is_used]]
         branches = [self._nested(Decision(selector, branch, count)) for branch in range(count)]
@@ -158,8 +158,8 @@ class Writer:
             "tf.WhileRegion", map(self.copy_of, firsts), types, attributes, [condition.block, body.block]
         )
         _finish(made, origins)
-        for node in frame.exits:
-            self.copies[node.results[0]] = made.results[variables.index(_source(node.operands[0]).op)]
+        finals = dict(zip((node.results[0] for node in variables), made.results, strict=True))
+        self.copies.update({node.results[0]: finals[_source(node.operands[0])] for node in frame.exits})
 
     def _truth(self, predicate: Value, origins: Sequence[Op]) -> Value:
         value, scalar = self.copy_of(predicate), TensorType((), I1)
