@@ -33,6 +33,12 @@ def test_check_names_the_pass_and_the_instruction():
     assert "model.py:7" in repr(report) and "--xla_disable_hlo_passes=algsimp, the program agrees" in repr(report)
 
 
+def test_the_input_is_not_blamed_where_jax_itself_has_the_fault():
+    report = wb.trace(wb.load(jax.jit(loses_an_overflow), BIG)).check()
+    assert [divergence.name for divergence in report.divergences] == ["algsimp"]
+    assert "JAX gives the same values as the compiled program" in report.notes
+
+
 def test_a_sound_program_is_not_compiled_for_its_passes():
     trace = wb.trace(wb.parse(TENSORFLOW), inputs=[BIG / 10])
     assert trace.check().ok and not trace.programs[0].xla_stages

@@ -148,8 +148,10 @@ class _Checker:
             self.report.notes.append("XLA's passes for a TPU were not run one by one; compile_for shows them")
             return None
 
+        outcomes: list[Outcome] = []  # The compiled program's comes first.
+
         def compare(stage: Stage) -> list[Mismatch]:
-            outcome = self.trials.run(with_stage(self._good, stage))
+            outcomes.append(outcome := self.trials.run(with_stage(self._good, stage)))
             if problem := why_incomparable(self.trials.expected, outcome, INPUT_STAGE):
                 raise WorkbenchError(problem)
             return self._mismatches(outcome.values)
@@ -162,9 +164,20 @@ class _Checker:
         if guilty is None:
             return None
         self.report.notes += guilty.notes
+        self._excuse_the_input(outcomes[0].values)
         if not guilty.is_in_values:
             return Divergence(guilty.stage, guilty.mismatches, only_once_compiled=True)
         return self._located_in_hlo(with_stage(self._good, guilty.stage), guilty.mismatches)
+
+    def _excuse_the_input(self, compiled: Values) -> None:
+        """An oracle that compiles with XLA has XLA's fault too. Where it does, the input is right to differ from it."""
+        report = self.report
+        found = [one for divergence in report.divergences for one in divergence.mismatches]
+        if found and not beyond(self._tolerance, compiled, {one.what: one.expected for one in found}):
+            report.notes.append(f"{report.baseline} gives the same values as the compiled program")
+            report.divergences.clear()
+            report.agreeing.insert(0, self._first)
+            report.baseline = INPUT_STAGE
 
     def _located_in_hlo(self, version: Version, mismatches: Sequence[Mismatch]) -> Divergence:
         culprit = first_differing_instruction(self.trials, version, self._tolerance) if self._locates else None
