@@ -11,7 +11,7 @@ from workbench.ir import Journal, Module, TensorType, TupleType, Type, type_of
 from workbench.ops.handles import Variable
 from workbench.passes import Step
 from workbench.passes.preparation.workbench_specialize_inputs import SpecializeInputs
-from workbench.passes.simplification.tf_shape_inference import InferShapes
+from workbench.passes.simplification.workbench_prove_shapes import ProveShapes
 from workbench.runtime.inputs import accept_inputs, parameters_of
 
 
@@ -48,6 +48,6 @@ def _variables_keep_their_shapes(module: Module, narrowing: SpecializeInputs) ->
     with Journal().recording():  # The trial is no part of the trace.
         trial = module.clone()
         narrowing.apply(trial)
-        InferShapes().apply(trial)
+        ProveShapes().apply(trial)
     assigned = [op.operand_types for op in trial.walk(ASSIGN)]
     return all(value.is_static and tf.held_type(handle) is value for handle, value in assigned)

@@ -45,7 +45,7 @@ def _parse_shape(parser: AttributeParser) -> ShapeAttribute:
 
 def _parse_function(parser: AttributeParser) -> FunctionAttribute:
     parser.expect("<")
-    symbol = Symbol(parser.string()) if parser.peek('"') else parser.symbol()
+    symbol = Symbol("") if parser.accept('""') else parser.symbol()
     parser.expect(",")
     attributes = parser.dictionary()
     parser.expect(">")

@@ -19,6 +19,8 @@ from workbench.passes.legalization.shape_resolver import resolve_shapes
 from workbench.passes.legalization.templates import template
 
 _ALIAS = "tf.aliasing_output"
+_NO_DEVICE_TYPE = "INVALID_DEVICE_TYPE"
+_PLATFORMS = {"XLA_CPU_JIT": "cpu", "XLA_GPU_JIT": "gpu", "XLA_TPU_JIT": "tpu"}
 _PREPARATIONS: dict[str, Callable[[Op], bool]] = {
     "tf-functional-control-flow-to-regions": lambda op: op.has(Caller) and (op.has(Branch) or op.has(Loop)),
     "workbench-flatten-program": lambda op: op.has(Call) or op.has(Reports),
@@ -37,6 +39,9 @@ class LegalizeTensorFlow(ModulePass):
     Arguments need static shapes. Host transfers stay for the next pass. `platform` is `cpu`, `gpu` or `tpu`. Matrix
     products get the precision that the module or `jax.default_matmul_precision` asks for.
 
+    `device-type` is `tf-opt`'s name for the platform, such as `XLA_TPU_JIT`, and overrides it. `use-tf2xla-fallback`,
+    `prefer-tf2xla` and `legalize-chlo` are accepted and change nothing: an op has one kernel here, and leaves no CHLO.
+
     Before:
         func.func @main(%x: tensor<2x3xf32>) -> tensor<*xf32> {
           %order = "tf.Const"() {value = dense<[1, 0]> : tensor<2xi32>} : () -> tensor<2xi32>
@@ -52,11 +57,14 @@ class LegalizeTensorFlow(ModulePass):
     """
 
     platform: str = "cpu"
+    device_type: str = _NO_DEVICE_TYPE
+    legalize_chlo: bool = True
+    use_tf2xla_fallback: bool = False
+    prefer_tf2xla: bool = False
 
     def run(self, module: Module) -> None:
         main = module.entry()
-        if self.platform not in ("cpu", "gpu", "tpu"):
-            raise main.error(f"cannot be legalized for '{self.platform}'; the platforms are cpu, gpu and tpu")
+        platform = self._platform(main)
         decide_sampling([main])
         suspects = (*Caller.names(), *Reports.names(), *ListOp.names())
         for pipeline, is_needed_by in _PREPARATIONS.items():
@@ -72,8 +80,8 @@ class LegalizeTensorFlow(ModulePass):
             elif op.name == "tf.Yield":
                 _legalize_yield(op)
             elif op.dialect not in STABLEHLO_DIALECTS and op.name != "func.return" and not op.has(HostTransfer):
-                self._legalize_computation(op)
-        if self.platform == "gpu":
+                self._legalize_computation(op, platform)
+        if platform == "gpu":
             widen_integer_products(main)
         for number, op in enumerate(main.walk("stablehlo.all_reduce"), _FIRST_CHANNEL):
             if "channel_handle" in op:
@@ -82,8 +90,15 @@ class LegalizeTensorFlow(ModulePass):
         erase_unused_functions(main)
         apply_precision(module)
 
-    def _legalize_computation(self, op: Op) -> None:
-        block = template(op, self.platform)
+    def _platform(self, main: Function) -> str:
+        if self.platform not in _PLATFORMS.values():
+            raise main.error(f"cannot be legalized for '{self.platform}'; the platforms are cpu, gpu and tpu")
+        if self.device_type not in (_NO_DEVICE_TYPE, *_PLATFORMS):
+            raise main.error(f"cannot be legalized for '{self.device_type}'; the types are {', '.join(_PLATFORMS)}")
+        return _PLATFORMS.get(self.device_type, self.platform)
+
+    def _legalize_computation(self, op: Op, platform: str) -> None:
+        block = template(op, platform)
         if (given := block.terminator.operand_types) != op.result_types:
             raise op.error(f"has a kernel that gives {list(given)}, but a shape rule that says {list(op.result_types)}")
         results = _copy_before(op, block)

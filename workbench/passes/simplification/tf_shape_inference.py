@@ -2,21 +2,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from workbench.dialects.tf import most_refined
-from workbench.ir import Function, Module, TensorType, WorkbenchError
+from workbench.ir import Function, Module, TensorType, UnsupportedError, WorkbenchError
 from workbench.passes import ModulePass, register_pass
-from workbench.passes.shapes.inference import infer_shapes
+from workbench.passes.shapes.refinement import refine_shapes
 
 
 @register_pass("tf-shape-inference")
 @dataclass(frozen=True)
 class InferShapes(ModulePass):
-    """Refine the types of values and functions to all that follows from the arguments and the constants.
+    """Refine the types of values and functions as far as TensorFlow does.
 
-    It looks through calls, branches, loops, variables, tensor lists and optionals, and evaluates shape arithmetic
-    on the way. Only types change. A value whose shape differs between iterations or branches keeps what they share.
+    Types pass into functions that have one user, out of branches that agree, and back from the writes to a list or a
+    variable. An op of another dialect gets its operand's old type through a cast, and a cast before a return goes. A
+    commutative op gets its constant operand last. `workbench-prove-shapes` finds more, and changes only types.
 
-    `input-arg-shapes` gives the entry function's argument shapes, as in `8,?:3` for two; `*` is any shape.
-    `max-iterations` limits the rounds in which functions with several callers learn of their arguments.
+    `input-arg-shapes` gives the argument shapes of `main`, as in `8,?:3` for two; `*` is any shape. `max-iterations`
+    limits the sweeps over a function. `enable-stablehlo-propagation` is refused if there is a `tf.XlaCallModule`,
+    whose module this pass never rewrites.
 
     Before:
         func.func @main(%x: tensor<?x3xf32>, %w: tensor<3x5xf32>) -> tensor<*xf32> {
@@ -33,11 +35,20 @@ class InferShapes(ModulePass):
 
     max_iterations: int = 10
     input_arg_shapes: str = ""
+    enable_stablehlo_propagation: bool = False
 
     def run(self, module: Module) -> None:
         if self.input_arg_shapes:
-            _refine_arguments(module.entry(), self.input_arg_shapes.split(":"))
-        infer_shapes(module, self.max_iterations)
+            _refine_arguments(_main(module), self.input_arg_shapes.split(":"))
+        for op in module.walk("tf.XlaCallModule") if self.enable_stablehlo_propagation else ():
+            raise op.error("cannot have its module refined; leave out enable-stablehlo-propagation", UnsupportedError)
+        refine_shapes(module, self.max_iterations)
+
+
+def _main(module: Module) -> Function:
+    if not any(function.symbol == "main" or "tf.entry_function" in function for function in module.functions):
+        raise module.error("has no function @main, whose arguments input-arg-shapes would describe")
+    return module.entry()
 
 
 def _refine_arguments(function: Function, spellings: Sequence[str]) -> None:
