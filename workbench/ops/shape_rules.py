@@ -69,6 +69,11 @@ def like_first(first: Partial, *others: Any) -> Shape | None:
     return first.shape
 
 
+def like_image(first: Partial, *others: Any) -> Shape:
+    """The shape of the first operand, which has four dimensions."""
+    return (None,) * 4 if first.shape is None else first.shape
+
+
 def unchanged(first: Partial, *others: Any) -> Partial:
     """All that is known of the first operand, its value too."""
     return first

@@ -69,7 +69,8 @@ SAME = {
     "an attribute left out": (main(f'%r = "tf.Pack"(%x, %x) : ({X}, {X}) -> {ANY}'), "*xf32"),
 }
 GROWS = main(
-    const("zero", 0) + loop("r", "x", X, f'%r_next = "tf.ConcatV2"(%r_now, %y, %zero) : ({ANY}, {ANY}, {INT}) -> {ANY}'),
+    const("zero", 0)
+    + loop("r", "x", X, f'%r_next = "tf.ConcatV2"(%r_now, %y, %zero) : ({ANY}, {ANY}, {INT}) -> {ANY}'),
     f", %y: {ANY}",
 )
 MAY_NOT_RUN = main(
@@ -119,7 +120,10 @@ def test_what_followed_from_a_loops_first_shape_is_taken_back(form):
 
 
 def test_a_dataset_gives_its_shapes_to_the_function_that_maps_it():
-    dataset, stated = "tensor<!tf_type.variant>", 'output_shapes = [#tf_type.shape<6>], output_types = [f32], metadata = ""'
+    dataset, stated = (
+        "tensor<!tf_type.variant>",
+        'output_shapes = [#tf_type.shape<6>], output_types = [f32], metadata = ""',
+    )
     body = f"""
     %few = "tf.TakeDataset"(%all, %n) {{{stated}}} : ({dataset}, tensor<i64>) -> {dataset}
     %r = "tf.MapDataset"(%few) {{f = @f, {stated}}} : ({dataset}) -> {dataset}"""

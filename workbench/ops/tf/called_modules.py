@@ -15,6 +15,7 @@ from workbench.ir import (
     Journal,
     Module,
     Op,
+    Shape,
     Type,
     Value,
     WorkbenchError,
@@ -25,6 +26,7 @@ from workbench.ir.inlining import inline_all
 from workbench.ops.arrays import Array, Library, require
 from workbench.ops.control_flow import Call
 from workbench.ops.definition import DeviceBuilder, kernel
+from workbench.ops.partial import Partial
 
 _PLATFORM_NAMES = {"cpu": ("CPU",), "gpu": ("CUDA", "ROCM"), "tpu": ("TPU",)}
 
@@ -98,7 +100,24 @@ def _lower_call(builder: DeviceBuilder, op: Op, operands: tuple[Value, ...]) -> 
     return [copies[value] for value in main.returned]
 
 
-@kernel("tf.XlaCallModule", shape=lambda args, *, Sout: list(Sout), lower=_lower_call)
+def _result_shapes(
+    args: list[Partial], *, Sout: tuple[Shape | None, ...], module: str, platforms: tuple[str, ...]
+) -> list[Shape | None]:
+    """What the op states; or, where that is vague and the operands are static, what its module gives for them."""
+    types = [arg.type for arg in args]
+    if all(shape is not None and None not in shape for shape in Sout) or not all(type_.is_static for type_ in types):
+        return list(Sout)
+    named = {name.upper() for name in platforms}
+    platform = next((ours for ours, theirs in _PLATFORM_NAMES.items() if named.intersection(theirs)), "cpu")
+    try:
+        with Journal().recording():
+            results = _specialized(module, platforms, types, platform).entry("main").signature.results
+    except WorkbenchError:  # Running or compiling the op reports it.
+        return list(Sout)
+    return [type_.shape for type_ in results]
+
+
+@kernel("tf.XlaCallModule", shape=_result_shapes, lower=_lower_call)
 def call_module(
     args: list[Array], *, module: str, platforms: tuple[str, ...], function_list: tuple[object, ...], xp: Library
 ) -> list[Array]:

@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from workbench.ir import Type
+from workbench.ir import Shape, Type
 from workbench.ops.arrays import Constant, axis_of, require, require_indices
 from workbench.ops.definition import DATA_DEPENDENT, define, kernel
 from workbench.ops.interfaces import PaddedByTensorFlow, StaysOnDevice
 from workbench.ops.numerics import flushed
+from workbench.ops.partial import Partial
 
 Results = tuple[Type, ...]
 
@@ -51,7 +52,13 @@ def list_diff(x: Constant, y: Constant) -> list[Constant]:
     return [x[places], places]
 
 
-@kernel("tf.DynamicPartition", host_only=DATA_DEPENDENT, traits=_PADDED)
+def _partitions(data: Partial, partitions: Partial, *, results: Results) -> list[Shape | None]:
+    if data.shape is None or partitions.rank is None:
+        return []
+    return [(None, *data.shape[partitions.rank :])] * len(results)
+
+
+@kernel("tf.DynamicPartition", shape=_partitions, host_only=DATA_DEPENDENT, traits=_PADDED)
 def dynamic_partition(data: Constant, partitions: Constant, *, results: Results) -> list[Constant]:
     require(data.shape[: partitions.ndim] == partitions.shape, "the shape of the data must start with the partitions'")
     require_indices(partitions, len(results), "partitions")

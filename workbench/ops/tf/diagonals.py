@@ -93,7 +93,7 @@ def matrix_diag(
     return _Band(low, high, height, width, align).unpack(packed, filler, xp)
 
 
-@kernel("tf.MatrixDiag")
+@kernel("tf.MatrixDiag", shape=lambda packed: packed.shape and (*packed.shape, packed.shape[-1]))
 def main_diag(packed: Array, *, xp: Library) -> Array:
     return matrix_diag(packed, _MAIN, np.array(-1), np.array(-1), zeros((), packed.dtype), xp=xp)
 

@@ -1,6 +1,7 @@
 """Ops that move or repeat elements."""
 
 import math
+from fractions import Fraction
 from functools import partial
 
 import numpy as np
@@ -139,7 +140,16 @@ def batch_to_space(x: Array, crops: Constant, *, block_size: int, xp: Library) -
     return batch_to_space_nd(x, np.full(2, block_size), crops, xp=xp)
 
 
-@kernel("tf.SpaceToDepth")
+def _rescaled(x: Partial, data_format: str, factor: Fraction) -> Shape:
+    """The shape of an image whose sides grow by `factor` at the cost of its depth."""
+    factors = {"H": factor, "W": factor, "C": factor**-2}
+    sizes = zip(data_format, x.sizes(4), strict=True)
+    return tuple(size and int(size * factors.get(letter, 1)) for letter, size in sizes)
+
+
+@kernel(
+    "tf.SpaceToDepth", shape=lambda x, *, block_size, data_format: _rescaled(x, data_format, Fraction(1, block_size))
+)
 def space_to_depth(x: Array, *, block_size: int, data_format: str, xp: Library) -> Array:
     x = xp.moveaxis(x, data_format.index("C"), 3)
     batch, height, width, depth = x.shape
@@ -148,7 +158,7 @@ def space_to_depth(x: Array, *, block_size: int, data_format: str, xp: Library) 
     return xp.moveaxis(blocks.reshape(batch, rows, columns, depth * block_size**2), 3, data_format.index("C"))
 
 
-@kernel("tf.DepthToSpace")
+@kernel("tf.DepthToSpace", shape=lambda x, *, block_size, data_format: _rescaled(x, data_format, Fraction(block_size)))
 def depth_to_space(x: Array, *, block_size: int, data_format: str, xp: Library) -> Array:
     x = xp.moveaxis(x, data_format.index("C"), 3)
     (batch, rows, columns), depth = x.shape[:3], x.shape[3] // block_size**2

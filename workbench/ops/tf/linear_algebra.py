@@ -20,7 +20,7 @@ from workbench.ops.arrays import (
 from workbench.ops.definition import kernel
 from workbench.ops.lazy_jax import jnp, lax
 from workbench.ops.partial import Partial
-from workbench.ops.shape_rules import like_first
+from workbench.ops.shape_rules import broadcast, like_first
 from workbench.ops.tf.matmul import adjoint_of
 
 
@@ -39,13 +39,36 @@ def _per_matrix(x: Partial) -> Shape | None:
     return x.shape and x.shape[:-2]
 
 
+def _matrices(x: Partial) -> tuple[Shape, int | None, int | None]:
+    """The batch, the rows and the columns of an operand whose rank is known."""
+    require(x.shape is not None and len(x.shape) >= 2, "the operand must hold matrices")
+    *batch, rows, columns = x.shape or ()
+    return tuple(batch), rows, columns
+
+
+def _factors(x: Partial, *, full_matrices: bool) -> list[Shape | None]:
+    if x.shape is None:
+        return [None, None]
+    batch, rows, columns = _matrices(x)
+    least = None if rows is None or columns is None else min(rows, columns)
+    inner = rows if full_matrices else least
+    return [(*batch, rows, inner), (*batch, inner, columns)]
+
+
+def _solution(matrix: Partial, rhs: Partial, *others: Partial) -> Shape | None:
+    if matrix.shape is None or rhs.shape is None:
+        return None
+    (batch, _, unknowns), (other_batch, _, count) = _matrices(matrix), _matrices(rhs)
+    return (*(broadcast(batch, other_batch) or ()), unknowns, count)
+
+
 @kernel("tf.Cholesky", shape=like_first, widens=True)
 def cholesky(x: Array) -> Array:
     _require_square(x)
     return lax.linalg.cholesky(x, symmetrize_input=False)
 
 
-@kernel("tf.Qr", widens=True)
+@kernel("tf.Qr", shape=_factors, widens=True)
 def qr(x: Array, *, full_matrices: bool) -> list[Array]:
     return list(lax.linalg.qr(x, full_matrices=full_matrices))
 
@@ -79,7 +102,7 @@ def eig(x: Constant, *, compute_v: bool) -> list[Constant]:
     return [np.take_along_axis(values, order, -1), vectors if compute_v else np.zeros(())]
 
 
-@kernel("tf.Lu")
+@kernel("tf.Lu", shape=lambda x: [x.shape, x.shape and x.shape[:-1]])
 def lu(x: Array) -> list[Array]:
     _require_square(x)
     factors, _, permutation = lax.linalg.lu(x)
@@ -106,7 +129,7 @@ def solve(matrix: Array, rhs: Array, *, adjoint: bool, xp: Library) -> Array:
     return xp.linalg.solve(adjoint_of(matrix) if adjoint else matrix, rhs)
 
 
-@kernel("tf.MatrixSolveLs", widens=True)
+@kernel("tf.MatrixSolveLs", shape=_solution, widens=True)
 def least_squares(matrix: Array, rhs: Array, regularizer: Array, *, fast: bool, xp: Library) -> Array:
     if not fast:
         # The rank is that of TensorFlow's orthogonal decomposition, which has this threshold.
@@ -119,7 +142,7 @@ def least_squares(matrix: Array, rhs: Array, regularizer: Array, *, fast: bool, 
     return other @ xp.linalg.solve(matrix @ other + ridge, rhs)
 
 
-@kernel("tf.MatrixTriangularSolve", widens=True)
+@kernel("tf.MatrixTriangularSolve", shape=_solution, widens=True)
 def triangular_solve(matrix: Array, rhs: Array, *, lower: bool, adjoint: bool) -> Array:
     _require_square(matrix)
     batch = np.broadcast_shapes(matrix.shape[:-2], rhs.shape[:-2])

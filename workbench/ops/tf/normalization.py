@@ -9,7 +9,7 @@ from workbench.ops.arrays import Array, Library, aligned, require
 from workbench.ops.definition import kernel
 from workbench.ops.lazy_jax import jax, lax
 from workbench.ops.partial import Partial
-from workbench.ops.shape_rules import like_first
+from workbench.ops.shape_rules import like_image, replaced
 from workbench.ops.tf.reductions import mean_over, sum_over
 from workbench.ops.tf.unary import rsqrt
 
@@ -24,8 +24,15 @@ def _axes(x: Array, scale: Array, data_format: str) -> tuple[int, tuple[int, ...
     return channels, tuple(axis for axis in range(x.ndim) if axis != channels)
 
 
-def _forward_shapes(x: Partial, scale: Partial, *others: Partial, results: Results) -> list[Shape | None]:
-    return [x.shape, *[scale.sizes(1)] * 4, ()][: len(results)]
+def _image_and_channels(x: Partial, scale: Partial, data_format: str) -> tuple[Shape, Shape]:
+    shape, axis = x.shape or (None,) * len(data_format), 1 if data_format.startswith("NC") else (x.rank or 0) - 1
+    channels = shape[axis] if scale.sizes(1) == (None,) else scale.length
+    return replaced(shape, axis % len(shape), channels) if shape[axis] is None else shape, (channels,)
+
+
+def _forward_shapes(x: Partial, scale: Partial, *others: Partial, data_format: str, results: Results) -> list[Shape]:
+    image, channels = _image_and_channels(x, scale, data_format)
+    return [image, *[channels] * 4, ()][: len(results)]
 
 
 @kernel("tf.FusedBatchNorm", "tf.FusedBatchNormV2", "tf.FusedBatchNormV3", shape=_forward_shapes, widens=True)
@@ -58,8 +65,9 @@ def batch_norm(
     return [y, mean, variance, used_mean, used_variance, xp.zeros((), scale.dtype)][: len(results)]
 
 
-def _gradient_shapes(dy: Partial, x: Partial, scale: Partial, *saved: Partial) -> list[Shape | None]:
-    return [x.shape, scale.sizes(1), scale.sizes(1), (0,), (0,)]
+def _gradient_shapes(dy: Partial, x: Partial, scale: Partial, *saved: Partial, data_format: str) -> list[Shape]:
+    image, channels = _image_and_channels(x, scale, data_format)
+    return [image, channels, channels, (0,), (0,)]
 
 
 @kernel(
@@ -91,13 +99,13 @@ def batch_norm_grad(
     return [dy * spread(scale * inverse), d_scale, d_offset, np.zeros(0), np.zeros(0)]
 
 
-@kernel("tf.LRN", shape=like_first, widens=True)
+@kernel("tf.LRN", shape=like_image, widens=True)
 def local_response_norm(x: Array, *, depth_radius: int, bias: float, alpha: float, beta: float) -> Array:
     window, paddings = (1, 1, 1, 2 * depth_radius + 1), [(0, 0)] * 3 + [(depth_radius, depth_radius)]
     return x * (bias + alpha * lax.reduce_window(x * x, x.dtype.type(0), lax.add, window, (1,) * 4, paddings)) ** -beta
 
 
-@kernel("tf.LRNGrad", shape=like_first, widens=True)
+@kernel("tf.LRNGrad", shape=like_image, widens=True)
 def local_response_norm_grad(dy: Array, x: Array, y: Array, **attributes: Any) -> Array:
     constants = {name: attributes[name] for name in ("depth_radius", "bias", "alpha", "beta")}
     return jax.vjp(lambda x: local_response_norm(x, **constants), x)[1](dy)[0]

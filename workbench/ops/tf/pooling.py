@@ -24,7 +24,7 @@ from workbench.ops.definition import VALUE, kernel
 from workbench.ops.lazy_jax import jax, jnp, lax
 from workbench.ops.numerics import flushed, nan_as_lowest
 from workbench.ops.partial import Partial
-from workbench.ops.shape_rules import like_first, spelled_by_first
+from workbench.ops.shape_rules import like_first, like_image
 from workbench.ops.tf.convolution import transposed
 from workbench.ops.windows import dilated, pair_at, window_count, window_padding
 
@@ -166,12 +166,13 @@ def max_pool_v2(x: Array, ksize: Constant, strides: Constant, *, xp: Library, **
     return _max_pool(_Window.of(attributes, ksize, strides), x, xp)
 
 
-@kernel("tf.MaxPoolGrad", "tf.MaxPool3DGrad", shape=like_first)
+@kernel("tf.MaxPoolGrad", shape=like_image)
+@kernel("tf.MaxPool3DGrad", shape=lambda x, y, dy: x.shape or (None,) * 5)
 def max_pool_grad(x: Array, y: Array, dy: Array, *, xp: Library, **attributes: Any) -> Array:
     return _max_pool_grad(_Window.of(attributes), x, y, dy, xp)
 
 
-@kernel("tf.MaxPoolGradV2", needs=_WINDOW, shape=like_first)
+@kernel("tf.MaxPoolGradV2", needs=_WINDOW, shape=like_image)
 def max_pool_grad_v2(
     x: Array, y: Array, dy: Array, ksize: Constant, strides: Constant, *, xp: Library, **attributes: Any
 ) -> Array:
@@ -196,7 +197,7 @@ def max_pool_with_argmax(x: Array, *, include_batch_in_index: bool, xp: Library,
     return [x.ravel()[places], places if include_batch_in_index else places % math.prod(x.shape[1:])]
 
 
-@kernel("tf.MaxPoolGradWithArgmax", shape=like_first)
+@kernel("tf.MaxPoolGradWithArgmax", shape=like_image)
 def max_pool_grad_with_argmax(x: Array, dy: Array, places: Array, *, include_batch_in_index: bool) -> Array:
     offsets = 0 if include_batch_in_index else aligned(np.arange(len(x)) * math.prod(x.shape[1:]), 0, x.ndim)
     return jnp.zeros(x.size, dy.dtype).at[places + offsets].add(dy).reshape(x.shape)
@@ -207,7 +208,11 @@ def avg_pool(x: Array, **attributes: Any) -> Array:
     return _Window.of(attributes).average(x)
 
 
-@kernel("tf.AvgPoolGrad", "tf.AvgPool3DGrad", needs={"shape": VALUE}, shape=spelled_by_first, widens=True)
+def _spelled_input(shape: Partial, dy: Partial, *, ksize: tuple[int, ...]) -> Shape:
+    return shape.as_shape() or (None,) * len(ksize)
+
+
+@kernel("tf.AvgPoolGrad", "tf.AvgPool3DGrad", needs={"shape": VALUE}, shape=_spelled_input, widens=True)
 def avg_pool_grad(shape: Constant, dy: Array, **attributes: Any) -> Array:
     return transposed(_Window.of(attributes).average, sizes_of(shape), dy)
 

@@ -11,7 +11,7 @@ from workbench.ops.arrays import Array, Library, require
 from workbench.ops.definition import define, kernel
 from workbench.ops.numerics import round_half_away, round_half_up
 from workbench.ops.partial import Partial
-from workbench.ops.shape_rules import like_first
+from workbench.ops.shape_rules import broadcasts, like_first
 from workbench.ops.tf.activations import masked
 from workbench.ops.tf.reductions import sum_over
 
@@ -101,6 +101,8 @@ def _verify_granularity(op: Op) -> None:
                 raise op.error(f"has {prefix}quantization_axis = {axis}, so '{name}' must have rank {rank}")
 
 
-_UNIFORM = "Quantize", "Dequantize", "Requantize", "QuantizedAdd", "QuantizedClipByValue"
+_ELEMENTWISE = "Quantize", "Dequantize", "Requantize", "QuantizedClipByValue"
 _PRODUCTS = [f"Quantized{product}{kind}" for product in ("Dot", "Convolution") for kind in ("", "Hybrid")]
-define(*[f"tf.Uniform{name}" for name in (*_UNIFORM, *_PRODUCTS)], verify=_verify_granularity)
+define(*[f"tf.Uniform{name}" for name in _ELEMENTWISE], shape=like_first, verify=_verify_granularity)
+define("tf.UniformQuantizedAdd", shape=lambda lhs, rhs, *others: broadcasts(lhs, rhs), verify=_verify_granularity)
+define(*[f"tf.Uniform{name}" for name in _PRODUCTS], verify=_verify_granularity)

@@ -84,14 +84,18 @@ def l2_loss(x: Array, *, xp: Library) -> Array:
     return sum_over(x * x, tuple(range(x.ndim)), xp) / 2
 
 
-@kernel("tf.ArgMax", needs={"axis": VALUE}, shape=reduced, widens=True)
+def _without_axis(x: Partial, axis: Partial) -> Shape | None:
+    return unknown(x.rank - 1) if x.rank and axis.value is None else reduced(x, axis)
+
+
+@kernel("tf.ArgMax", needs={"axis": VALUE}, shape=_without_axis, widens=True)
 def arg_max(x: Array, axis: Constant, *, dtype: DType, xp: Library) -> Array:
     """A NaN is passed over. The CPU kernel starts from the lowest finite value, so that ties with -inf."""
     x = np.fmax(x, extremes(x.dtype, finite=True)[0]) if xp is np else nan_as_lowest(x, xp)
     return _place_of("argmax", x, axis_of(axis, x.ndim), dtype, xp)
 
 
-@kernel("tf.ArgMin", needs={"axis": VALUE}, shape=reduced, widens=True)
+@kernel("tf.ArgMin", needs={"axis": VALUE}, shape=_without_axis, widens=True)
 def arg_min(x: Array, axis: Constant, *, dtype: DType, xp: Library) -> Array:
     x = np.fmin(x, extremes(x.dtype, finite=True)[1]) if xp is np else nan_as_highest(x, xp)
     return _place_of("argmin", x, axis_of(axis, x.ndim), dtype, xp)

@@ -58,12 +58,25 @@ def _sorted_count(ids: Constant) -> int:
     return int(ids[-1]) + 1 if ids.size else 0
 
 
+def _rows(data: Partial, count: int | None) -> Shape | None:
+    return data.shape and (count, *data.shape[1:])
+
+
+def _sorted_segments(data: Partial, *indices_and_ids: Partial) -> Shape | None:
+    ids = indices_and_ids[-1].value
+    return _rows(data, None if ids is None else _sorted_count(ids))
+
+
+def _counted_segments(data: Partial, indices: Partial, ids: Partial, count: Partial) -> Shape | None:
+    return _rows(data, count.integer)
+
+
 def _register_reduction(reduction: str) -> None:
     @kernel(f"tf.UnsortedSegment{reduction}", f"tf.Segment{reduction}V2", needs={"count": VALUE}, shape=_segmented)
     def with_count(data: Array, ids: Array, count: Constant, *, xp: Library) -> Array:
         return _reduce(reduction, data, ids, count.item(), xp)
 
-    @kernel(f"tf.Segment{reduction}", needs={"ids": VALUE})
+    @kernel(f"tf.Segment{reduction}", needs={"ids": VALUE}, shape=_sorted_segments)
     def in_order(data: Array, ids: Constant, *, xp: Library) -> Array:
         reduced = _reduce(reduction, data, ids, count := _sorted_count(ids), xp, finite=False)
         return xp.where(_counts(ids, count, reduced, np) > 0, reduced, int(reduction == "Prod"))
@@ -73,7 +86,7 @@ for _reduction in _COMBINERS:
     _register_reduction(_reduction)
 
 
-@kernel("tf.SegmentMean", needs={"ids": VALUE})
+@kernel("tf.SegmentMean", needs={"ids": VALUE}, shape=_sorted_segments)
 def segment_mean(data: Array, ids: Constant, *, xp: Library) -> Array:
     sums = _reduce("Sum", data, ids, count := _sorted_count(ids), xp)
     return divide(sums, np.maximum(_counts(ids, count, sums, np), 1).astype(sums.dtype), xp=xp)
@@ -84,19 +97,23 @@ def _register_sparse(reduction: str, exponent: float) -> None:
         sizes = xp.maximum(_counts(ids, len(rows), rows, xp), 1).astype(rows.dtype)
         return rows / sizes**exponent if exponent else rows
 
-    @kernel(f"tf.SparseSegment{reduction}WithNumSegments", needs={"count": VALUE})
+    @kernel(f"tf.SparseSegment{reduction}WithNumSegments", needs={"count": VALUE}, shape=_counted_segments)
     def with_count(data: Array, indices: Array, ids: Array, count: Constant, *, xp: Library) -> Array:
         return scaled(_reduce("Sum", gather_rows(data, indices, xp=xp), ids, count.item(), xp), ids, xp)
 
-    @kernel(f"tf.SparseSegment{reduction}", needs={"ids": VALUE})
+    @kernel(f"tf.SparseSegment{reduction}", needs={"ids": VALUE}, shape=_sorted_segments)
     def in_order(data: Array, indices: Array, ids: Constant, *, xp: Library) -> Array:
         return with_count(data, indices, ids, np.array(_sorted_count(ids)), xp=xp)
 
-    @kernel(f"tf.SparseSegment{reduction}Grad", needs={"count": VALUE})
+    @kernel(f"tf.SparseSegment{reduction}Grad", needs={"count": VALUE}, shape=_counted_segments)
     def gradient(dy: Array, indices: Array, ids: Array, count: Constant, *, xp: Library) -> Array:
         return _reduce("Sum", gather_rows(scaled(widened(dy), ids, xp), ids, xp=xp), indices, count.item(), xp)
 
-    @kernel(f"tf.SparseSegment{reduction}GradV2", host_only=DATA_DEPENDENT)
+    @kernel(
+        f"tf.SparseSegment{reduction}GradV2",
+        shape=lambda dy, *others: [_rows(dy, None), (None,)],
+        host_only=DATA_DEPENDENT,
+    )
     def sparse_gradient(dy: Constant, indices: Constant, ids: Constant, count: Constant) -> list[Constant]:
         touched, places = np.unique(indices, return_inverse=True)
         with flushing_denormals():

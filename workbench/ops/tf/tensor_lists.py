@@ -30,6 +30,11 @@ def _shape(element_shape: Constant | None) -> Shape | None:
     return tuple(size if size >= 0 else None for size in integers(element_shape))
 
 
+def _stated_shape(element_shape: Partial) -> Shape | None:
+    """As `_shape`. A vector that is not known still gives the rank."""
+    return element_shape.as_shape() if element_shape.rank == 1 else None
+
+
 def _rows(x: Partial) -> list[Partial]:
     return [only_type(TensorType(x.shape[1:] if x.shape else None, x.type.element))]
 
@@ -45,7 +50,7 @@ def _new(size: int, element_shape: Constant, results: Results) -> TensorList:
 def _made(results: Results, element_shape: Partial, count: int | None, rows: Partial | None = None) -> Partial:
     """A new list of `count` items, whose element type is that of `rows`, or else as declared."""
     like = rows.type if rows else held_type(results[0])
-    items = [TensorType(_shape(element_shape.elements), like.element)] if like else []
+    items = [TensorType(_stated_shape(element_shape), like.element)] if like else []
     return Partial.of(holding(results[0], items), count=count)
 
 
@@ -351,7 +356,7 @@ def _stacked(items: TensorList, indices: Constant, element_shape: Constant, dtyp
 def _items(items: Partial, element_shape: Partial | None, result: Type, *leading: int | None) -> Partial:
     """An item of the list, or several that are stacked to the `leading` sizes."""
     held = held_type(items.type)
-    asked = TensorType(_shape(element_shape.elements) if element_shape else None, (held or result).element)
+    asked = TensorType(_stated_shape(element_shape) if element_shape else None, (held or result).element)
     item = (held and most_refined(asked, held)) or asked
     return only_type(TensorType(None if item.shape is None else (*leading, *item.shape), item.element))
 

@@ -11,6 +11,8 @@ from workbench.passes.clustering.outlining import outline
 class OutlineClusters(ModulePass):
     """Move the body of each cluster into a function, whose arguments are the values that it used from outside.
 
+    `globally-unique-func-names` is accepted, and changes no name.
+
     Before:
         func.func @main(%x: tensor<f32>) -> tensor<f32> {
           %0 = "tf_device.cluster"() ({
@@ -30,6 +32,8 @@ class OutlineClusters(ModulePass):
           return %1 : tensor<f32>
         }
     """
+
+    globally_unique_func_names: bool = True
 
     def run(self, module: Module) -> None:
         for cluster in module.walk(Cluster, post_order=True):

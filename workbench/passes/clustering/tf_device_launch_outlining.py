@@ -11,6 +11,8 @@ from workbench.passes.clustering.outlining import outline
 class OutlineLaunches(ModulePass):
     """Move the body of each launch into a function, whose arguments are the values that it used from outside.
 
+    `globally-unique-func-names` is accepted and changes no name, as in TensorFlow.
+
     Before:
         func.func @main(%x: tensor<f32>) -> tensor<f32> {
           %0 = "tf_device.launch"() ({
@@ -30,6 +32,8 @@ class OutlineLaunches(ModulePass):
           return %1 : tensor<f32>
         }
     """
+
+    globally_unique_func_names: bool = True
 
     def run(self, module: Module) -> None:
         for launch in module.walk(Launch, post_order=True):

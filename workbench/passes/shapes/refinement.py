@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from workbench.dialects.tf import HandleType, most_general
+from workbench.dialects.tf import HandleType, are_cast_compatible, most_general, without_ref
 from workbench.dialects.tf_device import ParallelExecute
 from workbench.ir import Block, Function, Module, Op, TensorType, Type, Value, types_of
 from workbench.ops import inference_limits as limits
@@ -76,12 +76,14 @@ class _Refinement:
                     self._queue[caller] = None
 
     def _enter(self, block: Block, types: Sequence[Type], *, has_new_values: bool = False) -> None:
-        """Refine a region or a function for arguments of these types."""
+        """Give a region or a function arguments of these types, and refine it."""
         function = block.parent if isinstance(block.parent, Function) else None
         changes = self._editor.changes
         if function is None or self._may_specialize(function):
             for argument, type_ in zip(block.arguments, types, strict=False):
-                self._editor.refine(argument, type_)
+                # What is passed counts even if the argument was declared with more.
+                if are_cast_compatible(argument.type, type_) and without_ref(type_) is type_:
+                    self._editor.retype(argument, type_)
         if function is None:
             self._run(block)
         elif has_new_values or self._editor.changes != changes or function in self._queue:
@@ -147,7 +149,7 @@ class _Refinement:
 
     def _with_functions(self, op: Op) -> None:
         for function, types in attached_functions(op):
-            self._enter(function.body, types)
+            self._enter(function.body, list(map(meet, function.signature.inputs, types)))
         self._evaluator.visit(op)
 
     def _host_compute(self, op: Op) -> None:
@@ -226,4 +228,4 @@ def _invariant_type(operand: Type, result: Type, argument: Value) -> Type:
     """The type of a value inside a loop whose results state what may change."""
     if operand.rank is not None and operand.rank == result.rank:
         return TensorType(_either(operand, result).shape, (result if _holds_something(result) else operand).element)
-    return argument.type if _holds_something(argument.type) else TensorType(None, operand.element)
+    return argument.type if _holds_something(argument.type) else TensorType(argument.type.shape, operand.element)
