@@ -3,8 +3,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from tests.ops.single_ops import on_host
+from tests.ops.single_ops import make_op, on_host
 from workbench import WorkbenchError
+from workbench.dialects.tf import ShapeAttribute
+from workbench.ir import type_of
+from workbench.ops.infer import infer_types
 from workbench.ops.lazy_jax import on_host_device
 
 ROWS = np.float32([[1, 2], [3, 4], [5, 6]])
@@ -26,6 +29,12 @@ def exported(shape, platforms):
 )
 def test_module_runs_on_the_host(shape, platforms):
     assert on_host("tf.XlaCallModule", ROWS, **exported(shape, platforms))[0].tolist() == [3, 4]
+
+
+def test_a_vague_result_gets_its_shape_from_the_module():
+    attributes = exported("batch, 2", ["tpu"]) | {"Sout": [ShapeAttribute(None)]}
+    op = make_op("tf.XlaCallModule", [type_of(ROWS)], [ROWS.dtype], attributes)
+    assert [type_.shape for type_ in infer_types(op, {})] == [(2,)]
 
 
 def test_module_for_other_shapes_is_refused():

@@ -8,7 +8,7 @@ import pytest
 import workbench as wb
 from workbench import examples
 
-PARTING_PASSES = {"data_parallel_sgd": "tf-shape-inference", "mlp_gradient": "tf-shape-inference"}
+PARTING_PASSES = {}
 """For each example that the two still compile differently, the first pass at which they part."""
 
 

@@ -5,9 +5,9 @@ import pytest
 from tests.helpers import transformed
 from workbench.ir import WorkbenchError
 
-PRODUCT = """func.func @main(%x: tensor<2x2xi8>) -> tensor<2x2xi8> {
-  %0 = "tf.BatchMatMulV3"(%x, %x) : (tensor<2x2xi8>, tensor<2x2xi8>) -> tensor<2x2xi8>
-  return %0 : tensor<2x2xi8>
+PRODUCT = """func.func @main(%x: tensor<2x2xi16>) -> tensor<2x2xi16> {
+  %0 = "tf.BatchMatMulV3"(%x, %x) : (tensor<2x2xi16>, tensor<2x2xi16>) -> tensor<2x2xi16>
+  return %0 : tensor<2x2xi16>
 }"""
 LAUNCH = """func.func @main() {
   "tf_device.launch"() ({ tf_device.return }) {device = "/device:CPU:0"} : () -> ()
