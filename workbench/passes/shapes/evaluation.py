@@ -138,7 +138,7 @@ class Evaluator:
             return self._elements[value].value
         source = self._constants.get(value)
         if source is None or source.op is None or is_constant(source):
-            return source and constant_value(source)
+            return constant_value(source) if source else None
         if source not in seen and len(seen) < _MOST_OPS_COMPUTED:
             seen[source] = None
             operands = [self._computed(operand, seen) for operand in source.op.operands]
