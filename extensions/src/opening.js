@@ -4,7 +4,7 @@ import { IFileBrowserFactory } from "@jupyterlab/filebrowser";
 import { NotebookActions } from "@jupyterlab/notebook";
 
 const COMMAND = "tpu-workbench:open";
-const PROGRAM_FILE = /\.(mlir|mlirbc|pb|pbtxt|log)(\.(gz|xz))?$/i;
+const PROGRAM_FILE = /\.(mlir|mlirbc|pb|binpb|pbtxt|log|hlo|hlotxt|txt|keras)(\.(gz|xz))?$/i;
 
 export const opening = {
   id: "tpu-workbench:opening",
