@@ -16,9 +16,11 @@ from workbench.stages.editing import Edit
 
 if TYPE_CHECKING:
     from workbench.debug.blobs import Blobs
+    from workbench.debug.cost import Cost
     from workbench.debug.explain import History, OpKey, Placement
     from workbench.debug.non_finite import NonFinite
     from workbench.debug.observing import OpValues
+    from workbench.debug.profile import Profile
     from workbench.debug.recompiles import Recompiles
     from workbench.debug.reduce import Predicate, Reduction
     from workbench.debug.report import Report
@@ -92,6 +94,21 @@ class Trace(Compilation):
 
         return recompiles(self)
 
+    def cost(self, target: str = "cpu") -> Cost:
+        """Count FLOPs, bytes and peak memory, in all and by op and source line, without running the device programs.
+
+        target: what XLA compiles for, as in `compile_for`. The figures are for one such device.
+        """
+        from workbench.debug.cost import cost_of
+
+        return cost_of(self, target)
+
+    def profile(self, *inputs: Any, runs: int = 5) -> Profile:
+        """Measure the time of each op in the compiled device programs, on the CPU, as the median of `runs` runs."""
+        from workbench.debug.profile import profile_of
+
+        return profile_of(self, inputs, runs)
+
     def history(self, op: OpKey) -> History:
         """What each pass did to an op, from its Python line to its HLO instructions."""
         from workbench.debug.explain import history_of
@@ -112,6 +129,8 @@ class Trace(Compilation):
 
     def compare(self, other: Trace, *, exact: bool = False) -> Comparison:
         """Find where two traces differ, in their host modules and device programs, apart from generated names.
+
+        If their device programs differ, the answer also shows what that does to the cost.
 
         exact: compare only the host modules, as they print, with their names and locations in embedded text.
         """

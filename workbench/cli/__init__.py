@@ -17,6 +17,7 @@ COMMANDS = {
     "trace": "list the stages of a compilation, print one, or save them all as a web page",
     "run": "compile a program and run it",
     "check": "run every stage, and name the first pass that changes the result",
+    "cost": "count FLOPs, bytes and peak memory, by op and by source line",
     "hlo": "print or save the HLO of each device program",
     "reduce": "shrink a module to the smallest that still shows a failure",
 }

@@ -10,8 +10,10 @@ from typing import cast
 from rapidfuzz.distance import Indel
 
 from workbench.debug.anonymizing import anonymous_text
+from workbench.debug.cost import cost_of
+from workbench.debug.cost_change import CostChange
 from workbench.debug.tables import Finding, Table
-from workbench.ir import OpRecord
+from workbench.ir import OpRecord, WorkbenchError
 from workbench.stages import Compilation, HloStage, Stage
 from workbench.stages.text_diff import matching_lines
 
@@ -31,6 +33,7 @@ class Pair:
 class Comparison(Finding):
     """Two traces, stage by stage."""
 
+    traces: tuple[Compilation, Compilation]
     pairs: Sequence[Pair]
     """The stages of the host modules, and then those of each device program."""
     programs: Sequence[Pair] = ()
@@ -58,7 +61,19 @@ class Comparison(Finding):
                 one_sided = one_sided or stage.name
         return one_sided
 
+    def cost(self, target: str = "cpu") -> CostChange:
+        """Return the costs of both traces as compiled for `target`, and their differences."""
+        return CostChange(cost_of(self.traces[0], target), cost_of(self.traces[1], target))
+
     def parts(self) -> Sequence[str | Table]:
+        if all(pair.is_same for pair in self.programs):
+            return self._differences()
+        try:
+            return [*self._differences(), *self.cost().parts()]
+        except WorkbenchError as error:
+            return [*self._differences(), f"the costs were not compared: {error.message}"]
+
+    def _differences(self) -> Sequence[str | Table]:
         rows = []
         for pair in self.pairs:
             stage = pair.ours or pair.theirs
@@ -96,7 +111,7 @@ class Comparison(Finding):
 def compare(ours: Compilation, theirs: Compilation, *, exact: bool = False) -> Comparison:
     """Pair the stages of two traces. With `exact`, only those of the host modules, and names count."""
     if exact:
-        return Comparison(_paired(ours.stages, theirs.stages, _Texts(is_exact=True)), is_exact=True)
+        return Comparison((ours, theirs), _paired(ours.stages, theirs.stages, _Texts(is_exact=True)), is_exact=True)
     texts = _Texts(is_exact=False)
     aligned = _from_our_input(ours, theirs, texts)
     pairs, programs = _paired(ours.stages, aligned.stages, texts), []
@@ -104,7 +119,7 @@ def compare(ours: Compilation, theirs: Compilation, *, exact: bool = False) -> C
         pairs += _paired(our, their, texts)
         last = our[-1] if our else None, their[-1] if their else None
         programs.append(Pair(*last, bool(our and their) and texts.are_same(our[-1], their[-1])))
-    return Comparison(pairs, programs)
+    return Comparison((ours, theirs), pairs, programs)
 
 
 class _Texts:

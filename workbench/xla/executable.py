@@ -10,7 +10,7 @@ import numpy as np
 from workbench.interrupts import deferred_interrupts
 from workbench.ir import Module, Type, WorkbenchError, restore, type_of
 from workbench.protos import HloProto
-from workbench.xla import jaxlib
+from workbench.xla import jaxlib, profiling
 from workbench.xla.devices import Devices
 from workbench.xla.hlo.protos import from_hlo
 from workbench.xla.hlo.running import DISABLED_PASSES, ISOLATED, QUICK_CODE
@@ -83,6 +83,9 @@ class Executable:
                 disabled_passes=disabled,
                 quick_code=QUICK_CODE in module,
             )
+        if profiling.PROFILED in module:
+            optimized = jaxlib.optimized_text(self._loaded)
+            profiling.built[module["sym_name"]] = profiling.Built(optimized, self._marked, len(self._local))
 
     def run(self, arguments: Sequence[Sequence[Any]]) -> list[list[jax.Array]]:
         """From the arguments of each local device, its results. With several cores, both are shards.

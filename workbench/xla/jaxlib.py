@@ -35,7 +35,7 @@ with deferred_interrupts():
     from jax._src import distributed, hardware_utils, pickle_util, xla_bridge
     from jax.experimental import topologies
     from jax.interpreters import mlir
-    from jaxlib import _hlo, _jax, xla_client
+    from jaxlib import _hlo, _jax, _profiler, xla_client
     from jaxlib.cpu import _lapack
     from jaxlib.mlir import ir, passmanager
     from jaxlib.mlir.dialects import mhlo, stablehlo
@@ -425,7 +425,31 @@ def statistics(executable: Any) -> dict[str, Any]:
         "code": sizes.generated_code_size_in_bytes,
     }
     flops = executable.cost_analysis().get("flops", 0.0)
-    return {"hlo": _whole_text(executable.hlo_modules()[0]), "flops": flops, "memory": memory}
+    return {"hlo": optimized_text(executable), "flops": flops, "memory": memory}
+
+
+def optimized_text(executable: Any) -> str:
+    return _whole_text(executable.hlo_modules()[0])
+
+
+def cost_analysis(serialized: bytes) -> dict[str, float]:
+    """Return XLA's figures for an `HloModuleProto` as it stands, such as `flops` and `bytes accessed`."""
+    prepare_jax()
+    module = _hlo.HloModule.from_serialized_hlo_module_proto(serialized)
+    return dict(_jax.hlo_module_cost_analysis(jax.extend.backend.get_backend("cpu"), module))
+
+
+def profiled_events(run: Callable[[], object]) -> list[tuple[float, float, dict[str, Any]]]:
+    """Call `run` under XLA's profiler. Return the start and the end of each event, in nanoseconds, and its notes."""
+    options = _profiler.ProfileOptions()
+    options.python_tracer_level, options.enable_hlo_proto = 0, False
+    session = _profiler.ProfilerSession(options)
+    try:
+        run()
+    finally:
+        data = jax.profiler.ProfileData.from_serialized_xspace(session.stop())
+    events = (event for plane in data.planes for line in plane.lines for event in line.events)
+    return [(event.start_ns, event.end_ns, dict(event.stats)) for event in events]
 
 
 def execute(executable: Any, arguments: Sequence[jax.Array]) -> list[list[jax.Array]]:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from workbench.xla.marks import marks_in
+from workbench.xla.targets.schedule import Schedule
 
 _SHOWN_BUFFERS = 5
 
@@ -62,6 +63,7 @@ class Compilation:
     memory: Memory | None
     """None if the compiler gave up before it assigned memory."""
     largest_buffers: tuple[Buffer, ...]
+    schedule: Schedule
     flops: float | None
     """For each device, with a loop's body counted once. None if the program does not fit."""
     verdict: str = ""

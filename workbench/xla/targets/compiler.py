@@ -101,6 +101,7 @@ def _compilation(module: Module, marked: Marked, request: Request, answer: dict[
         if sizes
         else None,
         largest_buffers=tuple(buffer(*value) for value in dump.values()[:_KEPT_BUFFERS]),
+        schedule=dump.schedule(),
         flops=answer.get("flops"),
         verdict=answer.get("verdict", ""),
         marked_ops=tuple(marked_ops[op.id] for op in marked.ops),

@@ -13,6 +13,7 @@ from workbench.files import decode, read_bytes, without_compression
 from workbench.ir import WorkbenchError
 from workbench.xla.hlo.protos import text_of_serialized
 from workbench.xla.hlo.reading import Text
+from workbench.xla.targets.schedule import Schedule
 
 _TEXT, _PROTO = ".txt", ".hlo.pb"
 _MODULE = re.compile(r".*?module_[0-9]+(?=\.)")
@@ -103,10 +104,18 @@ class Dump:
         found = (match for *_, listing in self._allocations() for match in _VALUE.findall(listing))
         return sorted((Value(int(size), shape, name) for name, size, shape in found), key=lambda value: -value.size)
 
+    def schedule(self) -> Schedule:
+        """Return the order of the instructions, and when each buffer in main memory is live."""
+        reports = (self._report(name) for name in ("live-range", "buffer-assignment"))
+        return Schedule.read(self._allocations(), "".join(report.partition("HloLiveRange")[2] for report in reports))
+
+    def _report(self, name: str) -> str:
+        file = self._by_name.get(f"{self._stem(f'{_OPTIMIZED}-{name}')}{_TEXT}")
+        return decode(read_bytes(file)) if file else ""
+
     def _allocations(self) -> Iterator[tuple[str, str, str]]:
-        file = self._by_name.get(f"{self._stem(f'{_OPTIMIZED}-buffer-assignment')}{_TEXT}")
         # A color is another memory: vector or scalar registers, or the host's.
-        for size, notes, listing in _ALLOCATION.findall(decode(read_bytes(file)) if file else ""):
+        for size, notes, listing in _ALLOCATION.findall(self._report("buffer-assignment")):
             if not re.search("color [1-9]|thread-local", notes):
                 yield size, notes, listing
 
