@@ -93,14 +93,14 @@ class CompiledProgram:
     def owner(self, name: str) -> OpRecord:
         """Return the op that an instruction works for. A fusion's is that of the instruction that gives its result."""
         while op := self.instructions.get(name):
+            marks = self.compiled.op_ids.get(name, ())
             if op.regions:
                 inside = [instruction_name(inner) for inner in op.children]
                 owners = (self.owner(inner) for inner in reversed(inside) if inner)
                 if owner := next((owner for owner in owners if owner is not self._owners.entry), None):
                     return owner
-            elif op.name != PARAMETER:
-                if owner := self._marked.of(op, self.compiled.op_ids.get(name, ())) or self._inferred.get(name):
-                    return owner
+            elif op.name != PARAMETER and (owner := self._marked.of(op, marks) or self._inferred.get(name)):
+                return owner
             # What XLA adds, such as a copy, works for the value that it takes. A loop's state is the loop's.
             name = self._makers.get(op.operands[0].id, "") if op.operands else ""
         return self._owners.entry
