@@ -210,12 +210,9 @@ def test_summaries_reach_their_file_and_those_of_a_trace_do_not(tpu, tmp_path):
     tpu.traces[0].run(np.float32(30), np.float32(40))
     writer.close()
     assert tpu.traces[0].check().ok
-    (file,) = tmp_path.iterdir()
+    (file,) = tmp_path.iterdir()  # TensorFlow has only replica 0 write.
     events = [event for event in tf.compat.v1.train.summary_iterator(str(file)) if event.summary.value]
-    assert {(event.step, float(tf.make_ndarray(event.summary.value[0].tensor))) for event in events} == {
-        (7, 6.0),
-        (7, 8.0),
-    }
+    assert {(event.step, float(tf.make_ndarray(event.summary.value[0].tensor))) for event in events} == {(7, 6.0)}
 
 
 def test_random_ops_go_on_from_step_to_step(tpu):

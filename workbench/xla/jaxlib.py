@@ -453,8 +453,10 @@ def profiled_events(run: Callable[[], object]) -> list[tuple[float, float, dict[
 
 
 def execute(executable: Any, arguments: Sequence[jax.Array]) -> list[list[jax.Array]]:
-    """For each result, its array on each local device."""
-    return list(executable.execute_sharded(arguments).disassemble_into_single_device_arrays())
+    """For each result, its array on each local device. This returns when the program has ended."""
+    launched = executable.execute_sharded(arguments, with_tokens=True)
+    launched.consume_token().block_until_ready()  # A program that only talks to the host has no result to wait for.
+    return list(launched.disassemble_into_single_device_arrays())
 
 
 def transfer_callback(
