@@ -119,7 +119,8 @@ class Effects:
     def __init__(self, recording: Recording) -> None:
         self._recording = recording
         self._made: dict[Call, tuple[Sequence[Any], int]] = {}
-        self._writes: Counter[int] = Counter()
+        self._writes: Counter[tuple[int, int]] = Counter()
+        """By resource and replica: nothing orders the calls of one replica against those of another."""
         self._own_resources: set[int] = set()
         self._captured: dict[ForeignValue, list[Variable]] = {}
         """The variables that the functions of a dataset, or of an iterator's dataset, can reach."""
@@ -134,7 +135,7 @@ class Effects:
         makes_dataset = definition(op.name).facts.results == ("handle",)  # That reads nothing yet.
         given = operands if makes_dataset else [*operands, *before]
         resources = [id(value) for value, own in zip(operands, op.operands, strict=False) if is_resource(own.type)]
-        writes_before = sum(self._writes[resource] for resource in resources)
+        writes_before = sum(self._writes[resource, key[1]] for resource in resources)
         if self._recording.is_closed:
             call = self._recorded(op, self._recording.calls[key], given)
             results = call.results if self._recording.is_replayed else kernel(operands)
@@ -146,7 +147,7 @@ class Effects:
             call = self._performed(op, given, results, updates, resources, writes_before)
             self._recording.calls[key].append(call)
         self._made.setdefault(call, (given, writes_before))
-        self._writes.update(resources if call.changes else ())
+        self._writes.update((resource, key[1]) for resource in resources if call.changes)
         for holder in results or holders if variables else ():
             if isinstance(holder, ForeignValue):
                 self._captured[holder] = list(dict.fromkeys(variables))
