@@ -188,3 +188,15 @@ def test_what_takes_an_instructions_uses_replaces_it():
     assert after.journal.replaced_by == {old["d"].id: (new["m"].id,)}
     assert new["m"].origins == new["half"].origins == (old["d"].id,)
     assert new["x"] is old["x"]
+
+
+def test_an_operand_may_name_a_member_of_a_tuple():
+    text = """HloModule m
+    ENTRY main {
+      %p = (f32[], (s32[], f32[])) parameter(0)
+      %a = f32[] subtract(%p#0, %p#1#1)
+      ROOT %b = f32[] multiply(%a, %p#0)
+    }"""
+    assert wb.trace(wb.parse(text)).run(5.0, 0, 2.0).outputs == [15]
+    with pytest.raises(WorkbenchError, match="p is no earlier tuple with a member 2"):
+        wb.parse(text.replace("#1#1", "#2"))

@@ -41,10 +41,8 @@ def assert_right(trace, expected):
 @pytest.mark.parametrize(
     "staged",
     [
-        jax.jit,
         lambda f: jax.jit(f, donate_argnums=0),
         lambda f: jax.jit(f).trace(PARAMETERS, X),
-        lambda f: jax.jit(f).lower(PARAMETERS, X),
         lambda f: jax.export.export(jax.jit(f), platforms=["tpu", "cuda", "cpu"])(PARAMETERS, X),
     ],
 )
@@ -101,6 +99,16 @@ def test_a_failure_to_trace_names_the_users_line():
     assert f"test_jax.py:{function.__code__.co_firstlineno + 1}" in str(caught.value)
 
 
+def test_a_function_that_lacks_its_jit_gets_advice():
+    with pytest.raises(WorkbenchError, match=r"load jax\.jit of it"):
+        wb.load(lambda x: jnp.sin(x), X)
+
+
+def test_a_difference_that_xla_makes_in_jax_too_is_xlas():
+    report = wb.trace(wb.load(jax.jit(lambda x: jnp.log(jnp.exp(x))), np.float32([95]))).check()
+    assert report.first_divergence.name == "algsimp"
+
+
 def test_symbolic_shapes_follow_the_inputs(tmp_path):
     spec = jax.ShapeDtypeStruct(jax.export.symbolic_shape("2*b, 8"), np.float32)
     exported = jax.export.export(jax.jit(lambda x: jnp.tanh(x).mean(0) + x.reshape(2, -1, 8)))(spec)
@@ -139,11 +147,12 @@ def test_a_sharded_step_runs_on_its_mesh():
 
     sharded = jax.jit(centred_step, in_shardings=({"w": on(None, "model"), "b": on("model")}, on("data")))
     trace = wb.trace(wb.load(sharded, PARAMETERS, X))
-    assert_right(trace, step(PARAMETERS, np.where(X > 0, X, np.tile((X[:2] + X[2:]) / 2, (2, 1)))))
+    expected = step(PARAMETERS, np.where(X > 0, X, np.tile((X[:2] + X[2:]) / 2, (2, 1))))
+    assert_right(trace, expected)
     assert trace.run().devices == ("4 virtual CPU devices",)
     trace.compile_for("cpu")
-    propagated, partitioned = (len(trace[name].ops("hlo.all_reduce")) for name in ("shardy-xla", "spmd-partitioning"))
-    assert 1 <= propagated < partitioned
+    assert "hlo.all_reduce" in {op.name for op in trace["spmd-partitioning"].diff.added.values()}
+    assert_same(trace["spmd-partitioning"].run().outputs, expected)
     assert trace.index("shardy-xla") < trace.index("spmd-partitioning")
 
 

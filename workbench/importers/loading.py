@@ -11,7 +11,7 @@ from workbench.importers.dump_sections import dump_files, sections_of_directory,
 from workbench.importers.hlo import hlo_in_memory, read_hlo_proto, stages_of_xla_dump, xla_dump_files
 from workbench.importers.log_lines import without_colour, without_line_prefixes
 from workbench.importers.python_locations import source_lines
-from workbench.importers.stablehlo import is_bytecode, is_jax_program, is_serialized_export, read_bytecode
+from workbench.importers.stablehlo import is_bytecode, is_jax_program, is_serialized_export, mentions_jax, read_bytecode
 from workbench.importers.text import parse
 from workbench.ir import Module, Sample, WorkbenchError
 from workbench.ir.provenance import Provenance
@@ -48,7 +48,12 @@ def load_program(source: Any, /, *examples: Any, **keywords: Any) -> Module | li
     elif callable(source):
         from workbench.importers.functions import load_function
 
-        module = load_function(source, examples, keywords)
+        try:
+            module = load_function(source, examples, keywords)
+        except WorkbenchError as error:
+            if mentions_jax(source):
+                error.note("a plain function is traced by TensorFlow; if this one is for JAX, load jax.jit of it")
+            raise
     else:
         raise WorkbenchError(f"load takes a path, a function or a model, not a {type(source).__name__}")
     module.provenance = module.provenance._replace(source_lines=source_lines(module))

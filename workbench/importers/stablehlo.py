@@ -1,6 +1,7 @@
 """StableHLO as JAX gives it: bytecode, a serialized export, or one of its own objects."""
 
 import functools
+import inspect
 import sys
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,14 @@ def is_jax_program(source: Any) -> bool:
     is_jaxs_own = type(source).__module__.startswith(("jax.", "jaxlib."))
     is_stage = hasattr(source, "lower") or hasattr(source, "mlir_module") or hasattr(source, "as_text")
     return Path(file).is_relative_to(jax.__path__[0]) or (is_jaxs_own and (is_stage or callable(source)))
+
+
+def mentions_jax(function: Any) -> bool:
+    """Whether a Python function refers to one of JAX's modules by a global name."""
+    if not inspect.isfunction(function):
+        return False
+    named = map(function.__globals__.get, function.__code__.co_names)
+    return any(inspect.ismodule(value) and value.__name__.partition(".")[0] == "jax" for value in named)
 
 
 def read_bytecode(data: bytes, file: str = "-") -> Module:

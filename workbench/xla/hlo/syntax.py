@@ -23,6 +23,7 @@ _STRING = r'"(?:[^"\\]++|\\(?s:.))*+"'
 _BLANK = re.compile(rf"(?:\s++|{_COMMENT})*+")
 _START = re.compile(rf"{_BLANK.pattern}(?:HloModule|ENTRY)\s")
 _NAME = re.compile(r"%?([A-Za-z_][\w.-]*+)", re.ASCII)
+_OPERAND = re.compile(r"%?([A-Za-z_][\w.-]*+(?:#[0-9]{1,9}){0,50})", re.ASCII)
 _DEFINITION = re.compile(rf"(ROOT\s+)?{_NAME.pattern}\s*=", re.ASCII)
 _KEY = re.compile(r"([A-Za-z_][\w-]*+)\s*=")
 _PRIMITIVE = r"pred|token|opaque|bf16|c64|c128|[su](?:1|2|4|8|16|32|64)|f(?:16|32|64|[468]e\de?\w+)"
@@ -116,13 +117,29 @@ class _Parser:
             self.require("->")
             self.shape()
         self.require("{")
+        types: dict[str, Type] = {}
         while not self.take("}"):
-            computation.lines.append(self.line())
-            computation.instructions.append(self.instruction_on_line())
+            line, instruction = self.line(), self.instruction_on_line()
+            implied = [member for operand in instruction.operands for member in self.members(operand, types)]
+            computation.instructions += [*implied, instruction]
+            computation.lines += [line] * (len(implied) + 1)
+            types[instruction.name] = instruction.type
         if not computation.instructions:
             raise self.error(f"the computation {computation.name} is empty")
         computation.attributes = dict(self.attributes())
         return computation
+
+    def members(self, operand: str, types: dict[str, Type]) -> Iterator[Instruction]:
+        """Yield each `get-tuple-element` that an operand such as `%pair#1` implies, unless it is in `types` already."""
+        whole, is_member, index = operand.rpartition("#")
+        if is_member and operand not in types:
+            yield from self.members(whole, types)
+            if not (isinstance(type_ := types.get(whole), TupleType) and int(index) < len(type_.members)):
+                raise self.error(f"{whole} is no earlier tuple with a member {index}")
+            types[operand] = type_.members[int(index)]
+            yield Instruction(
+                operand, "get-tuple-element", types[operand], (whole,), Dictionary({"index": index}), "", False
+            )
 
     def instruction_on_line(self) -> Instruction:
         start, end = self.position, self.text.find("\n", self.position)
@@ -152,7 +169,7 @@ class _Parser:
                     self.require(",")
                 if self.peek() == "(" or _ARRAY.match(self.text, self.position):
                     self.shape()
-                operands.append(self.expect(_NAME, "an operand")[1])
+                operands.append(self.expect(_OPERAND, "an operand")[1])
         spelled = dict(self.attributes())
         metadata = spelled.pop("metadata", "")
         attributes |= {key: _attribute(key, value) for key, value in spelled.items()}

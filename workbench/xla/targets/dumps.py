@@ -22,6 +22,8 @@ _PASS_FILE = re.compile(
     r".*\.(?P<number>[0-9]{4,})\.(?P<pipeline>[^.]+)(?:\.after_(?P<finished>[^.]+))?(?:\.before_(?P<upcoming>[^.]+))?"
 )
 _INPUT, _OPTIMIZED = ".before_optimizations", "after_optimizations"
+_INSIDE_PARTITIONER = "spmd-cleanup"
+"""A pipeline that `spmd-partitioning` runs. As stages, its passes would get the credit for the collectives."""
 _ALLOCATION = re.compile(r"^allocation [0-9]+: size ([0-9]+)(.*)\n((?: .*\n)*)", re.MULTILINE)
 _VALUE = re.compile(r"value: <[0-9]+ ([\w.-]+).*?> \(size=([0-9]+),.*?\): (\w+\[.*?\])")
 
@@ -74,7 +76,8 @@ class Dump:
 
     def _pass_files(self) -> list[re.Match[str]]:
         stems = (stem for stem in self._stems if _OPTIMIZED not in stem and not stem.endswith(_INPUT))
-        return sorted(filter(None, map(_PASS_FILE.fullmatch, stems)), key=lambda file: int(file["number"]))
+        files = (file for file in map(_PASS_FILE.fullmatch, stems) if file and file["pipeline"] != _INSIDE_PARTITIONER)
+        return sorted(files, key=lambda file: int(file["number"]))
 
     def _stem(self, ending: str) -> str | None:
         return next((stem for stem in self._stems if stem.endswith(ending)), None)

@@ -1,4 +1,4 @@
-"""Preparing a module for Shardy, XLA's partitioner. TensorFlow and HLO spell their shardings for the older GSPMD."""
+"""From the shardings of TensorFlow and HLO, which were made for the older GSPMD partitioner, to Shardy's."""
 
 import math
 import re
@@ -26,47 +26,17 @@ from workbench.ir import (
     restore,
 )
 from workbench.protos import OpSharding, decode_sharding, sharding_devices
-
-XLA_SHARDING, SHARDING = "mhlo.sharding", "sdy.sharding"
+from workbench.xla.shardy.meshes import SHARDING, XLA_SHARDING, Meshes, NotForShardyError, has_meshes, spell, spell_axes, spell_per_value
 
 _ANNOTATION, _TO_SHARDS, _TO_WHOLE = "Sharding", "SPMDFullToShardShape", "SPMDShardToFullShape"
-_MESH_AXIS = re.compile(r'"[^"]*"(?:=|, size = )([0-9]+)')
-_OPEN_OR_PRIORITY = re.compile(r"(?:, )?\?(?=\})|(?<=\})p[0-9]+")
 _UNSPECIFIED = re.compile(r"unspecified_dims=\[([0-9, ]*)\]")
 _REPLICATED = OpSharding()
 
 
-class _NotForShardyError(Exception):
-    """The module has a sharding that Shardy has no words for."""
-
-
-def partition_count(module: Module) -> int:
-    """Return the number of cores that `module` asks for: `mhlo.num_partitions`, or the size of its meshes."""
-    return max([int(module.get("mhlo.num_partitions", 1)), *_mesh_sizes(module).values()])
-
-
-def has_meshes(module: Module) -> bool:
-    return bool(_mesh_sizes(module))
-
-
-def _mesh_sizes(module: Module) -> dict[str, int]:
-    meshes = (op for op in module.body.ops if op.name == "sdy.mesh")
-    return {op["sym_name"]: math.prod(map(int, _MESH_AXIS.findall(op["mesh"].body))) for op in meshes}
-
-
-def close_signature(main: Function, cores: int) -> None:
-    """Leave propagation no say in what each core takes and returns. What has no sharding is whole on every core."""
-    module = Module.around(main)
-    mesh = next((name for name, size in _mesh_sizes(module).items() if size == cores), None)
-    whole_on = mesh or _Meshes(module, cores).common
-
-    def closed(value: Value, notes: Dictionary) -> Dictionary:
-        if SHARDING in notes and "unreduced=" not in notes[SHARDING].body:
-            return notes.updated({SHARDING: Opaque(_OPEN_OR_PRIORITY.sub("", notes[SHARDING].body))})
-        return notes.updated({SHARDING: Opaque(f"#sdy.sharding{_spell(whole_on, [[]] * (value.type.rank or 0))}")})
-
-    main.argument_attributes = list(map(closed, main.arguments, main.argument_attributes))
-    main.result_attributes = list(map(closed, main.returned, main.result_attributes))
+def is_for_shardy(module: Module) -> bool:
+    """Whether `module` has Shardy's meshes and none of XLA's own shardings. Replica groups may name a mesh too."""
+    described = [notes for own in module.functions for notes in (*own.argument_attributes, *own.result_attributes)]
+    return has_meshes(module) and not any(XLA_SHARDING in holder for holder in (*described, *module.walk()))
 
 
 def for_shardy(module: Module, cores: int, *, keeps_tiles: bool = False) -> Module:
@@ -75,72 +45,16 @@ def for_shardy(module: Module, cores: int, *, keeps_tiles: bool = False) -> Modu
     There is none for values that are manual on only some cores' axes, and XLA then partitions with GSPMD.
     Shardy does not tile an argument or a result unevenly. With `keeps_tiles` their types are padded, so that it does.
     """
-    if cores == 1 or has_meshes(module) or "xla.sdy.meshes" in module.get("mhlo.frontend_attributes", {}):
+    if cores == 1 or is_for_shardy(module) or "xla.sdy.meshes" in module.get("mhlo.frontend_attributes", {}):
         return module
     if not ((main := module.lookup("main")) and not main.is_declaration):
         return module
     copy = restore(module.snapshot())
     try:
         _Conversion(copy, cores, keeps_tiles).run()
-    except _NotForShardyError:
+    except NotForShardyError:
         return module
     return copy
-
-
-class _Meshes:
-    """The meshes of a module. Propagation stops where meshes differ, so shardings share one wherever they can."""
-
-    def __init__(self, module: Module, cores: int) -> None:
-        self._module, self._cores = module, cores
-        self._names: dict[tuple[tuple[int, ...], tuple[int, ...]], str] = {}
-        self.axes: dict[str, range] = {}
-        self._primes = list(_prime_factors(cores))
-        self.common = self._mesh(self._primes)
-
-    def of_one_core(self, core: int) -> str:
-        return self._mesh([], [core])
-
-    def place(self, sharding: OpSharding, rank: int) -> tuple[str, list[list[int]]]:
-        """Return a mesh, and for each dimension its axes that tile it. Any other sharding is taken as replicated."""
-        if sharding.type != OpSharding.OTHER:
-            return self.common, [[]] * rank
-        counts, devices = list(sharding.tile_assignment_dimensions)[:rank], sharding_devices(sharding)
-        if len(counts) != rank or sorted(devices) != list(range(self._cores)):
-            raise _NotForShardyError
-        if (axes := self._on_common_mesh(counts, devices)) is not None:
-            return self.common, axes
-        sizes = [*counts, self._cores // math.prod(counts)]
-        numbers = iter(range(len(sizes)))
-        mesh = self._mesh([size for size in sizes if size > 1], [] if devices == sorted(devices) else devices)
-        return mesh, [[next(numbers)] if count > 1 else [] for count in counts]
-
-    def _on_common_mesh(self, counts: Sequence[int], devices: Sequence[int]) -> list[list[int]] | None:
-        grid, tiles = np.arange(self._cores).reshape(self._primes), math.prod(counts)
-        wanted = np.sort(np.reshape(devices, (tiles, -1)))
-        # The further a step along an axis moves among the tiles, the more major the axis is.
-        steps = [wanted.ravel().tolist().index(stride // grid.itemsize) for stride in grid.strides]
-        order = sorted(range(grid.ndim), key=lambda axis: -steps[axis])
-        if not np.array_equal(grid.transpose(order).ravel(), wanted.ravel()):
-            return None
-        groups: list[list[int]] = [[] for _ in counts]
-        for group, count in zip(groups, counts, strict=True):
-            while (size := math.prod(self._primes[axis] for axis in group)) < count and order:
-                group.append(order.pop(0))
-            if size != count:
-                return None
-        return groups
-
-    def _mesh(self, sizes: Sequence[int], devices: Sequence[int] = ()) -> str:
-        if (key := (tuple(sizes), tuple(devices))) not in self._names:
-            name = f"mesh_{len(self._names)}"
-            while name in self._module.body.symbols:
-                name += "_"
-            axes = ", ".join(f'"a{axis}"={size}' for axis, size in enumerate(sizes))
-            order = f", device_ids={list(devices)}" if devices else ""
-            attributes = {"sym_name": name, "mesh": Opaque(f"#sdy.mesh<[{axes}]{order}>")}
-            Builder.at_start(self._module.body, self._module).op("sdy.mesh", attributes=attributes)
-            self._names[key], self.axes[name] = name, range(len(sizes))
-        return self._names[key]
 
 
 class _Conversion:
@@ -148,7 +62,7 @@ class _Conversion:
 
     def __init__(self, module: Module, cores: int, keeps_tiles: bool) -> None:
         self._module, self._keeps_tiles = module, keeps_tiles
-        self._main, self._meshes = module.entry("main"), _Meshes(module, cores)
+        self._main, self._meshes = module.entry("main"), Meshes(module, cores)
 
     def run(self) -> None:
         crossings = [op for op in self._module.walk() if _target(op) in (_TO_SHARDS, _TO_WHOLE)]
@@ -183,14 +97,14 @@ class _Conversion:
             if is_run:
                 yield list(ops)
         if not is_main and manual.intersection(block.terminator.operands):
-            raise _NotForShardyError
+            raise NotForShardyError
 
     def _cross(self, op: Op, tiling: OpSharding) -> None:
         build, value = Builder.before(op), op.operands[0]
         splits = _target(op) == _TO_SHARDS
         tile = op.result.type if splits else value.type
         mesh, axes = self._meshes.place(tiling, tile.rank or 0)
-        tiled, as_is = _spell(mesh, axes), _spell(mesh, [[]] * len(axes))
+        tiled, as_is = spell(mesh, axes), spell(mesh, [[]] * len(axes))
         full = _padded_type(value.type if splits else op.result.type, tiling)
         body = Block([tile])
         Builder.at_end(body, op).op("sdy.return", body.arguments)
@@ -207,20 +121,20 @@ class _Conversion:
             given = _sharding(op.attributes) or _REPLICATED
             kinds = {leaf.type for leaf in given.tuple_shardings or [given]}
             if op.dialect == "sdy" or not kinds <= {OpSharding.MANUAL, OpSharding.REPLICATED}:
-                raise _NotForShardyError
+                raise NotForShardyError
             op.discard(XLA_SHARDING)
         build, body, mesh = Builder.after(run[-1], run[0]), Block(), self._meshes.common
         body.extend(run)
         operands = body.captured_values()
         results = [value for op in run for value in op.results if not all(map(body.contains, value.users))]
         if any(isinstance(value.type, TupleType) for value in (*operands, *results)):
-            raise _NotForShardyError
+            raise NotForShardyError
         for operand in operands:
             operand.replace_uses(body.add_argument(operand.type), inside=body)
         Builder.at_end(body, run[-1]).op("sdy.return", results)
 
         def as_is(value: Value) -> str:
-            return _spell(mesh, [[]] * (value.type.rank or 0))
+            return spell(mesh, [[]] * (value.type.rank or 0))
 
         inputs, outputs = [(value, as_is(value)) for value in operands], [(one.type, as_is(one)) for one in results]
         for inner, outer in zip(results, self._manual(build, mesh, body, inputs, outputs).results, strict=True):
@@ -235,9 +149,9 @@ class _Conversion:
         results: Sequence[tuple[Type, str]],
     ) -> Op:
         attributes = {
-            "in_shardings": _per_value([sharding for _, sharding in operands]),
-            "out_shardings": _per_value([sharding for _, sharding in results]),
-            "manual_axes": Opaque(f"#sdy<manual_axes{_spell_axes(self._meshes.axes[mesh])}>"),
+            "in_shardings": spell_per_value([sharding for _, sharding in operands]),
+            "out_shardings": spell_per_value([sharding for _, sharding in results]),
+            "manual_axes": Opaque(f"#sdy<manual_axes{spell_axes(self._meshes.axes[mesh])}>"),
         }
         values, types = [value for value, _ in operands], [type_ for type_, _ in results]
         return build.op("sdy.manual_computation", values, types, attributes, [body])
@@ -259,17 +173,17 @@ class _Conversion:
             gives_tuple = any(isinstance(type_, TupleType) for type_ in op.result_types)
             if kinds == {OpSharding.MAXIMAL}:
                 mesh = self._meshes.of_one_core((leaves[0].tile_assignment_devices or [0])[0])
-                op[SHARDING] = _per_value([_spell(mesh, [])] * max(1, len(op.results)))
+                op[SHARDING] = spell_per_value([spell(mesh, [])] * max(1, len(op.results)))
             elif OpSharding.MANUAL in kinds:
-                raise _NotForShardyError
+                raise NotForShardyError
             elif len(leaves) == len(op.results) and OpSharding.UNKNOWN not in kinds and not gives_tuple:
-                op[SHARDING] = _per_value(list(map(self._spelled, leaves, op.result_types)))
+                op[SHARDING] = spell_per_value(list(map(self._spelled, leaves, op.result_types)))
 
     def _respell_signature(self, function: Function) -> None:
         pads = function is self._main and self._keeps_tiles
 
         def respelled(value: Value, notes: Dictionary) -> Dictionary:
-            sharding = _sharding(notes) or (_REPLICATED if pads else None)
+            sharding = _sharding(notes) or (_REPLICATED if pads and SHARDING not in notes else None)
             notes = notes.without(XLA_SHARDING)
             is_inside_manual = (
                 sharding is not None and sharding.type == OpSharding.MANUAL and function is not self._main
@@ -295,7 +209,7 @@ class _Conversion:
         function.result_attributes = list(map(respelled, function.returned, function.result_attributes))
 
     def _spelled(self, sharding: OpSharding, type_: Type, unspecified: Sequence[int] = ()) -> str:
-        return _spell(*self._meshes.place(sharding, type_.rank or 0), unspecified)
+        return spell(*self._meshes.place(sharding, type_.rank or 0), unspecified)
 
 
 def padded(build: Builder, value: Value, type_: Type) -> Value:
@@ -322,7 +236,7 @@ def _padded_type(type_: Type, sharding: OpSharding | None) -> Type:
     if sharding is None or sharding.type != OpSharding.OTHER:
         return type_
     if type_.static_shape is None:
-        raise _NotForShardyError
+        raise NotForShardyError
     sizes = zip(type_.static_shape, sharding.tile_assignment_dimensions, strict=False)
     return TensorType([size + -size % count for size, count in sizes], type_.element)
 
@@ -338,7 +252,7 @@ def _sharding(attributes: Dictionary) -> OpSharding | None:
     if sharding is None or any(
         OpSharding.MANUAL in own.last_tile_dims for own in (sharding, *sharding.tuple_shardings)
     ):
-        raise _NotForShardyError
+        raise NotForShardyError
     return sharding
 
 
@@ -351,27 +265,7 @@ def _tiling_at(crossing: Op) -> OpSharding:
     """Return the sharding of the whole value that an op splits into shards, or joins from them."""
     holder = crossing if _target(crossing) == _TO_WHOLE else crossing.operands[0].op
     if holder is None or (sharding := _sharding(holder.attributes)) is None:
-        raise _NotForShardyError
+        raise NotForShardyError
     return sharding
 
 
-def _spell(mesh: str, axes: Sequence[Sequence[int]], unspecified: Sequence[int] = ()) -> str:
-    return f"<@{mesh}, [{', '.join(_spell_axes(own, index in unspecified) for index, own in enumerate(axes))}]>"
-
-
-def _spell_axes(axes: Sequence[int], is_open: bool = False) -> str:
-    return "{" + ", ".join([*(f'"a{axis}"' for axis in axes), *["?"] * is_open]) + "}"
-
-
-def _per_value(shardings: Sequence[str]) -> Opaque:
-    return Opaque(f"#sdy.sharding_per_value<[{', '.join(shardings)}]>")
-
-
-def _prime_factors(number: int) -> Iterator[int]:
-    factor = 2
-    while number > 1:
-        if number % factor:
-            factor += 1
-        else:
-            number //= factor
-            yield factor
