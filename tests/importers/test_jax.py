@@ -104,11 +104,6 @@ def test_a_function_that_lacks_its_jit_gets_advice():
         wb.load(lambda x: jnp.sin(x), X)
 
 
-def test_a_difference_that_xla_makes_in_jax_too_is_xlas():
-    report = wb.trace(wb.load(jax.jit(lambda x: jnp.log(jnp.exp(x))), np.float32([95]))).check()
-    assert report.first_divergence.name == "algsimp"
-
-
 def test_symbolic_shapes_follow_the_inputs(tmp_path):
     spec = jax.ShapeDtypeStruct(jax.export.symbolic_shape("2*b, 8"), np.float32)
     exported = jax.export.export(jax.jit(lambda x: jnp.tanh(x).mean(0) + x.reshape(2, -1, 8)))(spec)

@@ -7,6 +7,7 @@ from workbench.protos import decode_sharding
 from workbench.runtime.tiles import Tiling
 from workbench.xla.export.shardings import sharding_of
 from workbench.xla.shardy import for_shardy
+from workbench.xla.shardy.tilings import read_sharding
 
 X = np.arange(30, dtype=np.float32).reshape(5, 6)
 
@@ -58,6 +59,18 @@ def test_each_core_keeps_its_tile(cores, spelled):
     assert "mhlo.sharding" not in notes
     theirs, ours = (Tiling.of(one).split(X, cores) for one in (decode_sharding(spelled), sharding_of(main, notes)))
     np.testing.assert_array_equal(ours, theirs)
+
+
+@pytest.mark.parametrize(
+    ("named", "tiled"),
+    [
+        ("{mesh['i'=2,'j'=2], [{'j', 'i'}, {}]}", "{devices=[4,1]0,2,1,3}"),
+        ("{mesh['i'=2,'j'=2], [{'j'}]}", "{devices=[2,2]0,2,1,3 last_tile_dim_replicate}"),
+        ("{{mesh[], replicated}, {mesh['i'=2], manual}}", "{{replicated}, {manual}}"),
+    ],
+)
+def test_xla_may_name_the_axes_of_a_mesh(named, tiled):
+    assert read_sharding(named) == decode_sharding(tiled)
 
 
 def test_uneven_tiles_run_without_gspmd(capfd):

@@ -4,7 +4,8 @@ from workbench.dialects.stablehlo import TOKEN, fields_of, integers
 from workbench.ir import Op, Opaque, TensorType, TupleType, Type, to_bytes
 from workbench.xla.export.emitter import Emitter, Fields, Instruction, instruction, packed, rule
 from workbench.xla.export.regions import promoted
-from workbench.xla.export.shardings import mesh_groups, sharding_of
+from workbench.xla.export.shardings import sharding_of
+from workbench.xla.shardy.tilings import mesh_groups
 
 _CONTEXT = TensorType((), Type("ui32"))
 """What XLA keeps between the start of a transfer and its end."""

@@ -3,7 +3,7 @@
 from workbench.ir import Op, Type
 from workbench.protos import OpSharding
 from workbench.xla.export.emitter import Emitter, Instruction, rule
-from workbench.xla.export.shardings import from_shardy
+from workbench.xla.shardy.tilings import from_shardy
 
 
 @rule("sdy.sharding_constraint", "sdy.reshard")

@@ -11,7 +11,7 @@ from workbench.ir import Block, Builder, Function, Module, Op, Symbol, TupleType
 
 _MANUAL, _REPLICATED = "{manual}", "{replicated}"
 _SHARDING, _FRONTEND = "mhlo.sharding", "mhlo.frontend_attributes"
-_LEAF_SHARDING = re.compile(r"\{(?:[^{}]|(?<==)\{[^{}]*\})*\}")
+_LEAF_SHARDING = re.compile(r"\{(?:[^{}]|(?<=[=\[ ])\{[^{}]*\})*\}")
 
 
 def replicate_what_is_unsharded(stablehlo: Module) -> None:

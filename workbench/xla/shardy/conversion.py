@@ -1,6 +1,5 @@
 """From the shardings of TensorFlow and HLO, which were made for the older GSPMD partitioner, to Shardy's."""
 
-import math
 import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby
@@ -25,10 +24,21 @@ from workbench.ir import (
     referenced_functions,
     restore,
 )
-from workbench.protos import OpSharding, decode_sharding, sharding_devices
-from workbench.xla.shardy.meshes import SHARDING, XLA_SHARDING, Meshes, NotForShardyError, has_meshes, spell, spell_axes, spell_per_value
+from workbench.protos import OpSharding
+from workbench.xla.shardy.meshes import (
+    SHARDING,
+    XLA_SHARDING,
+    Meshes,
+    NotForShardyError,
+    has_meshes,
+    spell,
+    spell_axes,
+    spell_per_value,
+)
+from workbench.xla.shardy.tilings import read_sharding
 
 _ANNOTATION, _TO_SHARDS, _TO_WHOLE = "Sharding", "SPMDFullToShardShape", "SPMDShardToFullShape"
+_SHARDYS_OWN = {"xla.sdy.GlobalToLocalShape": _TO_SHARDS, "xla.sdy.LocalToGlobalShape": _TO_WHOLE}
 _UNSPECIFIED = re.compile(r"unspecified_dims=\[([0-9, ]*)\]")
 _REPLICATED = OpSharding()
 
@@ -242,13 +252,14 @@ def _padded_type(type_: Type, sharding: OpSharding | None) -> Type:
 
 
 def _target(op: Op) -> str | None:
-    return op.get("call_target_name") if op.name == "stablehlo.custom_call" else None
+    target = op.get("call_target_name") if op.name == "stablehlo.custom_call" else None
+    return _SHARDYS_OWN.get(target, target) if len(op.operands) == 1 else target
 
 
 def _sharding(attributes: Dictionary) -> OpSharding | None:
     if XLA_SHARDING not in attributes:
         return None
-    sharding = decode_sharding(spelled) if isinstance(spelled := attributes[XLA_SHARDING], str) else None
+    sharding = read_sharding(spelled) if isinstance(spelled := attributes[XLA_SHARDING], str) else None
     if sharding is None or any(
         OpSharding.MANUAL in own.last_tile_dims for own in (sharding, *sharding.tuple_shardings)
     ):
@@ -267,5 +278,3 @@ def _tiling_at(crossing: Op) -> OpSharding:
     if holder is None or (sharding := _sharding(holder.attributes)) is None:
         raise NotForShardyError
     return sharding
-
-
