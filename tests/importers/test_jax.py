@@ -147,7 +147,8 @@ def test_a_sharded_step_runs_on_its_mesh():
     assert trace.run().devices == ("4 virtual CPU devices",)
     trace.compile_for("cpu")
     assert "hlo.all_reduce" in {op.name for op in trace["spmd-partitioning"].diff.added.values()}
-    assert_same(trace["spmd-partitioning"].run().outputs, expected)
+    for name in "shardy-xla", "spmd-partitioning":
+        assert_same(trace[name].run().outputs, expected)
     assert trace.index("shardy-xla") < trace.index("spmd-partitioning")
 
 

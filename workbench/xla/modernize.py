@@ -83,6 +83,8 @@ def _modern_type(type_: Type) -> Type:
 def _modernize(op: Op) -> None:
     name = op.name.partition(".")[2]
     name = OLD_OP_NAMES.get(name, name)
+    if name == "copy" and "mhlo.sharding" in op and op.results and isinstance(op.result.type, TensorType):
+        name, op["call_target_name"] = "custom_call", "Sharding"  # It moves its operand into that sharding.
     if name in ("copy", "add_dependency") and op.operands:
         op.replace_with(op.operands[0])
         return

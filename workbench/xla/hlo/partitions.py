@@ -62,8 +62,10 @@ def on_whole_arrays(module: Module, unpartitioned: Module) -> Module:
     """
     core, whole = module.entry("main"), unpartitioned.entry("main")
     shardings = dict.fromkeys(core.arguments, _REPLICATED)
-    for parameter in core.walk(hlo.PARAMETER):
-        shardings.update(zip(parameter.operands, _leaf_shardings(parameter), strict=True))
+    for function in whole, core:  # Newer XLA takes the shardings off the parameters when it partitions.
+        for parameter in (op for op in function.body.ops if op.name == hlo.PARAMETER and "sharding" in op):
+            leaves = (core.arguments[operand.index] for operand in parameter.operands)
+            shardings.update(zip(leaves, _leaf_shardings(parameter), strict=True))
     for op in module.walk(*hlo.COMBINABLE_COLLECTIVES):
         _split_combined(op)
     for op in module.walk():

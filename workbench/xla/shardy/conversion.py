@@ -22,8 +22,10 @@ from workbench.ir import (
     Value,
     reachable_functions,
     referenced_functions,
+    rename_references,
     restore,
 )
+from workbench.ir.inlining import erase_unused_functions
 from workbench.protos import OpSharding
 from workbench.xla.shardy.meshes import (
     SHARDING,
@@ -75,6 +77,16 @@ class _Conversion:
         self._main, self._meshes = module.entry("main"), Meshes(module, cores)
 
     def run(self) -> None:
+        erase_unused_functions(self._main)
+        # Shardy would take a function that has one of its own names for a manual computation.
+        names = {
+            own.symbol: own.symbol.replace(".", "_")
+            for own in self._module.functions
+            if own.symbol.startswith("xla.sdy.")
+        }
+        rename_references(self._module, names)
+        for function in self._module.functions:
+            function["sym_name"] = names.get(function.symbol, function.symbol)
         crossings = [op for op in self._module.walk() if _target(op) in (_TO_SHARDS, _TO_WHOLE)]
         blocks = dict.fromkeys([self._main.body, *(op.block for op in crossings)])
         runs = [run for block in blocks for run in self._manual_runs(block)]
