@@ -181,7 +181,7 @@ def _input(leaf: Any, type_: Any) -> Any:
 
 
 def _is_key(dtype: Any) -> bool:
-    return bool(jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key))
+    return bool(jax.numpy.issubdtype(dtype, jax.dtypes.prng_key))
 
 
 def _numpy_array(leaf: Any) -> Any:
@@ -195,7 +195,7 @@ def _numpy_array(leaf: Any) -> Any:
 
 def _jax_array(leaf: Any, described: Any, sharding: Any) -> Any:
     """Return a copy, which JAX is free to donate."""
-    array = np.array(leaf)
+    array: Any = np.array(leaf)
     if described.dtype == jax.dtypes.float0:
         return np.zeros(array.shape, described.dtype)
     typed = jax.random.wrap_key_data(array, dtype=described.dtype) if _is_key(described.dtype) else array

@@ -35,14 +35,16 @@ def jax_position(problem: Exception) -> FileLocation | None:
 
 
 def _shortened_for_jax(location: Location) -> Location:
-    position = _innermost([part for part in walk_location(location) if isinstance(part, FileLocation)]) or UNKNOWN
+    frames = [part for part in walk_location(location) if isinstance(part, FileLocation)]
+    position = _innermost(frames) or UNKNOWN
     name = node_name(location)
     return NameLocation(name, position) if name else position
 
 
 def _innermost(frames: list[FileLocation]) -> FileLocation | None:
     """Return the first of `frames` in the user's code. Beyond the importer lie only the lines that called it."""
-    return source_position(fuse(itertools.takewhile(lambda frame: not frame.file.startswith(_IMPORTERS), frames)))
+    traced = list(itertools.takewhile(lambda frame: not frame.file.startswith(_IMPORTERS), frames))
+    return source_position(fuse(traced))
 
 
 def source_lines(module: Module) -> dict[tuple[str, int], str]:

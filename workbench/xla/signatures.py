@@ -34,8 +34,8 @@ def _swap_names(module: Module, one: str, other: str) -> None:
         for function in list(filter(None, map(module.lookup, swapped))):
             function["sym_name"] = f"{function.symbol}$swapped"
         for old, new in swapped.items():
-            if function := module.lookup(f"{old}$swapped"):
-                function["sym_name"] = new
+            if renamed := module.lookup(f"{old}$swapped"):
+                renamed["sym_name"] = new
 
 
 def refine_shapes(function: Function, shapes: Sequence[Sequence[int] | None]) -> None:

@@ -7,6 +7,7 @@ from itertools import groupby
 import numpy as np
 
 from workbench.ir import (
+    I64,
     Block,
     Builder,
     Dense,
@@ -37,7 +38,7 @@ from workbench.xla.shardy.meshes import (
     spell_axes,
     spell_per_value,
 )
-from workbench.xla.shardy.tilings import read_sharding
+from workbench.xla.shardy.tilings import mesh_groups, read_sharding
 
 _ANNOTATION, _TO_SHARDS, _TO_WHOLE = "Sharding", "SPMDFullToShardShape", "SPMDShardToFullShape"
 _SHARDYS_OWN = {"xla.sdy.GlobalToLocalShape": _TO_SHARDS, "xla.sdy.LocalToGlobalShape": _TO_WHOLE}
@@ -48,7 +49,8 @@ _REPLICATED = OpSharding()
 def is_for_shardy(module: Module) -> bool:
     """Whether `module` has Shardy's meshes and none of XLA's own shardings. Replica groups may name a mesh too."""
     described = [notes for own in module.functions for notes in (*own.argument_attributes, *own.result_attributes)]
-    return has_meshes(module) and not any(XLA_SHARDING in holder for holder in (*described, *module.walk()))
+    described += [op.attributes for op in module.walk()]
+    return has_meshes(module) and not any(XLA_SHARDING in notes for notes in described)
 
 
 def for_shardy(module: Module, cores: int, *, keeps_tiles: bool = False) -> Module:
@@ -181,6 +183,8 @@ class _Conversion:
     def _respell(self, op: Op) -> None:
         sharding = _sharding(op.attributes)
         op.discard(XLA_SHARDING)
+        if isinstance(groups := op.get("replica_groups"), Opaque):  # Shardy would lose the mesh that they name.
+            op["replica_groups"] = Dense(mesh_groups(op, groups), I64)
         if _target(op) == _ANNOTATION:
             if sharding is None or sharding.type == OpSharding.UNKNOWN or isinstance(op.result.type, TupleType):
                 op.replace_with(op.operands)
@@ -263,8 +267,8 @@ def _padded_type(type_: Type, sharding: OpSharding | None) -> Type:
     return TensorType([size + -size % count for size, count in sizes], type_.element)
 
 
-def _target(op: Op) -> str | None:
-    target = op.get("call_target_name") if op.name == "stablehlo.custom_call" else None
+def _target(op: Op) -> str:
+    target: str = op.get("call_target_name", "") if op.name == "stablehlo.custom_call" else ""
     return _SHARDYS_OWN.get(target, target) if len(op.operands) == 1 else target
 
 
