@@ -4,6 +4,7 @@ Only `tf-shape-inference` heeds these. Legalization uses all that the rules know
 """
 
 from collections.abc import Callable, Sequence
+from functools import cache
 
 from workbench.dialects.tf import facts
 from workbench.dialects.tf_executor.ops import V1_FORWARDERS
@@ -107,10 +108,12 @@ def as_tensorflow_infers(op: Op, operands: Sequence[Partial], index: int, type_:
     return type_
 
 
+@cache
 def has_type_of_operands(name: str) -> bool:
     return (known := facts(name)) is not None and "same_types" in known.traits
 
 
+@cache
 def is_never_evaluated(name: str) -> bool:
     """Whether MLIR infers the op's types by itself, in which case inference does not try to fold it."""
     return has_type_of_operands(name) or name in _CONVOLUTIONS

@@ -1,7 +1,7 @@
 """What TensorFlow's inference learns from one op: the shape rules, held to the values that TensorFlow would know."""
 
 from collections.abc import Sequence
-from functools import cache, reduce
+from functools import cache, lru_cache, reduce
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from workbench.passes.simplification.folding import may_fold
 _SMALL_RESULT_BYTES = 1 << 13
 """TensorFlow computes a result that is this small, or at most twice the size of the operands."""
 _MOST_OPS_COMPUTED = 32
+_EVALUATED_FROM_TYPES = limits.KNOWN_BY_ELEMENT | limits.FOLDS_FROM_TYPES
 
 
 class Evaluator:
@@ -50,7 +51,13 @@ class Evaluator:
             self._record(op.result, None, False)
 
     def visit(self, op: Op) -> None:
-        if op.has(Forwards):
+        operands, constants = op.operands, self._constants
+        is_settled = not _is_open(op.result_types) and op.name not in _EVALUATED_FROM_TYPES
+        if is_settled and operands and constants.keys().isdisjoint(operands):  # Most ops of a typed program.
+            for result in op.results:
+                if result in constants:
+                    self._record(result, None, False)
+        elif op.has(Forwards):
             for source, target in zip(op.operands, op.results, strict=False):
                 self._editor.refine(target, source.type)
                 self.forward(source, target)
@@ -68,13 +75,13 @@ class Evaluator:
             self._move_constant_last(op)
         has_elements = is_known or op.name in limits.KNOWN_BY_ELEMENT or self._folds_from_types(op)
         types = op.result_types
-        is_open = any(map(can_be_refined, types)) and (is_known or not limits.lacks_attribute(op))
+        is_open = _is_open(types) and (is_known or not limits.lacks_attribute(op))
         is_needed = is_open or (has_elements and any(map(is_worth_evaluating, types)))
         operands = [self._elements.get(value) or only_type(value.type) for value in op.operands] if is_needed else []
         inferred = self._infer(op, operands) if is_needed else []
         for result in op.results:
             item = inferred[result.index] if inferred else None
-            if item and is_known:
+            if item and is_open and is_known:
                 self._editor.refine(result, item.type)
             elif item and is_open:
                 self._editor.refine(result, limits.as_tensorflow_infers(op, operands, result.index, item.type))
@@ -118,8 +125,8 @@ class Evaluator:
 
     def _move_constant_last(self, op: Op) -> None:
         """MLIR's attempt to fold a commutative op has this effect, even when it fails."""
-        ordered = sorted(op.operands, key=self._constants.__contains__)
-        if ordered != list(op.operands) and not self._is_neutral(op):
+        ordered = tuple(sorted(op.operands, key=self._constants.__contains__))
+        if ordered != op.operands and not self._is_neutral(op):
             op.operands = ordered
 
     def _is_neutral(self, op: Op) -> bool:
@@ -145,6 +152,11 @@ class Evaluator:
             results = fold(source.op, {index: array for index, array in enumerate(operands) if array is not None})
             seen[source] = results[source.index] if results else None
         return seen.get(source)
+
+
+@lru_cache(maxsize=4096)
+def _is_open(types: tuple[Type, ...]) -> bool:
+    return any(map(can_be_refined, types))
 
 
 @cache

@@ -33,6 +33,8 @@ class _Refinement:
         self._recursive = set(graph.recursive if graph else functions)
         self._queue = dict.fromkeys(functions)
         self._active: list[Function] = []
+        self._looks_ahead = 0
+        """Counts the visits to ops whose types depend on later ones. Without any, one sweep finds all."""
         self._loop_states: dict[Op, Sequence[Type]] = {}
         """What is left of a loop's types after an assumption failed. It keeps nested loops from multiplying."""
         self._rules: dict[str, Callable[[Op], None]] = {
@@ -61,10 +63,10 @@ class _Refinement:
         self._queue.pop(function, None)
         self._active.append(function)
         for _ in range(self._max_iterations):
-            changes = self._editor.changes
-            for block in function.regions[0].blocks:
+            changes, looks_ahead, blocks = self._editor.changes, self._looks_ahead, function.regions[0].blocks
+            for block in blocks:
                 self._run(block)
-            if self._editor.changes == changes:
+            if self._editor.changes == changes or (self._looks_ahead == looks_ahead and len(blocks) == 1):
                 break
         self._active.pop()
         if end := only_return(function):
@@ -79,6 +81,7 @@ class _Refinement:
         """Give a region or a function arguments of these types, and refine it."""
         function = block.parent if isinstance(block.parent, Function) else None
         changes = self._editor.changes
+        self._looks_ahead += function is not None and len(self._users[function]) > 1
         if function is None or self._may_specialize(function):
             for argument, type_ in zip(block.arguments, types, strict=False):
                 # What is passed counts even if the argument was declared with more.
@@ -120,6 +123,7 @@ class _Refinement:
     def _after(self, from_uses: Callable[[Op, Editor], None]) -> Callable[[Op], None]:
         def rule(op: Op) -> None:
             if any(map(can_be_refined, op.result_types)):
+                self._looks_ahead += 1
                 from_uses(op, self._editor)
             self._evaluator.visit(op)
 
@@ -144,6 +148,7 @@ class _Refinement:
                     self._evaluator.forward(source, result)
 
     def _next_iteration(self, op: Op) -> None:
+        self._looks_ahead += 1
         if source := op.operands[0].op:
             self._editor.retype(source.results[0], op.operands[1].type)
 
@@ -181,18 +186,21 @@ class _Refinement:
 
     def _loop(self, op: Op) -> None:
         loop = Loop.cast(op)
-        if not loop.blocks:
-            return
-        if "shape_invariant" in op:
-            given = list(map(_invariant_type, op.operand_types, op.result_types, loop.body.arguments))
-            self._iterate(loop, given)
-            leaving = _yielded(loop.condition)[1:] or map(_either, op.operand_types, _yielded(loop.body))
-            for result, type_, operand in zip(op.results, leaving, op.operand_types, strict=True):
-                if not _holds_something(result.type):
-                    self._editor.refine(result, TensorType(None, operand.element))
-                if meet(result.type, type_).shape == type_.shape:
-                    self._editor.refine(result, TensorType(type_.shape, result.type.element))
-            return
+        if loop.blocks:
+            (self._loop_with_stated_types if "shape_invariant" in op else self._loop_that_keeps_types)(op, loop)
+
+    def _loop_with_stated_types(self, op: Op, loop: Loop) -> None:
+        self._looks_ahead += 1
+        given = list(map(_invariant_type, op.operand_types, op.result_types, loop.body.arguments))
+        self._iterate(loop, given)
+        leaving = _yielded(loop.condition)[1:] or map(_either, op.operand_types, _yielded(loop.body))
+        for result, type_, operand in zip(op.results, leaving, op.operand_types, strict=True):
+            if not _holds_something(result.type):
+                self._editor.refine(result, TensorType(None, operand.element))
+            if meet(result.type, type_).shape == type_.shape:
+                self._editor.refine(result, TensorType(type_.shape, result.type.element))
+
+    def _loop_that_keeps_types(self, op: Op, loop: Loop) -> None:
         # TensorFlow takes for granted that such a loop keeps its types. Here the body has to bear that out.
         state = list(map(_either, op.operand_types, self._loop_states.get(op, op.operand_types)))
         while True:
