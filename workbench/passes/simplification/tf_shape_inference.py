@@ -21,15 +21,15 @@ class InferShapes(ModulePass):
     whose module this pass never rewrites.
 
     Before:
-        func.func @main(%x: tensor<?x3xf32>, %w: tensor<3x5xf32>) -> tensor<*xf32> {
-          %0 = "tf.MatMul"(%x, %w) : (tensor<?x3xf32>, tensor<3x5xf32>) -> tensor<*xf32>
+        func.func @main(%x: tensor<?x3xf32>, %w: tensor<3xf32>) -> tensor<*xf32> {
+          %0 = "tf.AddV2"(%x, %w) : (tensor<?x3xf32>, tensor<3xf32>) -> tensor<*xf32>
           return %0 : tensor<*xf32>
         }
 
     After:
-        func.func @main(%x: tensor<?x3xf32>, %w: tensor<3x5xf32>) -> tensor<?x5xf32> {
-          %0 = "tf.MatMul"(%x, %w) : (tensor<?x3xf32>, tensor<3x5xf32>) -> tensor<?x5xf32>
-          return %0 : tensor<?x5xf32>
+        func.func @main(%x: tensor<?x3xf32>, %w: tensor<3xf32>) -> tensor<?x3xf32> {
+          %0 = "tf.AddV2"(%x, %w) : (tensor<?x3xf32>, tensor<3xf32>) -> tensor<?x3xf32>
+          return %0 : tensor<?x3xf32>
         }
     """
 
