@@ -81,6 +81,11 @@ def test_a_product_keeps_its_flops_when_a_transpose_is_folded_into_it():
     assert "stablehlo.dot_general" in {row.op.name for row in trace.profile(runs=1).by_op}
 
 
+def test_both_halves_of_a_long_reduction_count_for_it():
+    cost = traced(lambda x: jnp.exp(x).sum(1), ones(256, 512)).cost()
+    assert {row.op.name: row.flops for row in cost.by_op if row.flops} == {"stablehlo.reduce": 256 * 511}
+
+
 def test_a_library_function_counts_for_each_line_that_calls_it():
     def twice(x, y):
         first = jnp.var(x, axis=0)

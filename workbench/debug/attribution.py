@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 
-from workbench.dialects.hlo import PARAMETER, instruction_name
-from workbench.ir import OpRecord, WorkbenchError, source_position
+from workbench.dialects.hlo import COPY, FUSION, PARAMETER, TUPLE, instruction_name
+from workbench.ir import OpRecord, ValueRecord, WorkbenchError, source_position
 from workbench.stages import BaseStage, Compilation, HloStage, Stage
 from workbench.stages.index import Index
 from workbench.stages.lineage import births
@@ -81,29 +82,30 @@ class CompiledProgram:
         module = Series([Text(self.compiled.hlo)])[0].record
         self.work = work_of(module, self.compiled.hlo)
         self.instructions = {name: op for op in module.walk() if (name := instruction_name(op))}
-        self._makers = {value.id: name for name, op in self.instructions.items() for value in op.results}
-        callers = {callee: name for name, op in self.instructions.items() for callee in op.attributes.symbols}
-        for function in module.children:
-            caller = callers.get(function.attributes["sym_name"], "")
-            self._makers |= {argument.id: caller for argument in function.body.arguments}
+        self._neighbours = _Neighbours(module)
         lowered = self._program.xla_stages[0].previous
         assert isinstance(lowered, Stage)
         self._marked = MarkedOwners(owners, lowered)
 
     def owner(self, name: str) -> OpRecord:
-        """Return the op that an instruction works for. A fusion's is that of the instruction that gives its result."""
-        while op := self.instructions.get(name):
-            marks = self.compiled.op_ids.get(name, ())
-            if op.regions:
-                inside = [instruction_name(inner) for inner in op.children]
-                owners = (self.owner(inner) for inner in reversed(inside) if inner)
-                if owner := next((owner for owner in owners if owner is not self._owners.entry), None):
-                    return owner
-            elif op.name != PARAMETER and (owner := self._marked.of(op, marks) or self._inferred.get(name)):
-                return owner
-            # What XLA adds, such as a copy, works for the value that it takes. A loop's state is the loop's.
-            name = self._makers.get(op.operands[0].id, "") if op.operands else ""
-        return self._owners.entry
+        """Return the op that an instruction works for. A fusion's is that of the instruction that gives its result.
+
+        What XLA adds for no op works for its user, as a transpose before a product does. But a copy is its operand's.
+        """
+        if (op := self.instructions.get(name)) is None:
+            return self._owners.entry
+        op = self._neighbours.maker(op.results[0]) or op
+        earlier, later = self._neighbours.before(op), self._neighbours.after(op)
+        if op.name == PARAMETER:
+            candidates = chain(earlier)
+        else:
+            candidates = chain([op], *((earlier, later) if op.name in (COPY, TUPLE) else (later, earlier)))
+        return next(filter(None, map(self._own, candidates)), self._owners.entry)
+
+    def _own(self, op: OpRecord) -> OpRecord | None:
+        if op.name == PARAMETER or (name := instruction_name(op)) is None:
+            return None
+        return self._marked.of(op, self.compiled.op_ids.get(name, ())) or self._inferred.get(name)
 
     @cached_property
     def _inferred(self) -> dict[str, OpRecord]:
@@ -112,6 +114,45 @@ class CompiledProgram:
         owners = self._owners.up_to(optimized)
         named = ((instruction_name(op), owners.get(op.id)) for op in optimized.record.walk())
         return {name: owner for name, owner in named if name and owner}
+
+
+class _Neighbours:
+    """Follows values from instruction to instruction, as if there were no fusions."""
+
+    def __init__(self, module: OpRecord) -> None:
+        self._aliases: dict[int, ValueRecord] = {}
+        for fusion in module.walk(FUSION):
+            if fusion.regions:
+                self._aliases |= {
+                    one.id: given for one, given in zip(fusion.body.arguments, fusion.operands, strict=True)
+                }
+                self._aliases[fusion.results[0].id] = fusion.body.ops[-1].operands[0]
+        ops = [op for op in module.walk() if op.results and not op.regions]
+        self._users = {self._unfused(value): op for op in reversed(ops) for value in op.operands}
+        self._makers = {op.results[0].id: op for op in ops}
+        callers = {callee: op for op in ops for callee in op.attributes.symbols}
+        for function in module.children:
+            if caller := callers.get(function.attributes["sym_name"]):
+                self._makers |= {argument.id: caller for argument in function.body.arguments}
+
+    def maker(self, value: ValueRecord) -> OpRecord | None:
+        """The state of a loop, and the argument of a call, are made by that loop or call."""
+        return self._makers.get(self._unfused(value))
+
+    def before(self, op: OpRecord) -> Iterator[OpRecord]:
+        """Yield the maker of the first operand, then that of its first operand, and so on."""
+        while op.operands and (maker := self.maker(op.operands[0])):
+            yield (op := maker)
+
+    def after(self, op: OpRecord) -> Iterator[OpRecord]:
+        """Yield the first user, then its first user, and so on."""
+        while user := self._users.get(op.results[0].id):
+            yield (op := user)
+
+    def _unfused(self, value: ValueRecord) -> int:
+        while value.id in self._aliases:
+            value = self._aliases[value.id]
+        return value.id
 
 
 def programs_of(compilation: Compilation) -> Sequence[ProgramTrace]:

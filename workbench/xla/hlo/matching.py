@@ -94,6 +94,10 @@ class Matching:
         for old in sorted(before.nodes, key=lambda node: node not in self._gone) if new_nodes else ():
             if old.metadata != NO_METADATA and not old.body:
                 by_metadata.setdefault(old.metadata, []).append(old)
+        for new, old in self.same.items():  # XLA splits a long reduction, and only the last part keeps the metadata.
+            for part in (operand.producer for operand in new.operands) if new.instruction.opcode == "reduce" else ():
+                if part.instruction.opcode == "reduce-window" and part not in self.same:
+                    self.origins.setdefault(part, [old])
         for new in reversed(new_nodes):
             if new not in self.origins and (alike := by_metadata.get(new.metadata)):
                 self.origins[new] = [old for old in alike[:_MOST_ORIGINS] if old in self._gone] or alike[:1]
