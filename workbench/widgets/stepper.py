@@ -24,7 +24,7 @@ from workbench.widgets.session import Session
 QUESTIONS = (
     *("document", "rows", "excerpt", "locate", "search"),
     *("follow", "whereabouts", "inspect", "advance"),
-    *("graph", "devices"),
+    *("graph", "devices", "cost"),
 )
 ACTIONS = ("lower", "run", "compare", "check", "compile", "switch", "enter", "leave")
 _ONLY_FOR_SAVED_PAGES = ("saved_model.js", "saved_document.js", "saved_lines.js")
@@ -53,7 +53,7 @@ class Stepper(ipywidgets.VBox):  # type: ignore[misc]
 
     stage = traitlets.Any(0, help="The index of the stage on show. It can be set to a name or a stage.").tag(sync=True)
     selection = traitlets.Any(None, help="The id of the selected op. It can be set to an op.").tag(sync=True)
-    view = traitlets.Enum(("diff", "ir", "graph", "devices"), "diff").tag(sync=True)
+    view = traitlets.Enum(("diff", "ir", "graph", "devices", "cost"), "diff").tag(sync=True)
     outline = traitlets.Dict().tag(sync=True)
 
     def __init__(self, trace: Compilation, *, stage: StageKey | None = None, view: str = "diff") -> None:
@@ -126,7 +126,7 @@ class Stepper(ipywidgets.VBox):  # type: ignore[misc]
             reply = {"error": "Interrupted."}
         except Exception as error:  # Unanswered, the browser would wait for ever.
             reply = {"error": str(error) if isinstance(error, WorkbenchError) else f"{type(error).__name__}: {error}"}
-        if question in (*ACTIONS, "advance"):
+        if question in (*ACTIONS, "advance", "cost"):  # A cost may trace the device programs.
             self.outline = _encodable(self._session.outline())
         self.send({"ticket": ticket, **_encodable(reply)})
 

@@ -219,6 +219,14 @@ class Views:
         holder, final = self.mlir(shown), self.trace.stages[-1]
         return describe_devices(holder, self.index(holder), final, self.number_of(final), result)
 
+    def cost(self, stage: int) -> Answer:
+        """The cost on the target that the stage was compiled for, or else on the CPU."""
+        from workbench.debug.cost import cost_of
+        from workbench.widgets.cost import describe_cost
+
+        shown = self.mlir(self.stage(stage))
+        return describe_cost(cost_of(self.trace, shown.target or "cpu"), shown)
+
 
 def listing_of(stage: BaseStage) -> Listing:
     assert isinstance(stage, Stage)

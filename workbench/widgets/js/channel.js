@@ -2,7 +2,7 @@
 
 const KEPT = 400;
 // Of these only the latest matters, so that a held arrow key does not queue up work for stages long passed.
-const SUPERSEDING = ["follow", "whereabouts", "document", "inspect", "graph", "devices"];
+const SUPERSEDING = ["follow", "whereabouts", "document", "inspect", "graph", "devices", "cost"];
 
 export class Superseded extends Error {}
 

@@ -81,3 +81,13 @@ export function duration(seconds) {
     ? `${(seconds * 1000).toFixed(seconds < 0.01 ? 1 : 0)} ms`
     : `${Math.round(seconds * 1e6)} µs`;
 }
+
+export function magnitude(number) {
+  const power = Math.min(5, Math.floor(Math.log10(Math.max(1, number)) / 3));
+  return power ? `${(number / 1000 ** power).toFixed(2)} ${" kMGTP"[power]}` : String(number);
+}
+
+export function byteSize(bytes) {
+  const power = Math.min(4, Math.floor(Math.log2(Math.max(1, bytes)) / 10));
+  return power ? `${(bytes / 1024 ** power).toFixed(2)} ${" KMGT"[power]}iB` : `${bytes} B`;
+}

@@ -1,6 +1,7 @@
 // The op graph. The kernel lays it out; this pans, zooms and selects.
 
 import { button, fill, h, more, notice, select } from "./dom.js";
+import { Heat } from "./heat.js";
 
 const READABLE_SCALE = 0.75;
 
@@ -14,9 +15,11 @@ export class GraphView {
   #svg = null;
   #camera = { x: 0, y: 0, scale: 1 };
   #drag = null;
+  #heat;
 
   constructor(stepper) {
     this.#stepper = stepper;
+    this.#heat = new Heat(stepper);
     this.canvas = h(".canvas");
     this.caption = h(".caption");
     this.element = h(
@@ -40,6 +43,7 @@ export class GraphView {
     const choose = (id) => ((this.#function = Number(id)), this.#stepper.select(null), this.#stepper.refresh());
     return [
       this.#graph.functions.length > 1 && select("Function", this.#graph.functions, this.#graph.function, choose),
+      this.#svg && this.#heat.control(),
       this.#svg && button("−", "Zoom out", () => this.#zoom(1 / 1.3)),
       this.#svg && button("+", "Zoom in", () => this.#zoom(1.3)),
       this.#svg && button("Fit", "Show the whole graph", () => this.#fit()),
@@ -47,9 +51,10 @@ export class GraphView {
     ];
   }
 
-  load({ stage, selection }) {
+  async load({ stage, selection }) {
     const details = { stage, function: this.#function, selection, toggled: [...this.#toggled], expansion: this.#expansion };
-    return this.#stepper.channel.recall("graph", details);
+    const [graph, cost] = await Promise.all([this.#stepper.channel.recall("graph", details), this.#heat.load(stage)]);
+    return { ...graph, cost };
   }
 
   show(graph) {
@@ -62,17 +67,18 @@ export class GraphView {
     this.#svg.setAttribute("width", width);
     this.#svg.setAttribute("height", height);
     fill(this.canvas, this.#svg);
-    this.#drawCaption(graph);
+    this.#drawCaption(graph, this.#heat.paint(this.#svg, graph.cost));
     this.#fit(READABLE_SCALE);
     this.#mark(graph.selected_node);
     this.#reveal(graph.selected_node ?? graph.centre, true);
   }
 
-  #drawCaption({ remark, centre, is_whole: isWhole, is_fixed: isFixed }) {
+  #drawCaption({ remark, centre, is_whole: isWhole, is_fixed: isFixed }, heatLegend) {
     const expand = (steps) => ((this.#expansion += steps), this.#stepper.refresh());
     const advice = centre ? "double-click an op to go there" : "double-click a box to close or open it";
     fill(
       this.caption,
+      heatLegend,
       remark && h("span", {}, remark),
       !isFixed && !isWhole && more("Draw more", () => expand(1)),
       this.#expansion > 0 && more("Draw less", () => expand(-1)),

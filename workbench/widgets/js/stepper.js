@@ -3,6 +3,7 @@
 import { Actions } from "./actions.js";
 import { Channel, Disconnected, Superseded } from "./channel.js";
 import { CodeView } from "./code_view.js";
+import { CostView } from "./cost_view.js";
 import { DevicesView } from "./devices_view.js";
 import { fill, h, notice } from "./dom.js";
 import { GraphView } from "./graph_view.js";
@@ -18,6 +19,7 @@ const VIEWS = {
   ir: ["IR", CodeView],
   graph: ["Graph", GraphView],
   devices: ["Devices", DevicesView],
+  cost: ["Cost", CostView],
 };
 const PAUSE = 150; // Milliseconds between the kernel's background tasks. Steps that come faster are a held key.
 const PATIENCE = 300; // Milliseconds until a view that is loading dims.
@@ -74,6 +76,10 @@ export class Stepper {
   // What the rail says of the stage on show.
   get entry() {
     return this.outline.stages.find(({ index }) => index === this.stage);
+  }
+
+  get anchor() {
+    return this.#anchor;
   }
 
   // A notebook may draw its outputs before it attaches them, when nothing has a size yet.
@@ -162,6 +168,12 @@ export class Stepper {
     if (!this.onShow) return this.refresh();
     this.#writeTraits();
     this.guard(() => Promise.all([this.onShow.select(op), this.inspector.refresh(value), this.#sayWhere()]));
+  }
+
+  // Selects what an op of another stage is in the stage on show.
+  selectIn(stage, op) {
+    this.#anchorAt(stage, op);
+    return this.refresh();
   }
 
   // If this stage lacks the op that the user chose, a note says where it is.
