@@ -3,6 +3,7 @@ from dataclasses import dataclass
 from workbench.analysis.frames import frames_of
 from workbench.analysis.side_effects import is_pure
 from workbench.dialects import tf
+from workbench.dialects.tf.replication import METADATA, REPLICATED_OUTPUT
 from workbench.dialects.tf_executor import CONTROL, YIELD, Graph, Island, is_control
 from workbench.dialects.tf_executor.ops import has_v1_control_flow
 from workbench.ir import Block, Builder, Function, Module, Value, erase_all
@@ -12,7 +13,7 @@ from workbench.passes.control_flow.raising import Writer, has_reference
 from workbench.passes.control_flow.tf_region_control_flow_to_functional import RegionsToFunctional
 from workbench.passes.executor.tf_executor_graph_pruning import PruneGraphs
 
-_PRUNING = PruneGraphs(("tf.TPUReplicateMetadata", "tf.TPUCompilationResult", "tf.TPUReplicatedOutput"))
+_PRUNING = PruneGraphs((METADATA, REPLICATED_OUTPUT, "tf.TPUCompilationResult"))
 
 
 @register_pass("workbench-raise-v1-control-flow")
