@@ -99,8 +99,8 @@ def test_replicas_of_different_sizes_run_separately_and_keep_their_numbers():
     assert outputs(pair(WITH_ID), f32(1, 2), f32(5)) == [[1, 2], [6]]
 
 
-def test_replicas_of_different_sizes_cannot_exchange_values():
-    with pytest.raises(WorkbenchError, match=r"argument 0 is a tensor<2xf32> and argument 0 is a tensor<1xf32>"):
+def test_replicas_cannot_add_up_values_of_different_sizes():
+    with pytest.raises(WorkbenchError, match=r"needs one shape in all replicas, but gets \[2\] and \[1\]"):
         run(pair(SUM), f32(1, 2), f32(5))
 
 

@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 
-from workbench.importers.child_process import ChildDied, ChildProcess
+from workbench.child_process import ChildDied
+from workbench.importers.tensorflow_package import tensorflow_process
 from workbench.ir import WorkbenchError
 
-_lock, _child = threading.Lock(), ChildProcess()
+_lock, _child = threading.Lock(), tensorflow_process()
 
 
 @contextmanager

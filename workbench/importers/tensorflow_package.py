@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, cast
 
+from workbench.child_process import ChildProcess
 from workbench.interrupts import import_uninterrupted
 from workbench.ir import WorkbenchError
 
@@ -187,3 +188,8 @@ def _silenced() -> Iterator[None]:
         os.dup2(saved, _STDERR)
         os.close(saved)
         os.close(sink)
+
+
+def tensorflow_process() -> ChildProcess:
+    """Return a child process for TensorFlow to crash in. It takes no GPU's memory."""
+    return ChildProcess(lambda: os.environ | {"CUDA_VISIBLE_DEVICES": ""})

@@ -10,7 +10,7 @@ _MASK = 2**64 - 1
 
 def siphash(key: tuple[int, int], data: bytes) -> int:
     initial = struct.unpack(">4Q", b"somepseudorandomlygeneratedbytes")
-    state = [word ^ half & _MASK for word, half in zip(initial, key * 2, strict=True)]
+    state: list[int] = [word ^ half & _MASK for word, half in zip(initial, key * 2, strict=True)]
 
     def stir(rounds: int) -> None:
         for _ in range(rounds):

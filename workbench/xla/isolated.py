@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from workbench.child_process import call_parent
 from workbench.ir import Module, WorkbenchError, parse_module
 from workbench.xla import child
 from workbench.xla.devices import Devices, choose_devices
@@ -37,7 +38,7 @@ def _run(recipe: tuple[str, str, int, int, int], arguments: Sequence[Sequence[An
 
 @lru_cache(maxsize=8)
 def _executable(text: str, kind: str, replicas: int, cores: int, callback_count: int) -> Executable:
-    callbacks = [HostCallback(partial(child.call_parent, number)) for number in range(callback_count)]
+    callbacks = [HostCallback(partial(call_parent, number)) for number in range(callback_count)]
     module = parse_module(text)
     keep_only_shardys_shardings(module)
     return Executable(module, choose_devices(replicas * cores, kind), replicas, cores, callbacks)

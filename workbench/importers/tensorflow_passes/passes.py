@@ -5,9 +5,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
 
+from workbench.child_process import Answer, ChildDied
 from workbench.dialects.tf import facts
 from workbench.dialects.tf.harmless_ops import attribute_strings, objection_to_op
-from workbench.importers.child_process import Answer, ChildDied, ChildProcess
+from workbench.importers.tensorflow_package import tensorflow_process
 from workbench.importers.tensorflow_passes import abi, worker
 from workbench.importers.tensorflow_passes.diagnostics import failure_of_pass, read_diagnostics, refusal_of_text
 from workbench.importers.tensorflow_passes.pairing import Addresses, addresses_of, follow
@@ -68,7 +69,7 @@ class _Bridge:
     """The child process, and which of our snapshots the module in its memory is."""
 
     def __init__(self) -> None:
-        self.lock, self.child = threading.Lock(), ChildProcess()
+        self.lock, self.child = threading.Lock(), tensorflow_process()
         self.record: OpRecord | None = None
         self.addresses: Addresses = {}
 

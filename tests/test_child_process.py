@@ -8,9 +8,9 @@ import pytest
 # The task tells the test its pid, keeps the pipe that it did so through open, and then never lets go of Python's lock.
 PARENT = """
 import functools, sys
-from workbench.importers.child_process import ChildProcess
+from workbench.child_process import ChildProcess
 task = f"import os; pipe = open({sys.argv[1]!r}, 'w'); print(os.getpid(), file=pipe, flush=True); sum(range(10**11))"
-ChildProcess().call(functools.partial(exec, task))
+ChildProcess(dict).call(functools.partial(exec, task))
 """
 
 
