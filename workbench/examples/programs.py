@@ -49,7 +49,7 @@ def data_parallel_sgd(random: Random) -> Example:
             loss = perceptron_loss(x, labels, weights)
         for weight, gradient in zip(weights, tape.gradient(loss, weights), strict=True):
             weight.assign_sub(0.1 * mean(gradient), read_value=False)
-        return mean(loss)
+        return tf.cast(mean(tf.cast(loss, tf.float64)), tf.float32)  # Only a float32 division becomes a product.
 
     def train(x: Tensor, labels: Tensor) -> Tensor:
         return tpu.shard(lambda a, b: step(a, b, mean_over_replicas), [x, labels], 4, outputs_from_all_shards=False)
