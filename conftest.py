@@ -1,4 +1,4 @@
-"""Some notebooks show optional extras, and are skipped without them."""
+"""How the notebooks are tested. Those that show optional extras are skipped without them."""
 
 from importlib.util import find_spec
 
@@ -9,6 +9,10 @@ NEEDS = {
     "12_compiling_for_a_tpu.ipynb": "libtpu",
     "13_a_tpustrategy_script.ipynb": "tensorflow",
 }
+
+
+def pytest_configure(config):
+    config.option.nbval_sanitize_with = str(config.rootpath / "tests" / "nbval.cfg")
 
 
 def pytest_collection_modifyitems(items):
