@@ -58,14 +58,10 @@ class Buffer(NamedTuple):
             raise op.error("changes the length of a list whose size is fixed; make the list with tf.EmptyTensorList")
 
     def read(self, builder: Builder, index: Value) -> Value:
-        sizes = vector(builder, [1, *self.item_shape])
-        row = builder.value("tf.Slice", [self.rows, self._start(builder, index), sizes], self.shaped(1))
-        return reshape(builder, row, self.item_shape)
+        return read_item(builder, self.rows, index)
 
     def written(self, builder: Builder, index: Value, item: Value) -> Buffer:
-        row = reshape(builder, item, [1, *self.item_shape])
-        operands = [self.rows, row, self._start(builder, index)]
-        return self._replace(rows=builder.value("tf.XlaDynamicUpdateSlice", operands, self.rows.type))
+        return self._replace(rows=write_item(builder, self.rows, index, item))
 
     def scattered(self, builder: Builder, indices: Value, items: Value) -> Buffer:
         column = reshape(builder, indices, [-1 if indices.type.size is None else indices.type.size, 1])
@@ -81,11 +77,33 @@ class Buffer(NamedTuple):
         sizes = _followed_by(builder, leading, self.item_shape)
         return builder.value("tf.Slice", [self.rows, start, sizes], self.shaped(count))
 
-    def _start(self, builder: Builder, index: Value) -> Value:
-        return _followed_by(builder, index, [0] * len(self.item_shape))
-
 
 _SCATTER = {"bad_indices_policy": ""}
+
+
+def read_row(builder: Builder, rows: Value, index: Value) -> Value:
+    """The item at `index`, which is a vector of one number, with a leading axis of size 1."""
+    shape = _row_shape(rows)
+    sizes = vector(builder, shape)
+    start = _followed_by(builder, index, [0] * len(shape[1:]))
+    return builder.value("tf.Slice", [rows, start, sizes], TensorType(shape, rows.type.element))
+
+
+def write_row(builder: Builder, rows: Value, index: Value, row: Value) -> Value:
+    start = _followed_by(builder, index, [0] * len(_row_shape(rows)[1:]))
+    return builder.value("tf.XlaDynamicUpdateSlice", [rows, row, start], rows.type)
+
+
+def read_item(builder: Builder, rows: Value, index: Value) -> Value:
+    return reshape(builder, read_row(builder, rows, index), _row_shape(rows)[1:])
+
+
+def write_item(builder: Builder, rows: Value, index: Value, item: Value) -> Value:
+    return write_row(builder, rows, index, reshape(builder, item, _row_shape(rows)))
+
+
+def _row_shape(rows: Value) -> tuple[int, ...]:
+    return (1, *(rows.type.static_shape or ())[1:])
 
 
 def known_operand(op: Op, index: int) -> Constant | None:

@@ -96,6 +96,11 @@ def copy_to_device(op: Op, operands: Values, scope: Scope) -> Values:
     return operands[: len(op.results)]
 
 
+@rule("tensor.cast")
+def change_static_type(op: Op, operands: Values, scope: Scope) -> Values:
+    return operands
+
+
 @rule("arith.constant")
 def constant(op: Op, operands: Values, scope: Scope) -> Values:
     value = op["value"]

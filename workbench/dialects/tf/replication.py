@@ -10,6 +10,12 @@ CLUSTER_NAME, OLD_CLUSTER_NAME = "_replication_info", "_tpu_replicate"
 DEVICE_TYPE = "_xla_compile_device_type"
 DEVICE_TYPES = ("", "CPU", "GPU", "TPU")
 
+MIRRORED_VARIABLES = "_mirrored_variable_indices"
+"""On a `tf_device.replicate`: the arguments that are variables with the same value in each replica."""
+
+BROADCAST_MARK = "_ici_weight_distribution_mlir_bridge_marker"
+"""On the host ops that feed a tensor, or zeros in its place, for the TPUs to pass on among themselves."""
+
 
 def cluster_name(op: Op) -> str | None:
     """The cluster that `op` is marked for; an error at `op` if its marks do not fit together."""

@@ -105,6 +105,13 @@ class Replicate(Op, name="tf_device.replicate"):
             return (self.operands[self.replicated_count * (self.n - 1) + argument.index],) * self.n
         return self.operands[argument.index * self.n : (argument.index + 1) * self.n]
 
+    def add_replicated(self, values: Sequence[Value]) -> Value:
+        """Return a new argument, the last of the replicated ones, that is each of `values` in one replica."""
+        count, packed = self.replicated_count, self.operands[self.replicated_count * self.n :]
+        self.operands = [*self.operands[: count * self.n], *values, *packed]
+        self["operandSegmentSizes"] = DenseArray([(count + 1) * self.n, len(packed)], I32)
+        return self.body.add_argument(values[0].type, self.location, count)
+
     def results_of(self, index: int) -> tuple[Value, ...]:
         """What each replica returns at `index`."""
         return self.results[index * self.n : (index + 1) * self.n]

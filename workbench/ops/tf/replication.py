@@ -3,10 +3,12 @@
 from collections.abc import Callable, Mapping
 from functools import reduce
 
+import numpy as np
+
 from workbench.dialects.tf import HandleType, held_type, is_resource
-from workbench.ir import TensorType, Type
-from workbench.ops.arrays import assume
-from workbench.ops.definition import define
+from workbench.ir import Shape, TensorType, Type
+from workbench.ops.arrays import Array, DType, Library, assume, sizes_of, zeros
+from workbench.ops.definition import define, kernel
 from workbench.ops.partial import Partial, either, only_type
 from workbench.ops.shape_rules import stated
 
@@ -49,4 +51,8 @@ define("tf.TPUReplicatedInput", shape=_common)
 define("tf.TPUReplicatedOutput", shape=lambda x, *, results: [only_type(x.type)] * len(results))
 define("tf.TPUPartitionedInput", "tf.TPUPartitionedInputV2", shape=_joined)
 define("tf.TPUPartitionedOutput", "tf.TPUPartitionedOutputV2", shape=_split)
-define("tf.TPUDummyInput", shape=stated)
+
+
+@kernel("tf.TPUDummyInput", shape=stated)
+def dummy_input(*, shape: Shape, dtype: DType, xp: Library) -> Array:
+    return zeros(sizes_of(np.array(shape, np.int64)), dtype, xp)

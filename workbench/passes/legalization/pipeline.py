@@ -51,6 +51,7 @@ def shape_passes(
         "workbench-simplify-control-flow",
         _VARIABLES_TO_VALUES if any(map(tf.is_resource, argument_types)) else [],
         ApplyCompileMetadata.of(metadata) if metadata is not None else ApplyCompileMetadata(),
+        "workbench-lower-stacks-and-arrays",
         "workbench-resolve-shapes",
         "tf-tensor-list-ops-decomposition",
     ]

@@ -10,6 +10,7 @@ from workbench.ir.inlining import erase_unused_functions
 from workbench.ops.containers import ListOp
 from workbench.ops.control_flow import Branch, Call, Caller, ControlFlow, If, Loop
 from workbench.ops.interfaces import HostTransfer, Reports
+from workbench.ops.stores import StoreOp
 from workbench.ops.tf.sharding import SHARDING, annotate
 from workbench.ops.xla_sampling import decide_sampling
 from workbench.passes import ModulePass, expand, register_pass
@@ -24,6 +25,7 @@ _PLATFORMS = {"XLA_CPU_JIT": "cpu", "XLA_GPU_JIT": "gpu", "XLA_TPU_JIT": "tpu"}
 _PREPARATIONS: dict[str, Callable[[Op], bool]] = {
     "tf-functional-control-flow-to-regions": lambda op: op.has(Caller) and (op.has(Branch) or op.has(Loop)),
     "workbench-flatten-program": lambda op: op.has(Call) or op.has(Reports),
+    "workbench-lower-stacks-and-arrays": StoreOp.holds_for,
     "workbench-resolve-shapes,tf-tensor-list-ops-decomposition": ListOp.holds_for,
 }
 """What runs first if the function still has such an op."""

@@ -82,7 +82,11 @@ def _successors(value: Value, user: Op, index: int) -> Iterator[Value]:
     elif user.has(Call) or user.has(DeviceCall):
         for function in Caller.cast(user).functions:
             yield from function.arguments[index : index + 1]
-    elif user.name == READ or _keeps_layout(user, value, if_unranked=False):
+    elif (
+        user.name == READ
+        or _keeps_layout(user, value, if_unranked=False)
+        or (user.name == "tf.XlaAllReduce" and index == 0)
+    ):
         yield user.result
 
 

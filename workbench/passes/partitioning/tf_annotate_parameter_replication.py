@@ -1,12 +1,11 @@
 from dataclasses import dataclass
 
+from workbench.dialects.tf.replication import MIRRORED_VARIABLES
 from workbench.dialects.tf.variables import READ
 from workbench.dialects.tf_device import CLUSTER_FUNC, Replicate
 from workbench.ir import Module, Value
 from workbench.ops.control_flow import DeviceCall
 from workbench.passes import ModulePass, register_pass
-
-_MIRRORED = "_mirrored_variable_indices"
 
 
 @register_pass("tf-annotate-parameter-replication")
@@ -42,7 +41,7 @@ class AnnotateParameterReplication(ModulePass):
     def run(self, module: Module) -> None:
         for cluster in module.walk(CLUSTER_FUNC):
             if replicate := cluster.enclosing(Replicate):
-                mirrored = set(replicate.require(_MIRRORED, tuple) if _MIRRORED in replicate else ())
+                mirrored = set(replicate.require(MIRRORED_VARIABLES, tuple) if MIRRORED_VARIABLES in replicate else ())
                 same = {
                     index: True
                     for index, source in enumerate(map(_source, cluster.operands))

@@ -3,9 +3,8 @@
 from collections.abc import Mapping, Sequence
 
 from workbench.dialects.tf import constant
+from workbench.dialects.tf.replication import BROADCAST_MARK
 from workbench.ir import I32, I64, Builder, Integer, Op, TensorType, Type, Value
-
-_BROADCAST_MARK = "_ici_weight_distribution_mlir_bridge_marker"
 
 
 def tile_type(cluster: Op, whole: Type, splits: Mapping[int, int]) -> Type:
@@ -27,7 +26,7 @@ def tile_type(cluster: Op, whole: Type, splits: Mapping[int, int]) -> Type:
 
 def split(builder: Builder, whole: Value, splits: Mapping[int, int], tile: Type) -> list[Value]:
     """The tiles in row-major order."""
-    marks = {_BROADCAST_MARK: True} if whole.op and whole.op.get(_BROADCAST_MARK) else {}
+    marks = {BROADCAST_MARK: True} if whole.op and whole.op.get(BROADCAST_MARK) else {}
     parts = [whole]
     for dimension, count in splits.items():
         size = _size(tile, dimension)
