@@ -14,7 +14,7 @@ from workbench.runtime.tensorflow_kernels import TensorFlowKernels, is_declared,
 
 
 def require_support(entry: Function, trust_edges: bool = False, tensorflow: TensorFlowKernels | None = None) -> None:
-    """Raise if `entry` can reach an op that nothing evaluates. Only the host may use `tensorflow`."""
+    """Raise if `entry` can reach an op that nothing evaluates. With `tensorflow`, its kernels count."""
     functions = dict.fromkeys([entry, *reachable_functions([entry])])
     ops = [op for function in functions for op in function.walk()]
     if jump := next((op for op in ops if op.successors), None):

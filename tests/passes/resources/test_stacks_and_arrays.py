@@ -164,7 +164,8 @@ def test_what_xla_cannot_allocate_is_an_error(body, message):
         transformed(program(body), PASSES)
 
 
-def test_a_cluster_with_tensor_arrays_runs():
+def test_check_covers_a_cluster_with_tensor_arrays():
+    pytest.importorskip("tensorflow")  # Until they are decomposed, the ops run in its kernels.
     body = array("a") + array("b") + scatter("f", "a", "all") + region_loop(SQUARE) + gather("b")
     options = 'num_cores_per_replica = 1, topology = "", device_assignment = [], step_marker_location = ""'
     text = f"""{PRELUDE} func.func @main(%x: !rows) -> !any {{
@@ -175,3 +176,4 @@ def test_a_cluster_with_tensor_arrays_runs():
     trace = wb.trace(wb.parse(text))
     assert "tf.TensorArrayV3" in only(trace[-1].module, "tf._TPUCompileMlir")["mlir_module"]
     np.testing.assert_array_equal(trace.run(X).outputs[0], X**2)
+    assert trace.check(X, every_stage=True).ok
