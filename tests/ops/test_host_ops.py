@@ -228,3 +228,9 @@ REFUSALS = [
 def test_bad_operands_are_an_error_at_the_op(name, operands, attributes, message):
     with pytest.raises(WorkbenchError, match=f"'{name}' op .*{message}"):
         on_host(name, *operands, results=[f32], **attributes)
+
+
+@pytest.mark.parametrize("run", [on_host, on_device])
+def test_a_dummy_input_is_zeros(run):
+    (zeros,) = run("tf.TPUDummyInput", results=[f32], shape=ShapeAttribute((2, 3)))
+    np.testing.assert_array_equal(zeros, np.zeros((2, 3), f32), strict=True)
