@@ -39,6 +39,7 @@ from workbench.xla.shardy.meshes import (
     spell_per_value,
 )
 from workbench.xla.shardy.tilings import mesh_groups, read_sharding
+from workbench.xla.signatures import leaf_types
 
 _ANNOTATION, _TO_SHARDS, _TO_WHOLE = "Sharding", "SPMDFullToShardShape", "SPMDShardToFullShape"
 _SHARDYS_OWN = {"xla.sdy.GlobalToLocalShape": _TO_SHARDS, "xla.sdy.LocalToGlobalShape": _TO_WHOLE}
@@ -97,7 +98,7 @@ class _Conversion:
             self._cross(op, tiling)
         for run in runs:
             self._enclose(run)
-        for op in list(self._module.walk()):
+        for op in self._module.walk():
             self._respell(op)
         for function in self._module.functions:
             self._respell_signature(function)
@@ -198,6 +199,7 @@ class _Conversion:
             kinds = {leaf.type for leaf in leaves}
             gives_tuple = any(isinstance(type_, TupleType) for type_ in op.result_types)
             if kinds == {OpSharding.MAXIMAL}:
+                op = _untupled(op) if gives_tuple else op
                 mesh = self._meshes.of_one_core((leaves[0].tile_assignment_devices or [0])[0])
                 op[SHARDING] = spell_per_value([spell(mesh, [])] * max(1, len(op.results)))
             elif OpSharding.MANUAL in kinds:
@@ -294,3 +296,17 @@ def _tiling_at(crossing: Op) -> OpSharding:
     if holder is None or (sharding := _sharding(holder.attributes)) is None:
         raise NotForShardyError
     return sharding
+
+
+def _untupled(op: Op) -> Op:
+    """Replace a custom call that gives a tuple by one that gives its members. Shardy crashes on a sharded tuple."""
+    members = leaf_types(op.result.type)
+    is_flat = TupleType(members) is op.result.type
+    is_unpacked = all(user.name == "stablehlo.get_tuple_element" for user in op.users)
+    if op.name != "stablehlo.custom_call" or not (is_flat and is_unpacked and len(members) > 1):
+        raise NotForShardyError
+    call = Builder.before(op).op(op.name, op.operands, members, op.attributes)
+    for user in op.users:
+        user.replace_with(call.results[user["index"]])
+    op.erase()
+    return call
