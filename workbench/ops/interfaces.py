@@ -106,6 +106,10 @@ class Embedding(Trait):
     """The op feeds the TPU's embedding tables, or takes activations from them."""
 
 
+class EnqueuesTensors(Embedding):
+    """The op feeds the tables a batch of ids for each feature. Its last operand says whether they will be trained."""
+
+
 class NeedsReplicaId(Trait):
     """The op has to be told its replica, in an attribute, when `tf_device.replicate` is unrolled."""
 

@@ -4,7 +4,7 @@ import re
 
 from workbench.dialects.tf import op_names
 from workbench.ops.definition import define
-from workbench.ops.interfaces import Embedding, MustExecute, NeedsReplicaId, Stateful, StaysOnDevice
+from workbench.ops.interfaces import Embedding, EnqueuesTensors, MustExecute, NeedsReplicaId, Stateful, StaysOnDevice
 
 
 def _matching(pattern: str) -> list[str]:
@@ -20,6 +20,6 @@ define(
     "tf.SendTPUEmbeddingGradients",
     traits=[Embedding(), StaysOnDevice(), *_READS_TABLES],
 )
-define(*_matching(r"EnqueueTPUEmbedding\w+TensorBatch"), traits=[*_ENQUEUES, NeedsReplicaId()])
+define(*_matching(r"EnqueueTPUEmbedding\w+TensorBatch"), traits=[*_ENQUEUES, EnqueuesTensors(), NeedsReplicaId()])
 define(*_matching(r"EnqueueTPUEmbedding(Integer|Sparse|)Batch"), traits=_ENQUEUES)
 define(*_matching(r"DynamicEnqueueTPUEmbedding\w+"), traits=[Embedding(), Stateful("embedding")])

@@ -1,0 +1,1 @@
+"""Passes for TPU embeddings, whose tables are served by cores of their own."""

@@ -1,0 +1,133 @@
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from workbench.dialects import tf
+from workbench.dialects.tf.replication import CLUSTER_NAME, METADATA, REPLICATED_INPUT
+from workbench.ir import I1, Block, Builder, Function, Module, Symbol, TensorType, Value, callee, types_of
+from workbench.passes import ModulePass, register_pass
+from workbench.passes.embeddings.schedule import Schedule, Task, call
+from workbench.passes.embeddings.step_parts import STATUS, STATUS_OF, Phase, Step
+
+HOST, FORWARD, CORE, BACKWARD = Phase
+_FLAG = TensorType((), I1)
+_UNDER_WAY = ((HOST, 0), (FORWARD, 0), (CORE, 0), (HOST, 1), (FORWARD, 1))
+"""What is done of the two unfinished steps whenever the new loop tests its condition."""
+
+
+@register_pass("tf-embedding-pipelining")
+@dataclass(frozen=True)
+class PipelineEmbeddings(ModulePass):
+    """Overlap the steps of a loop with embeddings, so that the embedding cores and the TensorCores work at once.
+
+    An iteration runs the backward pass of one step, the TensorCore's ops of the next, and the forward pass of the one
+    after that. So a lookup misses the update of the step before it, and the loop needs at least two steps.
+    A module that writes summaries is left to `tf-embedding-sequencing`.
+
+    Before:
+    """
+
+    def run(self, module: Module) -> None:
+        if (step := Step.find(module)) is None or any(module.walk("tf.WriteSummary")):
+            return
+        _require_one_cluster(step)
+        _require_packed_variables(step)
+        _Pipeliner(module, step).rewrite()
+
+
+def _require_one_cluster(step: Step) -> None:
+    if not step.named(METADATA):
+        raise step.function.error(f"has embedding ops, but no {METADATA}")
+    cluster = next(iter(step.marked)).require(CLUSTER_NAME, str)
+    for name, attribute in (METADATA, CLUSTER_NAME), (STATUS, STATUS_OF):
+        for op in step.named(name):
+            if op.get(attribute) != cluster:
+                raise op.error(f'is not part of the replication region "{cluster}" vs "{op.get(attribute, "")}"')
+
+
+def _require_packed_variables(step: Step) -> None:
+    inputs = step.named(REPLICATED_INPUT)
+    for argument in step.function.arguments:
+        users = [op for op in inputs if argument in op.operands] if tf.is_resource(argument.type) else []
+        if len(users) > 1:
+            raise users[0].error("unexpected multiple TPUReplicatedInputOp for single argument")
+        if users and not users[0].get("is_packed"):
+            raise users[0].error("unexpected variable input, not packed")
+
+
+class _Pipeliner:
+    def __init__(self, module: Module, step: Step) -> None:
+        self.module, self.step, self.parts = module, step, step.divide()
+        self.cluster: str = step.header[0][CLUSTER_NAME]
+        self.condition = callee(step.loop, "cond")
+        as_is = Schedule(step, self.parts, {(0, value): value for value in self.parts[HOST].inputs})
+        self.host, self.host_inputs = as_is.outline("non_tpu", [(HOST, 0)], "")
+        self.state = [*((0, argument) for argument in step.function.arguments), *as_is.outputs(_UNDER_WAY)]
+        """What the new loop carries, before its flag: the older step's arguments, and the results of both."""
+
+    def rewrite(self) -> None:
+        loop, arguments = self.step.loop, self.step.function.arguments
+        builder = Builder.before(loop)
+        start = Schedule(self.step, self.parts, {(0, a): v for a, v in zip(arguments, loop.operands, strict=True)})
+        for number, phases in enumerate([(FORWARD, CORE), (FORWARD,)]):
+            message = tf.constant(builder, [b"A loop whose embeddings are pipelined needs at least two steps."])
+            builder.op("tf.Assert", [self.continues(builder, start, number), message], [], {"summarize": 3})
+            self.call_host(builder, start, number)
+            self.call(builder, start, f"start_step_{number}", [(phase, number) for phase in phases])
+        operands = [*(start.get(*key) for key in self.state), self.continues(builder, start, 2)]
+
+        condition, body = self.new_condition(), self.new_body()
+        attributes = loop.attributes.without("output_shapes").without("T")
+        attributes = attributes.updated({"cond": Symbol(condition.symbol), "body": Symbol(body.symbol)})
+        new = builder.op(loop.name, operands, body.signature.inputs, attributes)
+
+        finish = self.resumed(new.results)
+        self.call(builder, finish, "finish_step_nm2", [(BACKWARD, 0)])
+        self.call(builder, finish, "finish_step_nm1", [(CORE, 1), (BACKWARD, 1)])
+        results = zip(arguments, loop.result_types, strict=True)
+        loop.replace_with([tf.cast(builder, finish.get(2, a), type_) for a, type_ in results], "its steps now overlap")
+        self.step.function.erase("its phases are in the functions of the pipelined loop")
+
+    def resumed(self, carried: Sequence[Value]) -> Schedule:
+        return Schedule(self.step, self.parts, dict(zip(self.state, carried[:-1], strict=True)))
+
+    def new_block(self) -> Block:
+        values = [value for _, value in self.state]
+        return Block([*types_of(values), _FLAG], [*(value.location for value in values), self.step.loop.location])
+
+    def new_condition(self) -> Function:
+        block = self.new_block()
+        Builder.at_end(block, self.step.loop).op("func.return", block.arguments[-1:])
+        return self.module.add(Function.from_body("new_while_cond", block, origin=self.condition))
+
+    def new_body(self) -> Function:
+        block = self.new_block()
+        builder, schedule = Builder.at_end(block, self.step.loop), self.resumed(block.arguments)
+        schedule.copy_ops(builder, (BACKWARD, 0))
+        schedule.copy_ops(builder, (CORE, 1))
+        self.call_host(builder, schedule, 2)
+        schedule.copy_ops(builder, (FORWARD, 2))
+        carried = [schedule.get(number + 1, value) for number, value in self.state]
+        builder.op("func.return", [*carried, self.continues(builder, schedule, 3)])
+        schedule.unite(block, f"new_while_body_{self.cluster}")
+        function = Function.from_body("new_while_body", block, origin=self.step.function)
+        kept = self.step.function.argument_attributes
+        function.argument_attributes = [*kept, *function.argument_attributes[len(kept) :]]
+        return self.module.add(function)
+
+    def call(self, builder: Builder, schedule: Schedule, name: str, tasks: Sequence[Task]) -> None:
+        schedule.record(tasks, call(builder, *schedule.outline(name, tasks, f"{name}_{self.cluster}")))
+
+    def call_host(self, builder: Builder, schedule: Schedule, number: int) -> None:
+        operands = [schedule.get(number, value) for value in self.host_inputs]
+        schedule.record([(HOST, number)], call(builder, self.host, operands))
+
+    def continues(self, builder: Builder, schedule: Schedule, number: int) -> Value:
+        """Whether the original loop would run the step `number`. The step before it has not finished."""
+        operands = []
+        for argument, own in zip(self.step.function.arguments, self.condition.arguments, strict=True):
+            is_late = any(argument in self.parts[phase].inputs for phase in (CORE, BACKWARD))
+            if own.is_used and is_late and tf.is_resource(argument.type):
+                raise self.step.loop.error("cannot be pipelined: its condition reads a variable that the TPU uses")
+            operands.append(schedule.get(number if own.is_used else 0, argument))
+        [flag] = call(builder, self.condition, operands)
+        return flag if flag.type is _FLAG else builder.value("tf.ToBool", [flag], _FLAG)
