@@ -111,11 +111,15 @@ def test_any_stage_can_be_traced_on_from(trace):
         np.testing.assert_allclose(rest.run(*INPUTS).outputs, EXPECTED, atol=1e-5)
 
 
-def test_tpu_embeddings_are_refused_by_name():
+def test_tpu_embeddings_compile_but_do_not_run():
     text = STEP.replace('"tf.Tanh"', '"tf.RecvTPUEmbeddingActivations"').replace(
         "(%x) : (!v) -> !v", '() {config = ""} : () -> !v', 1
     )
-    assert "tf-rewrite-tpu-embedding-ops" in str(wb.trace(wb.parse(text)).error)
+    trace = wb.trace(wb.parse(text))
+    assert "tf.XlaRecvTPUEmbeddingActivations" in str(trace["tf-verify-for-export"])
+    for stage in "input", "tf-verify-for-export":
+        with pytest.raises(wb.WorkbenchError, match="runs only on a real TPU"):
+            trace.run(*INPUTS, stage=stage)
 
 
 @pytest.mark.parametrize(

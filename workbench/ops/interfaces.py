@@ -102,7 +102,13 @@ class Executes(Trait):
     """The op launches a compiled program on one TPU core."""
 
 
-class Embedding(Trait):
+class NeedsEmbeddingCores(Trait):
+    """The op works on the tables or the cores that a TPU has for embeddings, so nothing here can run it."""
+
+    REASON = "is a TPU embedding op: the bridge compiles it, but it runs only on a real TPU"
+
+
+class Embedding(NeedsEmbeddingCores):
     """The op feeds the TPU's embedding tables, or takes activations from them."""
 
 

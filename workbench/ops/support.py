@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 from workbench.dialects.tf import HandleType, is_string, without_ref
 from workbench.ir import Op, UnsupportedError, reachable_functions
 from workbench.ops.binding import bind, computing_definition
 from workbench.ops.definition import ON_STRINGS, Constraint, definition
+from workbench.ops.interfaces import NeedsEmbeddingCores
 
 
 def needs(op: Op) -> Mapping[int, Constraint]:
@@ -22,7 +23,7 @@ def why_not_compilable(op: Op) -> str | None:
     """
     found = computing_definition(op)
     if found.compute is None and found.lower is None:
-        return "has no kernel"
+        return NeedsEmbeddingCores.REASON if op.has(NeedsEmbeddingCores) else "has no kernel"
     for type_ in (*op.operand_types, *op.result_types):
         if is_string(without_ref(type_)):
             return ON_STRINGS
@@ -45,9 +46,17 @@ def unsupported_ops(scope: Op, handled: Collection[str] | Callable[[Op], bool] =
     return found
 
 
+def refuse_embeddings(ops: Iterable[Op]) -> None:
+    """Raise at the first TPU embedding op among `ops`, which have no kernels."""
+    for op in ops:
+        if op.has(NeedsEmbeddingCores):
+            raise op.error(NeedsEmbeddingCores.REASON, UnsupportedError)
+
+
 def require_kernels(scope: Op, handled: Collection[str] | Callable[[Op], bool] = ()) -> None:
     """Raise one error that lists all of `unsupported_ops`, each with its count and its first place."""
     if missing := unsupported_ops(scope, handled):
+        refuse_embeddings(ops[0] for ops in missing.values())
         first = next(iter(missing.values()))[0]
         problem = f"no kernel for {', '.join(missing)}; add one with @workbench.kernels.kernel(name)"
         error = UnsupportedError(problem, first.location, first.id)

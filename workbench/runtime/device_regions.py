@@ -91,7 +91,7 @@ def layout(op: Op, operands: Values, scope: Scope) -> Values:
     return [np.zeros(0, np.int64)]
 
 
-@rule("tf.TPUCopyWithLayout", "tf.TPUAnnotateTensorsWithDynamicShape")
+@rule("tf.TPUCopyWithLayout", "tf.TPUCopyWithDynamicShape", "tf.TPUAnnotateTensorsWithDynamicShape")
 def copy_to_device(op: Op, operands: Values, scope: Scope) -> Values:
     return operands[: len(op.results)]
 

@@ -7,7 +7,7 @@ from workbench.ir.registry import SPECS
 from workbench.ops.control_flow import ControlFlow
 from workbench.ops.definition import definition
 from workbench.ops.interfaces import Forwards
-from workbench.ops.support import require_kernels
+from workbench.ops.support import refuse_embeddings, require_kernels
 from workbench.runtime.graph_order import live_nodes
 from workbench.runtime.rules import find_rule
 from workbench.runtime.tensorflow_kernels import TensorFlowKernels, is_declared, is_installed
@@ -27,6 +27,7 @@ def require_support(entry: Function, trust_edges: bool = False, tensorflow: Tens
             for node in set(graph.body.ops_without_terminator).difference(live_nodes(graph, trust_edges)):
                 for op in (node, *node.walk()):
                     unknown.pop(op, None)
+    refuse_embeddings(unknown)
     strangers: dict[str, list[Op]] = {}
     for op in unknown:
         if op.dialect != "tf":

@@ -4,7 +4,15 @@ import re
 
 from workbench.dialects.tf import op_names
 from workbench.ops.definition import define
-from workbench.ops.interfaces import Embedding, EnqueuesTensors, MustExecute, NeedsReplicaId, Stateful, StaysOnDevice
+from workbench.ops.interfaces import (
+    Embedding,
+    EnqueuesTensors,
+    MustExecute,
+    NeedsEmbeddingCores,
+    NeedsReplicaId,
+    Stateful,
+    StaysOnDevice,
+)
 
 
 def _matching(pattern: str) -> list[str]:
@@ -14,7 +22,8 @@ def _matching(pattern: str) -> list[str]:
 _READS_TABLES = (Stateful("embedding", only_reads=True), MustExecute())
 _ENQUEUES = (Embedding(), Stateful("embedding", instance=["device_ordinal"]))
 
-define(*_matching(r"((Load|Retrieve|XlaRecv|XlaSend)TPUEmbedding\w+)"), traits=_READS_TABLES)
+define(*_matching(r"((Load|Retrieve|XlaRecv|XlaSend)TPUEmbedding\w+)"), traits=[NeedsEmbeddingCores(), *_READS_TABLES])
+define(*_matching(r"XlaSparse(Core|DenseMatmul)\w*"), traits=[NeedsEmbeddingCores(), StaysOnDevice()])
 define(
     "tf.RecvTPUEmbeddingActivations",
     "tf.SendTPUEmbeddingGradients",

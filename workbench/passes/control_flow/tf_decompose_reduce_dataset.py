@@ -26,15 +26,15 @@ class DecomposeReduceDataset(FunctionPass):
 
     After:
         func.func @main(%data: tensor<!tf_type.variant>, %zero: tensor<f32>) -> tensor<f32> {
-          %iterator = "tf.AnonymousIteratorV3"() {output_shapes = [#tf_type.shape<4>], output_types = [f32]} : () -> tensor<!tf_type.resource<tensor<4xf32>>>
-          "tf.MakeIterator"(%data, %iterator) : (tensor<!tf_type.variant>, tensor<!tf_type.resource<tensor<4xf32>>>) -> ()
+          %iterator = "tf.AnonymousIteratorV3"() {output_shapes = [#tf_type.shape<4>], output_types = [f32]} : () -> tensor<!tf_type.resource>
+          "tf.MakeIterator"(%data, %iterator) : (tensor<!tf_type.variant>, tensor<!tf_type.resource>) -> ()
           %true = "tf.Const"() {value = dense<true> : tensor<i1>} : () -> tensor<i1>
           %0:2 = "tf.WhileRegion"(%true, %zero) ({
           ^bb0(%more: tensor<i1>, %sum: tensor<f32>):
             "tf.Yield"(%more) : (tensor<i1>) -> ()
           }, {
           ^bb0(%more: tensor<i1>, %sum: tensor<f32>):
-            %next = "tf.IteratorGetNextAsOptional"(%iterator) {output_shapes = [#tf_type.shape<4>], output_types = [f32]} : (tensor<!tf_type.resource<tensor<4xf32>>>) -> tensor<!tf_type.variant>
+            %next = "tf.IteratorGetNextAsOptional"(%iterator) {output_shapes = [#tf_type.shape<4>], output_types = [f32]} : (tensor<!tf_type.resource>) -> tensor<!tf_type.variant>
             %found = "tf.OptionalHasValue"(%next) : (tensor<!tf_type.variant>) -> tensor<i1>
             %new = "tf.IfRegion"(%found) ({
               %element = "tf.OptionalGetValue"(%next) : (tensor<!tf_type.variant>) -> tensor<4xf32>
@@ -62,7 +62,7 @@ def _decompose(op: Op) -> None:
     if len(inputs) <= len(carried):
         raise op.error(f"has a function of {len(inputs)} arguments, which leaves none for the dataset's elements")
     element = inputs[states : states + len(inputs) - len(carried)]
-    builder, handle = Builder.before(op), TensorType((), tf.HandleType("resource", tuple(element)))
+    builder, handle = Builder.before(op), TensorType((), tf.RESOURCE)
     iterator = builder.value("tf.AnonymousIteratorV3", [], handle, _structure(element))
     builder.op("tf.MakeIterator", [dataset, iterator])
 
@@ -71,14 +71,18 @@ def _decompose(op: Op) -> None:
     condition, body = Block(types, [op.location] * len(types)), Block(types, [op.location] * len(types))
     _yield(condition, op, condition.arguments[:1])
     _fill_body(body, op, iterator, element)
-    loop = builder.op("tf.WhileRegion", operands, types, {**_CONTROL_FLOW, "parallel_iterations": 10}, [condition, body])
+    loop = builder.op(
+        "tf.WhileRegion", operands, types, {**_CONTROL_FLOW, "parallel_iterations": 10}, [condition, body]
+    )
     op.replace_with(loop.results[1 : 1 + states], "only its function can be compiled, so the host runs the loop")
 
 
 def _fill_body(body: Block, op: Op, iterator: Value, element: Sequence[Type]) -> None:
     state, captured = body.arguments[1 : 1 + len(op.results)], body.arguments[1 + len(op.results) :]
     builder = Builder.at_end(body, op)
-    optional = builder.value("tf.IteratorGetNextAsOptional", [iterator], TensorType((), tf.VARIANT), _structure(element))
+    optional = builder.value(
+        "tf.IteratorGetNextAsOptional", [iterator], TensorType((), tf.VARIANT), _structure(element)
+    )
     has_value = builder.value("tf.OptionalHasValue", [optional], _FLAG)
 
     reduce, keep, function = Block(), Block(), callee(op, "f")

@@ -24,6 +24,88 @@ class PipelineEmbeddings(ModulePass):
     A module that writes summaries is left to `tf-embedding-sequencing`.
 
     Before:
+        func.func @main(%x: tensor<i32>) -> tensor<i32> {
+          %0 = "tf.While"(%x) {body = @step, cond = @more, is_stateless = false} : (tensor<i32>) -> tensor<i32>
+          return %0 : tensor<i32>
+        }
+        func.func private @more(%x: tensor<i32>) -> tensor<i1> {
+          %0 = "tf.ToBool"(%x) : (tensor<i32>) -> tensor<i1>
+          return %0 : tensor<i1>
+        }
+        func.func private @step(%x: tensor<i32>) -> tensor<i32> {
+          "tf.TPUReplicateMetadata"() {_replication_info = "c", num_replicas = 1} : () -> ()
+          %status = "tf.TPUCompilationResult"() {_tpu_compilation_status = "c"} : () -> tensor<!tf_type.string>
+          %rows = "tf.Square"(%x) {_embedding_pipelining = "forward", _replication_info = "c"} : (tensor<i32>) -> tensor<i32>
+          %loss = "tf.Neg"(%rows) {_replication_info = "c"} : (tensor<i32>) -> tensor<i32>
+          %next = "tf.Invert"(%x) : (tensor<i32>) -> tensor<i32>
+          return %next : tensor<i32>
+        }
+
+    After:
+        func.func @main(%arg0: tensor<i32>) -> tensor<i32> {
+          %cst = "tf.Const"() <{value = dense<"A loop whose embeddings are pipelined needs at least two steps."> : tensor<1x!tf_type.string>}> : () -> tensor<1x!tf_type.string>
+          %0 = "tf.StatefulPartitionedCall"(%arg0) <{config = "", config_proto = "", executor_type = "", f = @more}> : (tensor<i32>) -> tensor<i1>
+          "tf.Assert"(%0, %cst) <{summarize = 3 : i64}> : (tensor<i1>, tensor<1x!tf_type.string>) -> ()
+          %1 = "tf.StatefulPartitionedCall"(%arg0) <{config = "", config_proto = "", executor_type = "", f = @non_tpu}> : (tensor<i32>) -> tensor<i32>
+          %2 = "tf.StatefulPartitionedCall"(%arg0) <{config = "", config_proto = "", executor_type = "", f = @start_step_0}> : (tensor<i32>) -> tensor<i32>
+          %cst_0 = "tf.Const"() <{value = dense<"A loop whose embeddings are pipelined needs at least two steps."> : tensor<1x!tf_type.string>}> : () -> tensor<1x!tf_type.string>
+          %3 = "tf.StatefulPartitionedCall"(%1) <{config = "", config_proto = "", executor_type = "", f = @more}> : (tensor<i32>) -> tensor<i1>
+          "tf.Assert"(%3, %cst_0) <{summarize = 3 : i64}> : (tensor<i1>, tensor<1x!tf_type.string>) -> ()
+          %4 = "tf.StatefulPartitionedCall"(%1) <{config = "", config_proto = "", executor_type = "", f = @non_tpu}> : (tensor<i32>) -> tensor<i32>
+          %5 = "tf.StatefulPartitionedCall"(%1) <{config = "", config_proto = "", executor_type = "", f = @start_step_1}> : (tensor<i32>) -> tensor<i32>
+          %6 = "tf.StatefulPartitionedCall"(%4) <{config = "", config_proto = "", executor_type = "", f = @more}> : (tensor<i32>) -> tensor<i1>
+          %7:6 = "tf.While"(%arg0, %1, %2, %4, %5, %6) <{body = @new_while_body, cond = @new_while_cond, is_stateless = false}> : (tensor<i32>, tensor<i32>, tensor<i32>, tensor<i32>, tensor<i32>, tensor<i1>) -> (tensor<i32>, tensor<i32>, tensor<i32>, tensor<i32>, tensor<i32>, tensor<i1>)
+          "tf.StatefulPartitionedCall"() <{config = "", config_proto = "", executor_type = "", f = @finish_step_nm2}> : () -> ()
+          "tf.StatefulPartitionedCall"(%7#4) <{config = "", config_proto = "", executor_type = "", f = @finish_step_nm1}> : (tensor<i32>) -> ()
+          return %7#3 : tensor<i32>
+        }
+        func.func private @more(%arg0: tensor<i32>) -> tensor<i1> {
+          %0 = "tf.ToBool"(%arg0) : (tensor<i32>) -> tensor<i1>
+          return %0 : tensor<i1>
+        }
+        func.func private @non_tpu(%arg0: tensor<i32>) -> tensor<i32> {
+          %0 = "tf.Invert"(%arg0) : (tensor<i32>) -> tensor<i32>
+          return %0 : tensor<i32>
+        }
+        func.func private @start_step_0(%arg0: tensor<i32>) -> tensor<i32> {
+          "tf.TPUReplicateMetadata"() <{num_replicas = 1 : i64}> {_replication_info = "start_step_0_c"} : () -> ()
+          %0 = "tf.TPUCompilationResult"() {_tpu_compilation_status = "start_step_0_c"} : () -> tensor<!tf_type.string>
+          %1 = "tf.Square"(%arg0) {_replication_info = "start_step_0_c"} : (tensor<i32>) -> tensor<i32>
+          %2 = "tf.TPUReplicatedOutput"(%1) {device = ""} : (tensor<i32>) -> tensor<i32>
+          %3 = "tf.Neg"(%1) {_replication_info = "start_step_0_c"} : (tensor<i32>) -> tensor<i32>
+          return %2 : tensor<i32>
+        }
+        func.func private @start_step_1(%arg0: tensor<i32>) -> tensor<i32> {
+          "tf.TPUReplicateMetadata"() <{num_replicas = 1 : i64}> {_replication_info = "start_step_1_c"} : () -> ()
+          %0 = "tf.TPUCompilationResult"() {_tpu_compilation_status = "start_step_1_c"} : () -> tensor<!tf_type.string>
+          %1 = "tf.Square"(%arg0) {_replication_info = "start_step_1_c"} : (tensor<i32>) -> tensor<i32>
+          %2 = "tf.TPUReplicatedOutput"(%1) {device = ""} : (tensor<i32>) -> tensor<i32>
+          return %2 : tensor<i32>
+        }
+        func.func private @new_while_cond(%arg0: tensor<i32>, %arg1: tensor<i32>, %arg2: tensor<i32>, %arg3: tensor<i32>, %arg4: tensor<i32>, %arg5: tensor<i1>) -> tensor<i1> {
+          return %arg5 : tensor<i1>
+        }
+        func.func private @new_while_body(%arg0: tensor<i32>, %arg1: tensor<i32>, %arg2: tensor<i32>, %arg3: tensor<i32>, %arg4: tensor<i32>, %arg5: tensor<i1>) -> (tensor<i32>, tensor<i32>, tensor<i32>, tensor<i32>, tensor<i32>, tensor<i1>) {
+          "tf.TPUReplicateMetadata"() <{num_replicas = 1 : i64}> {_replication_info = "new_while_body_c"} : () -> ()
+          %0 = "tf.TPUCompilationResult"() {_tpu_compilation_status = "new_while_body_c"} : () -> tensor<!tf_type.string>
+          %1 = "tf.TPUReplicatedInput"(%arg4) <{index = -1 : i64, is_mirrored_variable = false, is_packed = false}> {device = ""} : (tensor<i32>) -> tensor<i32>
+          %2 = "tf.Neg"(%1) {_replication_info = "new_while_body_c"} : (tensor<i32>) -> tensor<i32>
+          %3 = "tf.StatefulPartitionedCall"(%arg3) <{config = "", config_proto = "", executor_type = "", f = @non_tpu}> : (tensor<i32>) -> tensor<i32>
+          %4 = "tf.Square"(%arg3) {_replication_info = "new_while_body_c"} : (tensor<i32>) -> tensor<i32>
+          %5 = "tf.TPUReplicatedOutput"(%4) {device = ""} : (tensor<i32>) -> tensor<i32>
+          %6 = "tf.StatefulPartitionedCall"(%3) <{config = "", config_proto = "", executor_type = "", f = @more}> : (tensor<i32>) -> tensor<i1>
+          return %arg1, %arg3, %arg4, %3, %5, %6 : tensor<i32>, tensor<i32>, tensor<i32>, tensor<i32>, tensor<i32>, tensor<i1>
+        }
+        func.func private @finish_step_nm2() {
+          return
+        }
+        func.func private @finish_step_nm1(%arg0: tensor<i32>) {
+          "tf.TPUReplicateMetadata"() <{num_replicas = 1 : i64}> {_replication_info = "finish_step_nm1_c"} : () -> ()
+          %0 = "tf.TPUCompilationResult"() {_tpu_compilation_status = "finish_step_nm1_c"} : () -> tensor<!tf_type.string>
+          %1 = "tf.TPUReplicatedInput"(%arg0) <{index = -1 : i64, is_mirrored_variable = false, is_packed = false}> {device = ""} : (tensor<i32>) -> tensor<i32>
+          %2 = "tf.Neg"(%1) {_replication_info = "finish_step_nm1_c"} : (tensor<i32>) -> tensor<i32>
+          return
+        }
     """
 
     def run(self, module: Module) -> None:

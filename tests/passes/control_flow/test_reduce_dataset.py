@@ -1,0 +1,33 @@
+import numpy as np
+import pytest
+
+import workbench as wb
+from tests.helpers import names
+
+SUM = """
+!i = tensor<i64>
+!d = tensor<!tf_type.variant>
+func.func @main(%stop: !i, %scale: !i) -> !i {
+  %zero = "tf.Const"() {value = dense<0> : !i} : () -> !i
+  %one = "tf.Const"() {value = dense<1> : !i} : () -> !i
+  %data = "tf.RangeDataset"(%zero, %stop, %one) {output_shapes = [#tf_type.shape<>], output_types = [i64]} : (!i, !i, !i) -> !d
+  %0 = "tf.ReduceDataset"(%data, %one, %scale) {Targuments = [i64], Tstate = [i64], _xla_compile_device_type = "TPU", f = @add, output_shapes = [#tf_type.shape<>], output_types = [i64]} : (!d, !i, !i) -> !i
+  return %0 : !i
+}
+func.func private @add(%sum: !i, %item: !i, %scale: !i) -> !i {
+  %0 = "tf.Mul"(%item, %scale) : (!i, !i) -> !i
+  %1 = "tf.AddV2"(%sum, %0) : (!i, !i) -> !i
+  return %1 : !i
+}
+"""
+
+
+def test_the_function_is_compiled_and_the_host_iterates():
+    pytest.importorskip("tensorflow")
+    trace = wb.trace(wb.parse(SUM))
+    assert trace.error is None
+    last = names(trace["tf-verify-for-export"].module)
+    assert "tf.TPUExecute" in last and "tf.ReduceDataset" not in last
+    for stop in 0, 5:
+        assert trace.run(np.int64(stop), np.int64(3)).outputs[0] == 1 + 3 * sum(range(stop))
+    assert trace.check(np.int64(5), np.int64(3)).ok
