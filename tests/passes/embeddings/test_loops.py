@@ -5,6 +5,7 @@ import pytest
 
 import workbench as wb
 from tests.helpers import names, transformed
+from workbench.ops.handles import Variable
 
 TPU = '_replication_info = "c", _xla_compile_device_type = "TPU"'
 LOOP = """
@@ -50,7 +51,7 @@ def expected(steps, lag):
 
 
 def outputs(trace, steps):
-    return trace.run(np.float32(steps), wb.Variable(np.float32(1))).outputs
+    return trace.run(np.float32(steps), Variable(np.float32(1))).outputs
 
 
 def test_sequencing_keeps_the_results():

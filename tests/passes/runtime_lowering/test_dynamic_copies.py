@@ -23,4 +23,4 @@ module attributes {{tf.devices = ["{HOST}", "{CORE}"]}} {{
 def test_the_copy_runs_on_the_core_and_other_results_keep_their_places():
     module = transformed(COPY, "tf-extract-tpu-copy-with-dynamic-shape-op")
     assert only(module, "tf.TPUCopyWithDynamicShape").parent.device == CORE
-    np.testing.assert_array_equal(wb.run(module, np.int32([-3, 4]), np.int32(2)).outputs, [[3, 4], [3, -4]])
+    np.testing.assert_array_equal(wb.trace(module, []).run(np.int32([-3, 4]), np.int32(2)).outputs, [[3, 4], [3, -4]])
