@@ -22,12 +22,12 @@ func.func private @add(%sum: !i, %item: !i, %scale: !i) -> !i {
 """
 
 
-def test_the_function_is_compiled_and_the_host_iterates():
+def test_the_loop_gives_what_the_reduction_does():
     pytest.importorskip("tensorflow")
     trace = wb.trace(wb.parse(SUM))
     assert trace.error is None
     last = names(trace["tf-verify-for-export"].module)
-    assert "tf.TPUExecute" in last and "tf.ReduceDataset" not in last
+    assert "tf.IteratorGetNextAsOptional" in last and "tf.ReduceDataset" not in last
     for stop in 0, 5:
         assert trace.run(np.int64(stop), np.int64(3)).outputs[0] == 1 + 3 * sum(range(stop))
     assert trace.check(np.int64(5), np.int64(3)).ok

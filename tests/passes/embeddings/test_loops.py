@@ -70,6 +70,25 @@ def test_pipelining_makes_each_lookup_miss_one_update():
         outputs(trace, 1)
 
 
+def test_each_replica_gets_its_own_values_back():
+    edits = {
+        "num_replicas = 1": "num_replicas = 2",
+        'Input"(%n) : (!f)': 'Input"(%n, %sum) : (!f, !f)',
+        '%out = "tf.TPUReplicatedOutput"(%loss) : (!f) -> !f': '%a, %out = "tf.TPUReplicatedOutput"(%loss) : (!f) -> (!f, !f)',
+        '"tf.Sub"(%out, %sum)': '"tf.Sub"(%a, %out)',
+        '"tf.ReadVariableOp"(%handle)': '"tf.Square"(%id)',
+        '"TPU"} : (!r) -> !f': '"TPU"} : (!f) -> !f',
+        '"tf.AssignAddVariableOp"(%handle, %loss)': '%unused = "tf.Neg"(%loss)',
+        ": (!r, !f) -> ()": ": (!f) -> !f",
+    }
+    text = LOOP
+    for old, new in edits.items():
+        text = text.replace(old, new)
+    first = (4 + 2) * 2
+    second = (1 + 1) * 1 - (first**2 + first) * first
+    assert outputs(wb.trace(transformed(text, "tf-embedding-sequencing")), 2)[0] == second
+
+
 def test_a_host_op_stays_after_the_update_that_it_reads():
     text = LOOP.replace('"tf.Sub"(%out, %sum) : (!f, !f)', '"tf.ReadVariableOp"(%table) : (!r)')
     assert "tf.ReadVariableOp" in names(transformed(text, "tf-embedding-sequencing").lookup("_func_sc_backward"))
