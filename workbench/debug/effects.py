@@ -90,6 +90,7 @@ def _has_tensorflows_seeds(name: str) -> bool:
 @dataclass(frozen=True, eq=False)
 class Call:
     name: str
+    op_name: str
     operands: Sequence[Any]
     results: Sequence[Any]
     writes_before: int
@@ -129,6 +130,9 @@ class Effects:
         variables = [value for value in operands if isinstance(value, Variable) and _is_array(value.value)]
         if variables and not op.attributes.symbols:
             return kernel(operands)  # It works on a variable, of which each run has its own.
+        if reductions := self._decomposed_into(op, key):
+            self._made.update({call: (call.operands, call.writes_before) for call in reductions})
+            return kernel(operands)
         holders = [value for value in operands if isinstance(value, ForeignValue)]
         variables += [variable for holder in holders for variable in self._captured.get(holder, ())]
         before = [variable.value for variable in variables]
@@ -168,6 +172,15 @@ class Effects:
         calls = (call for calls in self._recording.calls.values() for call in calls)
         return [call.name for call in calls if call.is_required and call not in self._made]
 
+    def _decomposed_into(self, op: Op, key: tuple[int, int]) -> Sequence[Call]:
+        """Return the calls of a `tf.ReduceDataset` whose loop `op` is now part of. Only its results can be compared."""
+        calls = self._recording.calls.get(key, ()) if self._recording.is_closed else ()
+        if not calls or calls[0].op_name != "tf.ReduceDataset" or op.name == calls[0].op_name:
+            return ()
+        if self._recording.is_replayed:
+            raise op.error("cannot be checked: it would iterate again over a dataset whose calls are made only once")
+        return calls
+
     def _performed(
         self,
         op: Op,
@@ -188,7 +201,7 @@ class Effects:
             or not self._own_resources.isdisjoint(resources)
         )
         name = f"call {len(self._made) + 1}, to {describe(op.snapshot())}"
-        return Call(name, operands, results, writes, changes, changes and not is_optional, updates)
+        return Call(name, op.name, operands, results, writes, changes, changes and not is_optional, updates)
 
     def _recorded(self, op: Op, calls: Sequence[Call], operands: Sequence[Any]) -> Call:
         due = [call for call in calls if call not in self._made]

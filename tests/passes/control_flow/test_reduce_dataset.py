@@ -3,6 +3,8 @@ import pytest
 
 import workbench as wb
 from tests.helpers import names
+from workbench.ir import Builder
+from workbench.passes import pattern
 
 SUM = """
 !i = tensor<i64>
@@ -31,3 +33,16 @@ def test_the_loop_gives_what_the_reduction_does():
     for stop in 0, 5:
         assert trace.run(np.int64(stop), np.int64(3)).outputs[0] == 1 + 3 * sum(range(stop))
     assert trace.check(np.int64(5), np.int64(3)).ok
+
+
+def test_check_finds_a_fault_in_the_decomposed_loop():
+    pytest.importorskip("tensorflow")
+
+    @pattern("tf.OptionalGetValue")
+    def skew_elements(op):
+        if not any(user.name == "tf.Neg" for user in op.users):
+            negated = Builder.after(op).op("tf.Neg", op.results, op.result_types)
+            op.result.replace_uses(negated.result, where=lambda user: user is not negated)
+
+    report = wb.trace(wb.parse(SUM), ["tf-decompose-reduce-dataset", skew_elements]).check(np.int64(5), np.int64(3))
+    assert not report.ok and "skew" in str(report).splitlines()[0]
