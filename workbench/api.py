@@ -11,7 +11,7 @@ from workbench.importers.text import parse
 from workbench.ir import Module, Op, OpRecord, WorkbenchError, collector_paused, verify
 from workbench.passes import Pipeline, Step, expand
 from workbench.passes.base import WORKBENCH
-from workbench.stages import BaseStage, Compilation, Stage, StageKey
+from workbench.stages import Compilation, Stage, StageKey
 from workbench.stages.editing import Edit
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ class Trace(Compilation):
 
     def run(self, *inputs: Any, stage: StageKey = "last", device: str | None = None) -> Result:
         """Run a stage on "tpu", "gpu" or "cpu"; by default the last, on the best that has enough devices."""
-        chosen: BaseStage = self[stage]
+        chosen: Stage = self[stage]
         return chosen.run(*inputs, device=device)
 
     def compile_for(self, target: str) -> TargetReport:

@@ -101,7 +101,7 @@ DYNAMIC = chain(3).replace("tensor<4xf32>", "tensor<?xf32>")
 
 def test_without_shapes_the_trace_ends_at_the_embedded_module_and_says_why():
     [program] = wb.trace(wb.parse(DYNAMIC)).programs
-    assert "the shape of argument 0" in program.obstacle
+    assert "the shape of argument 0" in program.why_unfinished
     assert wb.trace(wb.parse(DYNAMIC), inputs=[A, W]).all_stages[-1].name == "export-hlo"
 
 

@@ -10,7 +10,7 @@ from itertools import chain
 
 from workbench.dialects.hlo import COPY, FUSION, PARAMETER, TUPLE, instruction_name
 from workbench.ir import OpRecord, ValueRecord, WorkbenchError, source_position
-from workbench.stages import BaseStage, Compilation, HloStage, Stage
+from workbench.stages import Compilation, HloStage, Stage
 from workbench.stages.index import Index
 from workbench.stages.lineage import births
 from workbench.stages.programs import ProgramTrace
@@ -26,14 +26,14 @@ class Owners:
 
     def __init__(self, first: Stage) -> None:
         self._owners = {op.id: op for op in first.record.walk()}
-        self._seen: set[BaseStage] = {first}
+        self._seen: set[Stage] = {first}
         self.entry = self._owners[first.module.entry(first.source.entry).id]
         """The entry function. It owns the arguments, and what XLA adds for no op."""
 
-    def up_to(self, stage: BaseStage) -> Mapping[int, OpRecord]:
+    def up_to(self, stage: Stage) -> Mapping[int, OpRecord]:
         """Return the owners by the ids of ops, including those of `stage` that have one."""
         for earlier in stage.path:
-            if earlier not in self._seen and isinstance(earlier, Stage) and not earlier.is_idle:
+            if earlier not in self._seen and not earlier.is_idle:
                 is_from_metadata = isinstance(earlier, HloStage) and not earlier.before
                 for op_id, parents in births(earlier).parents.items():
                     known = (self._owners[parent] for parent in parents if parent in self._owners)
@@ -84,7 +84,6 @@ class CompiledProgram:
         self.instructions = {name: op for op in module.walk() if (name := instruction_name(op))}
         self._neighbours = _Neighbours(module)
         lowered = self._program.xla_stages[0].previous
-        assert isinstance(lowered, Stage)
         self._marked = MarkedOwners(owners, lowered)
 
     def owner(self, name: str) -> OpRecord:

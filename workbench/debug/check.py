@@ -24,7 +24,7 @@ from workbench.ir import WorkbenchError
 from workbench.progress import progress
 from workbench.runtime.inputs import accept_inputs, parameters_of
 from workbench.runtime.trust import Guard
-from workbench.stages import BaseStage, Compilation, Stage
+from workbench.stages import Compilation, Stage
 from workbench.stages.hlo import HloStage
 from workbench.stages.programs import ProgramTrace, trace_programs
 from workbench.stages.stage import untouched
@@ -44,7 +44,7 @@ def check(
     device: str | None = None,
     *,
     every_stage: bool | None = None,
-    stages: Collection[BaseStage] | None = None,
+    stages: Collection[Stage] | None = None,
     locates: bool = True,
 ) -> Report:
     """Find the first pass that changes the results, and whether the input gives TensorFlow's.
@@ -89,7 +89,7 @@ class _Checker:
         self._op_count, self._stage_count = sum(1 for _ in self._first.record.walk()), 1
         self._good, self._good_outcome = trials.first, trials.expected
         """The latest version that is known to agree."""
-        self._cannot_run: dict[BaseStage, WorkbenchError] = {}
+        self._cannot_run: dict[Stage, WorkbenchError] = {}
         self._agree(trials.first, trials.expected)
 
     # The passes
@@ -110,7 +110,7 @@ class _Checker:
         return None
 
     def follow_programs(
-        self, compilation: Compilation, host: Version, stages: Collection[BaseStage] | None
+        self, compilation: Compilation, host: Version, stages: Collection[Stage] | None
     ) -> Divergence | None:
         programs = _programs_that_ran(compilation, self._good_outcome, self.report.notes)
         versions = [own for own in device_versions(host, programs) if stages is None or own.stage in stages]
@@ -121,7 +121,7 @@ class _Checker:
             return divergence
         unfinished = [program for program in programs if program.error]
         self.report.notes += [
-            f"{program.name} was not checked to its end: {program.obstacle}" for program in unfinished
+            f"{program.name} was not checked to its end: {program.why_unfinished}" for program in unfinished
         ]
         embedded = [program for program in unfinished if program.start.site]
         sites = [program.start.site for program in embedded if not has_hlo(program.own_stages[-1]) or _broke(program)]
@@ -275,7 +275,7 @@ class _Checker:
 
 
 def _broke(program: ProgramTrace) -> bool:
-    return isinstance(last := program.own_stages[-1], Stage) and not last.is_valid
+    return not program.own_stages[-1].is_valid
 
 
 def _programs_that_ran(compilation: Compilation, outcome: Outcome, notes: list[str]) -> list[ProgramTrace]:

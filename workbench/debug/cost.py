@@ -208,7 +208,7 @@ def _computed(compilation: Compilation, target: str) -> Cost:
                 row.bytes += work.bytes
     largest = max(programs, key=lambda program: sum(program.compiled.schedule.reserved.values()))
     schedule = largest.compiled.schedule
-    omissions = [f"{trace.name}, which does not reach HLO: {trace.obstacle}" for trace in traces if trace.error]
+    omissions = [f"{trace.name}, which does not reach HLO: {trace.why_unfinished}" for trace in traces if trace.error]
     omissions += ["ops on the host, and their memory"] * any(trace.start.site for trace in traces)
     omissions += ["when each buffer is live, which this compiler does not report"] * (not schedule.steps)
     by_op: list[OpCost] = []

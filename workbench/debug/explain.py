@@ -10,7 +10,7 @@ from workbench.debug.tables import Finding, Table
 from workbench.dialects.hlo import instruction_name
 from workbench.ir import Op, OpRecord, WorkbenchError, node_name
 from workbench.ir.locations import spell_place
-from workbench.stages import BaseStage, Compilation, Stage
+from workbench.stages import Compilation, Stage
 from workbench.stages.index import Index
 from workbench.stages.lineage import Event, history
 
@@ -23,7 +23,7 @@ _PLACING_PACKAGES = ("workbench.passes.clustering.", "workbench.passes.outside_c
 _CLUSTER_MARKS = ("_tpu_replicate", "_replication_info")
 
 
-def find_op(compilation: Compilation, key: OpKey, stages: Iterable[BaseStage] | None = None) -> tuple[Stage, OpRecord]:
+def find_op(compilation: Compilation, key: OpKey, stages: Iterable[Stage] | None = None) -> tuple[Stage, OpRecord]:
     """The first stage that has the op, and its record there."""
 
     if not isinstance(key, OpKey):
@@ -34,12 +34,12 @@ def find_op(compilation: Compilation, key: OpKey, stages: Iterable[BaseStage] | 
             return op.id == (key if isinstance(key, int) else key.id)
         return key in (op.name, instruction_name(op)) or (not op.name.startswith("tf_executor.") and _node(op) == key)
 
-    def every_stage() -> Iterable[BaseStage]:
+    def every_stage() -> Iterable[Stage]:
         yield from compilation.stages
         yield from compilation.all_stages[len(compilation.stages) :]
 
     for stage in every_stage() if stages is None else stages:
-        if isinstance(stage, Stage) and not (stages is None and stage.is_idle):
+        if not (stages is None and stage.is_idle):
             for op in filter(matches, stage.record.walk()):
                 return stage, op
     raise WorkbenchError(f"the trace has no op {key!r}" if stages is None else f"that stage has no op {key!r}")
@@ -59,8 +59,8 @@ class History(Finding):
     op: OpRecord
     events: Sequence[Event]
 
-    def by_stage(self) -> dict[BaseStage, list[Event]]:
-        groups: dict[BaseStage, list[Event]] = {}
+    def by_stage(self) -> dict[Stage, list[Event]]:
+        groups: dict[Stage, list[Event]] = {}
         for event in self.events:
             groups.setdefault(event.stage, []).append(event)
         return groups
@@ -137,13 +137,13 @@ def _whose_kernel(stage: Stage, record: OpRecord) -> str:
     return whose_kernel(next(op for op in stage.module.walk(record.name) if op.id == record.id))
 
 
-def _may_place(stage: BaseStage) -> bool:
+def _may_place(stage: Stage) -> bool:
     """Whether the stage's pass decides between host and device. A pass of the user's own may."""
-    home = type(stage.pass_).__module__ if isinstance(stage, Stage) else ""
+    home = type(stage.pass_).__module__
     return home.startswith(_PLACING_PACKAGES) or not home.startswith("workbench.passes.")
 
 
-def side_of(op: OpRecord, index: Index, stage: BaseStage | None) -> str:
+def side_of(op: OpRecord, index: Index, stage: Stage | None) -> str:
     """Return where the IR around `op` says that it runs: "device", "host", or "host and device".
 
     An op that nothing around it places runs where its function is called.
@@ -176,7 +176,7 @@ def _side_or_function(op: OpRecord, index: Index) -> str | OpRecord | None:
     return None
 
 
-def _sides_of_functions(index: Index, stage: BaseStage | None) -> dict[int, set[str]]:
+def _sides_of_functions(index: Index, stage: Stage | None) -> dict[int, set[str]]:
     """Return, by the id of each function, the sides that call it, directly or not."""
     functions = {op.attributes.get("sym_name"): op.id for op in index.ops.values() if op.name == "func.func"}
     callees: dict[str | int, set[int]] = {}

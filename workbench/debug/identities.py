@@ -9,7 +9,7 @@ from workbench.dialects.tf.execution import COMPILE
 from workbench.ir import Location, Op, OpRecord, WorkbenchError, node_name
 from workbench.ir.locations import FileLocation, walk_location
 from workbench.runtime import device_programs
-from workbench.stages import BaseStage, Stage
+from workbench.stages import Stage
 from workbench.stages.hlo import HloStage
 
 
@@ -29,14 +29,14 @@ class Identities:
         self._is_tracked = is_tracked
         self._by_id: dict[int, int] = {}
         self._by_place: defaultdict[Hashable, set[int]] = defaultdict(set)
-        self._tracked: dict[BaseStage | None, list[OpRecord]] = {None: []}
+        self._tracked: dict[Stage | None, list[OpRecord]] = {None: []}
         self._count = 0
 
     def __getitem__(self, op: Op | OpRecord) -> int:
         """An op of no stage that was learnt, as in a program that a run compiles by itself, has the number -1."""
         return self._by_id.get(op.id, -1)
 
-    def learn(self, stage: BaseStage) -> list[OpRecord]:
+    def learn(self, stage: Stage) -> list[OpRecord]:
         """Number the ops of `stage` and of the device programs in it, and return them."""
         for step in stage.path:
             if step not in self._tracked:
@@ -46,8 +46,8 @@ class Identities:
                 self._number(self._tracked[step], earlier)
         return self._tracked[stage]
 
-    def _ops_of(self, stage: BaseStage) -> Iterator[OpRecord]:
-        if isinstance(stage, HloStage) or not isinstance(stage, Stage):
+    def _ops_of(self, stage: Stage) -> Iterator[OpRecord]:
+        if isinstance(stage, HloStage):
             return
         records = [stage.record]
         if any(stage.record.walk(COMPILE)):

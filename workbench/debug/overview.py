@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from workbench.debug.tables import Finding, Table
-from workbench.stages import BaseStage, Compilation, Stage
+from workbench.stages import Compilation, Stage
 
 MOST_OPS_COUNTED = 10_000
 SIGNS = {"added": "+", "removed": "-", "changed": "~", "moved": ">"}
@@ -31,7 +31,7 @@ class Overview(Finding):
                     stage.phase if stage.phase != phase else "",
                 ]
                 time = [f"{stage.seconds * 1000:.1f}" if stage.seconds else ""] * self.is_complete
-                whose = [stage.compiler or "" if isinstance(stage, Stage) else ""] * trace.has_foreign_passes
+                whose = [stage.compiler or ""] * trace.has_foreign_passes
                 rows.append([*row[:2], *whose, row[2], *time, row[3]])
                 phase = stage.phase
         header = [
@@ -47,7 +47,9 @@ class Overview(Finding):
             parts.append(f"{idle} more {'pass' if idle == 1 else 'passes'} changed nothing")
         if self.is_complete:
             parts += [
-                f"{program.name} ends early: {program.obstacle}" for program in trace.programs if program.obstacle
+                f"{program.name} ends early: {program.why_unfinished}"
+                for program in trace.programs
+                if program.why_unfinished
             ]
         elif trace.error:
             parts.append(str(trace.error))
@@ -64,9 +66,7 @@ def has_more_ops(stage: Stage, count: int) -> bool:
     return False
 
 
-def _changes(stage: BaseStage) -> str:
-    if not isinstance(stage, Stage):
-        return ""
+def _changes(stage: Stage) -> str:
     if stage.before is None:
         return str(sum(1 for _ in stage.record.walk()))
     return " ".join(f"{SIGNS[kind]}{count}" for kind, count in stage.diff.counts.items() if count)

@@ -10,7 +10,6 @@ from workbench.debug.versions import Version
 from workbench.dialects.tf.execution import COMPILE
 from workbench.ir import OpRecord, node_name
 from workbench.runtime import device_programs
-from workbench.stages import Stage
 
 _UNPAIRED = ("tf_executor.", "tf_device.", "func.", COMPILE)
 """Ops that only pass values on, and the one whose results name a program."""
@@ -20,7 +19,7 @@ def counterparts(before: Version, after: Version) -> dict[int, Sequence[int]]:
     """Return, for each op of `after`, the ops of `before` whose value it should have."""
     old_ops, new_ops = _ops_of(before), _ops_of(after)
     names = {op.id: op.name for op in old_ops}
-    journal = after.stage.journal.replaced_by if isinstance(after.stage, Stage) else {}
+    journal = after.stage.journal.replaced_by
     replaced = {new[0]: old for old, new in reversed(journal.items()) if len(new) == 1 and old in names}
     paired: dict[int, Sequence[int]] = {}
     for op in new_ops:
@@ -83,7 +82,7 @@ def _by_location(
 
 
 def _ops_of(version: Version) -> list[OpRecord]:
-    stages = [stage for stage in (version.host, *version.programs.values()) if isinstance(stage, Stage)]
+    stages = [stage for stage in (version.host, *version.programs.values())]
     records = [stage.record for stage in stages]
     if stages and any(stages[0].record.walk(COMPILE)):
         lowered = {compile_op for compile_op, _ in version.programs}

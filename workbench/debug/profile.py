@@ -92,7 +92,7 @@ def profile_of(compilation: Compilation, given: Sequence[Any], runs: int) -> Pro
     omissions = ["ops on the host"] * any(program.start.site for program in programs)
     for program in programs:
         if program.error:
-            omissions.append(f"{program.name}, which does not reach HLO: {program.obstacle}")
+            omissions.append(f"{program.name}, which does not reach HLO: {program.why_unfinished}")
         elif (timed := _timed(program, owners, inputs, runs)) is None:
             omissions.append(f"{program.name}, which these inputs do not launch with the shapes that it was traced for")
         else:

@@ -17,7 +17,7 @@ from workbench.ir import Function, Module, OpRecord, Sample, WorkbenchError, omi
 from workbench.passes import Step
 from workbench.passes.options import spell_pass
 from workbench.progress import progress, progress_to
-from workbench.stages import Compilation, HloStage, PassError, Stage
+from workbench.stages import Compilation, HloStage, PassError
 
 Predicate = Callable[[Module], object]
 MOST_ROUNDS = 20
@@ -66,7 +66,7 @@ def reduce_failure(
         raise WorkbenchError("there is nothing to reduce: no pass fails, and every stage gives the same values")
     stage = divergence.stage
     is_xlas = isinstance(stage, HloStage) and stage.proto is None
-    if isinstance(stage, Stage) and stage.before and stage.pass_ and not stage.site:
+    if stage.before and stage.pass_ and not stage.site:
         before, steps = stage.before, [Step(stage.pass_, stage.phase)]
     elif stage.site or is_xlas:
         before, steps = (

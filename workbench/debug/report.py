@@ -10,7 +10,7 @@ from workbench.debug.comparing import MARGIN, Mismatch
 from workbench.debug.explain import describe
 from workbench.debug.tables import Finding, Table
 from workbench.ir import OpRecord
-from workbench.stages import BaseStage, Stage
+from workbench.stages import Stage
 
 INPUT_STAGE = "the input stage"
 MOST_LISTED = 4
@@ -28,7 +28,7 @@ def counted(count: int, noun: str) -> str:
 class Divergence(Finding):
     """A stage that does not behave as the one before it does; or the input, if it does not behave as TensorFlow."""
 
-    stage: BaseStage
+    stage: Stage
     mismatches: Sequence[Mismatch] = ()
     """The results that differ."""
     problem: str | None = None
@@ -47,11 +47,11 @@ class Divergence(Finding):
     @property
     def command(self) -> str | None:
         """The command that makes the diverging stage from `input`; None if no pass of ours made it."""
-        return self.stage.command if isinstance(self.stage, Stage) else None
+        return self.stage.command
 
     @property
     def input(self) -> str | None:
-        return self.stage.before.text(locations=True) if isinstance(self.stage, Stage) and self.stage.before else None
+        return self.stage.before.text(locations=True) if self.stage.before else None
 
     def lines(self, title: str) -> str:
         where = f"{self.name}, in {self.stage.site.name}" if self.stage.site else self.name
@@ -62,7 +62,7 @@ class Divergence(Finding):
             lines.append("it agrees op by op, and differs only when XLA compiles it whole")
         elif self.op and self.op_mismatch:
             lines += [f"the first op that differs is {describe(self.op)}", f"  {self.op_mismatch}"]
-        elif self.mismatches and isinstance(self.stage, Stage) and self.stage.diff:
+        elif self.mismatches and self.stage.diff:
             lines += ["no single op has another value than before; the pass", *repr(self.stage.diff).splitlines()]
         return "\n  ".join([f"{title}: {where}", *lines])
 
@@ -74,9 +74,9 @@ class Divergence(Finding):
 class Report(Finding):
     baseline: str = INPUT_STAGE
     """What the input stage was compared with, if not only the other stages with it."""
-    agreeing: list[BaseStage] = field(default_factory=list)
+    agreeing: list[Stage] = field(default_factory=list)
     """The stages that ran and gave the values."""
-    skipped: list[BaseStage] = field(default_factory=list)
+    skipped: list[Stage] = field(default_factory=list)
     """The stages of a large program that were not run: those before one that agrees, and the export to HLO."""
     divergences: list[Divergence] = field(default_factory=list)
     """The input's from TensorFlow, if there is one, and the first of a pass."""

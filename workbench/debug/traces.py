@@ -158,8 +158,7 @@ def _from_our_input(ours: Compilation, theirs: Compilation, texts: _Texts) -> Co
 def _device_stages(compilation: Compilation) -> list[list[Stage]]:
     """Return each device program's stages up to the StableHLO that XLA is given, which decides the rest."""
     return [
-        [stage for stage in program.own_stages if isinstance(stage, Stage) and not isinstance(stage, HloStage)]
-        or [program.start]
+        [stage for stage in program.own_stages if not isinstance(stage, HloStage)] or [program.start]
         for program in compilation.programs
     ]
 

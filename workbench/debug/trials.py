@@ -23,7 +23,7 @@ from workbench.ops.lazy_jax import jax
 from workbench.runtime import Runner, Specialization
 from workbench.runtime.result import by_name
 from workbench.runtime.scopes import Kernel, Monitor, Scope
-from workbench.stages.stage import Stage, untouched
+from workbench.stages.stage import untouched
 from workbench.xla import choose_devices
 
 Values = dict[str, NDArray[Any]]
@@ -91,7 +91,7 @@ class Trials:
         self.first, self.inputs, self.device = first, inputs, device
         self.devices: dict[str, None] = {}
         self.tensorflow_kernels: dict[str, None] = {}
-        self.recording = Recording(not isinstance(first.stage, Stage) or needs_replay(first.stage.module, inputs))
+        self.recording = Recording(needs_replay(first.stage.module, inputs))
         self._identities = Identities(lambda name: draws_samples(name) or is_recorded(name))
         self.is_random = any(draws_samples(op.name) for op in self._identities.learn(first.stage))
         self.is_on_accelerator = choose_devices(1, device).kind != "cpu"

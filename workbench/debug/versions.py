@@ -10,7 +10,7 @@ from workbench.ir import Module, WorkbenchError, restore
 from workbench.runtime import DeviceProgram, Runner, Specialization, device_programs
 from workbench.runtime.graph_order import awaits_control_edges
 from workbench.runtime.loading import HLO_DIALECTS
-from workbench.stages import BaseStage, Compilation, Stage
+from workbench.stages import Compilation, Stage
 from workbench.stages.hlo import HloStage
 from workbench.stages.programs import ProgramTrace, export_stage
 from workbench.stages.stage import ADDS_CONTROL_EDGES, DROPS_CONTROL_EDGES
@@ -20,13 +20,13 @@ Seeder = Callable[[Module], Module]
 
 @dataclass(frozen=True, eq=False)
 class Version:
-    stage: BaseStage
+    stage: Stage
     """What sets it apart from the version before."""
-    host: BaseStage
+    host: Stage
     trusts_edges: bool
     is_compiled: bool = False
     """Whether XLA compiles its StableHLO whole. If not, every op is evaluated by itself."""
-    programs: Mapping[tuple[int, Specialization | None], BaseStage | None] = field(default_factory=dict)
+    programs: Mapping[tuple[int, Specialization | None], Stage | None] = field(default_factory=dict)
     """By compile op and specialization. One that is None is compiled as in a plain run; one left out, evaluated."""
 
     def runner(self, device: str | None, seeded: Seeder | None) -> Runner:
@@ -46,12 +46,8 @@ class Version:
         return seeded(module) if seeded else module
 
 
-def has_hlo(stage: BaseStage) -> bool:
-    return (
-        isinstance(stage, HloStage)
-        or not isinstance(stage, Stage)
-        or any(op.name.startswith(HLO_DIALECTS) for op in stage.record.walk())
-    )
+def has_hlo(stage: Stage) -> bool:
+    return isinstance(stage, HloStage) or any(op.name.startswith(HLO_DIALECTS) for op in stage.record.walk())
 
 
 def host_versions(compilation: Compilation) -> list[Version]:
@@ -92,14 +88,14 @@ def device_versions(last: Version, programs: Sequence[ProgramTrace]) -> Iterator
         yield version
 
 
-def _can_run(stage: BaseStage) -> bool:
-    return not isinstance(stage, Stage) or stage.is_valid
+def _can_run(stage: Stage) -> bool:
+    return stage.is_valid
 
 
-def _module_of(stage: BaseStage, seeded: Seeder | None) -> Module:
+def _module_of(stage: Stage, seeded: Seeder | None) -> Module:
     if not _can_run(stage):
         raise WorkbenchError(f"the pass {stage.name} failed, and what it left cannot be run")
-    if seeded and isinstance(stage, HloStage) and stage.proto and isinstance(stage.previous, Stage):
+    if seeded and isinstance(stage, HloStage) and stage.proto and stage.previous:
         # HLO spells random ops in its own way, so export the seeded module again.
         return export_stage(replace(stage.previous, record=seeded(stage.previous.module).snapshot()), "").program
     return seeded(stage.program) if seeded else stage.program

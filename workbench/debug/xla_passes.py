@@ -11,7 +11,7 @@ from workbench.debug.trials import Trials
 from workbench.debug.versions import Version
 from workbench.dialects.hlo import instruction_name, is_hlo
 from workbench.ir import UNIT, WorkbenchError
-from workbench.stages import BaseStage, HloStage, Stage
+from workbench.stages import HloStage, Stage
 from workbench.stages.index import Index
 from workbench.stages.programs import ProgramTrace
 from workbench.xla.hlo.running import DISABLED_PASSES, ISOLATED, REWRITING_PASSES, to_stablehlo
@@ -31,7 +31,7 @@ class GuiltyPass:
     """Whether the stage itself gives other values. If not, the pass is known only by leaving it out."""
 
 
-def with_stage(version: Version, stage: BaseStage) -> Version:
+def with_stage(version: Version, stage: Stage) -> Version:
     """Return `version` with `stage`, compiled, in the place of the program that it is a form of."""
     if site := stage.site:
         programs = {**version.programs, (site.compile_op_id, site.specialization): stage}

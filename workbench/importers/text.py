@@ -11,7 +11,7 @@ from workbench.xla.hlo.syntax import is_hlo_text
 _READ_BY_JAXLIB = ("stablehlo.", "chlo.", "mhlo.", "sdy.", "vhlo.", "shape.", "arith.")
 _FUNCTION = re.compile(r"^( *)func\.func\b[^\n]*\{ *\r?\n((?:\1[ ^][^\n]*\n|\s*?\n)*+)(?=\1\})", re.MULTILINE)
 _TENSORFLOW_SYNTAX = re.compile(r"(?:^|=) *tf_(?:executor|device)\.\w", re.MULTILINE)
-_STAND_IN = '"workbench.elsewhere"() : () -> ()'
+_PLACEHOLDER = '"workbench.elsewhere"() : () -> ()'
 
 
 def parse(text: str, file: str = "-", *, first_line: int = 1, trusted: bool = True) -> Module:
@@ -62,12 +62,12 @@ def _parse_with_jaxlib(text: str, file: str, first_line: int) -> Module:
 
 
 def _keeping_functions(text: str, *, with_tensorflow_syntax: bool) -> str:
-    """`text` with a stand-in for the bodies of the other functions. Every line keeps its number."""
+    """`text` with a placeholder for the bodies of the other functions. Every line keeps its number."""
 
     def replace(function: re.Match[str]) -> str:
         body = function[2]
         if bool(_TENSORFLOW_SYNTAX.search(body)) == with_tensorflow_syntax:
             return function[0]
-        return function[0].removesuffix(body) + _STAND_IN + "\n" * body.count("\n")
+        return function[0].removesuffix(body) + _PLACEHOLDER + "\n" * body.count("\n")
 
     return _FUNCTION.sub(replace, text)

@@ -4,6 +4,6 @@ from workbench.stages.compilation import Compilation, StageKey
 from workbench.stages.diff import Diff
 from workbench.stages.failure import PassError
 from workbench.stages.hlo import HloStage
-from workbench.stages.stage import BaseStage, Source, Stage
+from workbench.stages.stage import Source, Stage
 
-__all__ = ["BaseStage", "Compilation", "Diff", "HloStage", "PassError", "Source", "Stage", "StageKey"]
+__all__ = ["Compilation", "Diff", "HloStage", "PassError", "Source", "Stage", "StageKey"]

@@ -16,12 +16,12 @@ from workbench.passes.pipeline import default_steps
 from workbench.passes.registry import unknown_name
 from workbench.stages.failure import PassError
 from workbench.stages.recording import record_stages
-from workbench.stages.stage import BaseStage, Source, Stage
+from workbench.stages.stage import Source, Stage
 
 if TYPE_CHECKING:
     from workbench.stages.programs import ProgramTrace
 
-StageKey = str | int | BaseStage
+StageKey = str | int | Stage
 """A pass's name (`name:2` for its second run), a pipeline's name, an index, "first" or "last"."""
 
 
@@ -83,7 +83,7 @@ class Compilation:
 
     def _with_sources(self, sources: Mapping[int, Source]) -> Self:
         """`sources` has the new by the id of the old: stages belong to one program if they share the object."""
-        copies: dict[BaseStage | None, Stage] = {}
+        copies: dict[Stage | None, Stage] = {}
         for stage in self.stages:
             own = sources.get(id(stage.source), stage.source)
             copies[stage] = replace(stage, previous=copies.get(stage.previous), source=own)
@@ -123,7 +123,7 @@ class Compilation:
         return "programs" in vars(self)
 
     @property
-    def all_stages(self) -> list[BaseStage]:
+    def all_stages(self) -> list[Stage]:
         """The host module's stages, and then each device program's."""
         return [*self.stages, *(stage for program in self.programs for stage in program.stages)]
 
@@ -135,7 +135,7 @@ class Compilation:
 
     def __getitem__(self, key: StageKey) -> Any:
         """A `Stage`, which past the end of a device program's MLIR is an `HloStage`. See `StageKey`."""
-        if isinstance(key, BaseStage):
+        if isinstance(key, Stage):
             return key
         if not isinstance(key, str | SupportsIndex):
             raise WorkbenchError(f"expected a stage's name or index, not {key!r}")
@@ -149,13 +149,13 @@ class Compilation:
             raise self.error or WorkbenchError(f"there is no stage {index}; they go from 0 to {len(stages) - 1}")
         return stages[index]
 
-    def _named(self, key: str) -> BaseStage:
+    def _named(self, key: str) -> Stage:
         name, _, run = key.partition(":")
         skipped = int(run) - 1 if run.isdecimal() and int(run) else 0
         phases = [step.phase for step in self.steps]
         if name in phases and len(phases) - phases[::-1].index(name) < len(self.stages):
             return self.stages[len(phases) - phases[::-1].index(name)]
-        found: list[BaseStage] = [stage for stage in self.stages if stage.name == name]
+        found: list[Stage] = [stage for stage in self.stages if stage.name == name]
         if len(found) <= skipped:
             found = [stage for stage in self.all_stages if stage.name == name]
         if len(found) > skipped:

@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 from workbench.dialects.hlo import instruction_name
 from workbench.ir import OpRecord
 from workbench.stages.hlo import HloStage
-from workbench.stages.stage import BaseStage, Stage
+from workbench.stages.stage import Stage
 
 Happening = Literal["input", "made", "copied", "changed", "moved", "erased", "noted", "exported"]
 
@@ -19,7 +19,7 @@ Happening = Literal["input", "made", "copied", "changed", "moved", "erased", "no
 class Event:
     """Something that a pass did to an op."""
 
-    stage: BaseStage
+    stage: Stage
     what: Happening
     op_id: int
     op_name: str
@@ -66,21 +66,21 @@ def births(stage: Stage) -> _Births:
     return _births[stage]
 
 
-def ancestors(op_id: int, stage: BaseStage) -> dict[int, BaseStage | None]:
+def ancestors(op_id: int, stage: Stage) -> dict[int, Stage | None]:
     """The op, then the ops that it was made from, nearest first; each of those with the stage that used it."""
-    found: dict[int, BaseStage | None] = {op_id: None}
+    found: dict[int, Stage | None] = {op_id: None}
     for earlier in reversed(stage.path):
-        if isinstance(earlier, Stage) and earlier.previous and not earlier.is_idle:
+        if earlier.previous and not earlier.is_idle:
             parents = births(earlier).parents
             found |= {parent: earlier for known in found for parent in parents.get(known, ()) if parent not in found}
     return found
 
 
-def descendants(op_id: int, stages: Iterable[BaseStage]) -> list[int]:
+def descendants(op_id: int, stages: Iterable[Stage]) -> list[int]:
     """The op, then the ops that `stages` made from it or put in its place, nearest first."""
     found = {op_id: None}
     for stage in stages:
-        if isinstance(stage, Stage) and not stage.is_idle:
+        if not stage.is_idle:
             heirs = [heir for known in found for heir in _heirs(known, stage)]
             found.update(dict.fromkeys(heirs))
     return list(found)
@@ -97,7 +97,7 @@ def _heirs(op_id: int, stage: Stage) -> Sequence[int]:
     return [heir for heir in made if stage.before is None or op_id in stage.journal.copied]
 
 
-def relatives(op_id: int, start: BaseStage, goal: BaseStage) -> list[int]:
+def relatives(op_id: int, start: Stage, goal: Stage) -> list[int]:
     """The ids under which the op of `start` may appear in `goal`, best first."""
     here, there = start.path, goal.path
     shared = sum(a is b for a, b in zip(here, there, strict=False))
@@ -105,7 +105,7 @@ def relatives(op_id: int, start: BaseStage, goal: BaseStage) -> list[int]:
     return list(dict.fromkeys(later for known in earlier for later in descendants(known, there[shared:])))
 
 
-def following(stage: BaseStage, stages: Iterable[BaseStage]) -> list[BaseStage]:
+def following(stage: Stage, stages: Iterable[Stage]) -> list[Stage]:
     """Those of `stages`, which are in order, that were made from `stage`."""
     found = {stage: None}
     for other in stages:
@@ -114,7 +114,7 @@ def following(stage: BaseStage, stages: Iterable[BaseStage]) -> list[BaseStage]:
     return list(found)[1:]
 
 
-def history(op_id: int, stage: BaseStage, stages: Sequence[BaseStage]) -> list[Event]:
+def history(op_id: int, stage: Stage, stages: Sequence[Stage]) -> list[Event]:
     """What happened, over `stages`, to the op of `stage`, to those it came from and to those made from it."""
     later = following(stage, stages)
     family = dict(reversed(ancestors(op_id, stage).items())) | dict.fromkeys(descendants(op_id, later))
@@ -126,9 +126,7 @@ def history(op_id: int, stage: BaseStage, stages: Sequence[BaseStage]) -> list[E
     return events
 
 
-def _events(stage: BaseStage, family: Collection[int], names: dict[int, str]) -> Iterator[Event]:
-    if not isinstance(stage, Stage):
-        return
+def _events(stage: Stage, family: Collection[int], names: dict[int, str]) -> Iterator[Event]:
     for op_id in sorted(family) if isinstance(stage, HloStage) else family:
         what, op = _happening(op_id, stage)
         if op is not None:

@@ -19,12 +19,12 @@ from workbench.runtime.loading import is_stablehlo
 from workbench.stages.hlo import OPTIMIZED, HloStage, hlo_stages
 from workbench.stages.index import Index
 from workbench.stages.recording import record_stages
-from workbench.stages.stage import BaseStage, ProgramSite, Stage, untouched
+from workbench.stages.stage import ProgramSite, Stage, untouched
 from workbench.xla.hlo.reading import Link, Series, Text
 from workbench.xla.hlo.running import to_stablehlo
 
 if TYPE_CHECKING:
-    from workbench.xla.targets import Compilation
+    from workbench.xla.targets import TargetCompilation
 
 EXPORT, XLA_INPUT = "export-hlo", "xla-input"
 
@@ -36,8 +36,8 @@ class ProgramTrace:
     """The embedded module; or the trace's last stage, if that is StableHLO or HLO itself."""
     lowering: Callable[[str], Sequence[Step]]
     """For a platform, the passes that make StableHLO of `start`."""
-    own_stages: list[BaseStage] = field(default_factory=list)
-    target_stages: list[BaseStage] = field(default_factory=list)
+    own_stages: list[Stage] = field(default_factory=list)
+    target_stages: list[Stage] = field(default_factory=list)
     """Those of the latest `compile_for`."""
     error: WorkbenchError | None = None
     """Why the stages end before HLO, if they do."""
@@ -45,11 +45,11 @@ class ProgramTrace:
     """The kind of device that `own_stages` are lowered for, if that makes a difference."""
 
     @property
-    def stages(self) -> list[BaseStage]:
+    def stages(self) -> list[Stage]:
         return [*self.own_stages, *self.target_stages]
 
     @property
-    def obstacle(self) -> str | None:
+    def why_unfinished(self) -> str | None:
         return str(self.error.diagnostics[0]) if self.error else None
 
     @property
@@ -65,7 +65,6 @@ class ProgramTrace:
     def lowered(self) -> Stage:
         """The StableHLO, or the HLO, that XLA is given. If there is none, this raises why."""
         stage = self.hlo.previous
-        assert isinstance(stage, Stage)
         return stage
 
     def lower(self, platform: str) -> None:
@@ -84,7 +83,7 @@ class ProgramTrace:
         latest = [stage for stage in self.target_stages if stage.target == self.target_stages[-1].target]
         return [stage for stage in latest if isinstance(stage, HloStage)]
 
-    def compile_for(self, target: str, *, replaces: bool = True) -> Compilation:
+    def compile_for(self, target: str, *, replaces: bool = True) -> TargetCompilation:
         """Compile for "cpu", "gpu" or a TPU topology. XLA's passes become `target_stages`.
 
         Unless it `replaces` them, the stages for other targets stay in front.

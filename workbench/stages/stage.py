@@ -45,16 +45,23 @@ class ProgramSite:
     specialization: Specialization | None
     """What the stages are compiled for; None if that is not known."""
 
-    def stand_in(self, stage: BaseStage) -> Callable[[Specialization], Module | None]:
+    def replacement(self, stage: Stage) -> Callable[[Specialization], Module | None]:
         """A program that is called in several ways runs as `stage` only in the way that it was traced for."""
         is_general = self.specialization is None
         return lambda wanted: stage.program if is_general or wanted == self.specialization else None
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class BaseStage:
+class Stage:
+    """The program after one pass. `str(stage)` is its text."""
+
     name: str
-    previous: BaseStage | None = None
+    record: OpRecord
+    pass_: Pass | None = None
+    journal: Journal = field(default_factory=Journal)
+    is_valid: bool = True
+    """False for what a failing pass left behind."""
+    previous: Stage | None = None
     phase: str = ""
     seconds: float = 0.0
     source: Source = field(default_factory=Source)
@@ -65,16 +72,6 @@ class BaseStage:
     _runners: dict[str | None, Runner] = field(default_factory=dict, init=False)
     _parsed: dict[str, OpRecord] = field(default_factory=dict, init=False)
     """Embedded modules that no pass left a record of, kept so that their ops' ids stay the same."""
-
-    @property
-    def is_idle(self) -> bool:
-        """Whether the pass changed nothing."""
-        raise NotImplementedError
-
-    @property
-    def program(self) -> Module:
-        """What runs, as a fresh copy."""
-        raise NotImplementedError
 
     @property
     def can_run(self) -> bool:
@@ -91,7 +88,7 @@ class BaseStage:
 
         if not self.can_run:
             raise WorkbenchError(f"the stage {self.name} was compiled for {self.target} only to be looked at")
-        if isinstance(self, Stage) and not self.is_valid:
+        if not self.is_valid:
             raise WorkbenchError(f"the pass {self.name} failed, and what it left cannot be run")
         module = self.site.host.module if self.site else self.program
         module.provenance = self.source.provenance
@@ -99,7 +96,7 @@ class BaseStage:
         if op_by_op:
             programs = {program.op.id: restore(self.embedded(program)) for program in device_programs(module)}
         if self.site:
-            programs[self.site.compile_op_id] = self.site.stand_in(self)
+            programs[self.site.compile_op_id] = self.site.replacement(self)
         return Runner(
             module,
             self.source.entry,
@@ -124,10 +121,10 @@ class BaseStage:
         return {origin for function in functions for origin in function.origins}
 
     def _embedded_so_far(self) -> list[tuple[str, OpRecord]]:
-        return [pair for stage in self.path if isinstance(stage, Stage) for pair in stage.journal.embedded.items()]
+        return [pair for stage in self.path for pair in stage.journal.embedded.items()]
 
     @property
-    def path(self) -> list[BaseStage]:
+    def path(self) -> list[Stage]:
         """The stages from the input to this one."""
         path = [self]
         while path[-1].previous is not None:
@@ -136,7 +133,7 @@ class BaseStage:
 
     def _has_control_edges(self) -> bool:
         """Between two passes of the export a graph has none, and runs in the order written. After them, edges rule."""
-        ran = (stage for stage in self.path if not (isinstance(stage, Stage) and stage.is_switched_off))
+        ran = (stage for stage in self.path if not stage.is_switched_off)
         names = [stage.name for stage in ran if stage.name in (DROPS_CONTROL_EDGES, ADDS_CONTROL_EDGES)]
         return names[-1:] == [ADDS_CONTROL_EDGES]
 
@@ -161,23 +158,6 @@ class BaseStage:
             raise WorkbenchError(f"the program was loaded without example values; give it inputs (it takes {count})")
         return sample.given(inputs).inputs if inputs else sample.inputs
 
-    def __repr__(self) -> str:
-        return f"<stage {self.name}{f' of {self.site.name}' if self.site else ''}>"
-
-    def _repr_mimebundle_(self, **options: object) -> dict[str, str]:
-        return {"text/plain": str(self).rstrip("\n")}
-
-
-@dataclass(eq=False, repr=False, kw_only=True)
-class Stage(BaseStage):
-    """A snapshot of MLIR. `str(stage)` is its text."""
-
-    record: OpRecord
-    pass_: Pass | None = None
-    journal: Journal = field(default_factory=Journal)
-    is_valid: bool = True
-    """False for what a failing pass left behind."""
-
     @property
     def module(self) -> Module:
         """A fresh, editable copy. Its ops have the ids that they have here."""
@@ -188,15 +168,17 @@ class Stage(BaseStage):
 
     @property
     def program(self) -> Module:
+        """What runs, as a fresh copy."""
         return self.module
 
     @property
     def before(self) -> Stage | None:
         """The snapshot that the pass started from; None for the first of a module."""
-        return self.previous if isinstance(self.previous, Stage) and self.previous.site is self.site else None
+        return self.previous if self.previous and self.previous.site is self.site else None
 
     @property
     def is_idle(self) -> bool:
+        """Whether the pass changed nothing."""
         return self.before is not None and self.before.record is self.record
 
     @property
@@ -236,6 +218,12 @@ class Stage(BaseStage):
 
     def __str__(self) -> str:
         return self.text()
+
+    def __repr__(self) -> str:
+        return f"<stage {self.name}{f' of {self.site.name}' if self.site else ''}>"
+
+    def _repr_mimebundle_(self, **options: object) -> dict[str, str]:
+        return {"text/plain": str(self).rstrip("\n")}
 
 
 def untouched(inputs: Sequence[Any]) -> list[Any]:

@@ -14,7 +14,7 @@ from workbench.dialects.tf_executor import YIELD, Island
 from workbench.ir import Dense, FunctionType, OpRecord, ValueRecord, node_name, source_position
 from workbench.ir.locations import NameLocation, walk_location
 from workbench.ops.definition import Random, definition
-from workbench.stages import BaseStage, Stage
+from workbench.stages import Stage
 from workbench.stages.index import Index, defined_by
 from workbench.stages.lineage import Event
 from workbench.widgets.parts import MOST_CHARACTERS, Cell, Part, code, column, from_finding, link, section, table, text
@@ -36,7 +36,7 @@ class Inspection:
     """None if it is not known yet."""
     executions: Sequence[Execution] | None
     """None if the stage was not run."""
-    number_of: Callable[[BaseStage], int]
+    number_of: Callable[[Stage], int]
     """A stage's index in the stepper."""
     counterpart: Observed | str | None = None
     """What the op gave in another stage that it is compared with, or why it has nothing there."""

@@ -12,7 +12,7 @@ from typing import Any
 
 from workbench.ir import WorkbenchError, collector_paused
 from workbench.progress import progress
-from workbench.stages import BaseStage, Compilation, Stage
+from workbench.stages import Compilation, Stage
 from workbench.stages.lineage import ancestors, descendants, following
 from workbench.widgets.alignment import Mark
 from workbench.widgets.documents import DiffDocument, Document
@@ -62,7 +62,7 @@ class _Saver:
         """The listings that the next stage may be compared with, each with its number."""
         self._section_numbers: dict[str, int] = {}
 
-    def stage(self, stage: BaseStage) -> str:
+    def stage(self, stage: Stage) -> str:
         session, number = self.session, self.session.number_of(stage)
         about_stage = {"null": self._inspection(number, None)}
         if stage.is_idle and stage.previous:
@@ -109,25 +109,22 @@ class _Saver:
             self.listings.append(_packed({**lines.describe(self.blobs), "values": values}))
         return self._latest[listing]
 
-    def _programs(self, stage: BaseStage) -> list[tuple[int, str, int]]:
+    def _programs(self, stage: Stage) -> list[tuple[int, str, int]]:
         """Return the id and the name of each compile op of `stage`, with the number of its program's first stage."""
         starts = [program.start for program in self.session.trace.programs if program.start.site]
-        held = [
-            (compile_op_holding([start.record.children[0].id], self.session.mlir(stage)), start) for start in starts
-        ]
+        held = [(compile_op_holding([start.record.children[0].id], stage), start) for start in starts]
         return [(op.id, op.name, self.session.number_of(start)) for op, start in held if op]
 
-    def _ops_to_inspect(self, stage: BaseStage) -> list[int]:
+    def _ops_to_inspect(self, stage: Stage) -> list[int]:
         listing = self.session.listing(stage)
         if len(listing) > MOST_OPS_INSPECTED:
             return []
         return [op for op in dict.fromkeys(map(listing.op_at, range(len(listing)))) if op]
 
-    def _relate(self, ops: list[int], stage: BaseStage) -> None:
-        if isinstance(stage, Stage):
-            later = following(stage, self.session.stages)
-            unrelated = (op for op in ops if op not in self.relatives)
-            self.relatives |= {op: (list(ancestors(op, stage)), descendants(op, later)) for op in unrelated}
+    def _relate(self, ops: list[int], stage: Stage) -> None:
+        later = following(stage, self.session.stages)
+        unrelated = (op for op in ops if op not in self.relatives)
+        self.relatives |= {op: (list(ancestors(op, stage)), descendants(op, later)) for op in unrelated}
 
     def _inspection(self, number: int, op: int | None) -> Answer:
         answer = self.session.inspect(number, op)

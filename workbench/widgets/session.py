@@ -14,7 +14,7 @@ from workbench.debug.overview import has_more_ops
 from workbench.ir import OpRecord, WorkbenchError, type_of
 from workbench.passes import Pass, Step
 from workbench.passes.base import WORKBENCH
-from workbench.stages import BaseStage, HloStage, Stage
+from workbench.stages import HloStage, Stage
 from workbench.stages.editing import SwitchedOff
 from workbench.stages.lineage import births
 from workbench.widgets.parts import Part, code, counted, section, table
@@ -48,9 +48,9 @@ _NO_STEPS = "There is nothing to step through: no single rewrite of this pass le
 class Session(Views):
     def __init__(self, trace: Compilation) -> None:
         super().__init__(trace)
-        self.statuses: dict[BaseStage, str] = {}
-        self.counts: dict[BaseStage, dict[str, int]] = {}
-        self.entered: BaseStage | None = None
+        self.statuses: dict[Stage, str] = {}
+        self.counts: dict[Stage, dict[str, int]] = {}
+        self.entered: Stage | None = None
         self.revision = 0
         """Counts the actions, after each of which the answers that a browser has kept are out of date."""
 
@@ -66,7 +66,9 @@ class Session(Views):
             "revision": self.revision,
             "stages": entries,
             "pending": self._can_lower(),
-            "obstacles": [f"{program.name} ends here: {program.obstacle}" for program in programs if program.obstacle],
+            "endings": [
+                f"{program.name} ends here: {program.why_unfinished}" for program in programs if program.why_unfinished
+            ],
             "failure": error and {"tone": "bad", "headline": str(error)},
             "is_unfinished": self._is_unfinished(),
             "is_live": True,
@@ -74,10 +76,10 @@ class Session(Views):
             "targets": TARGETS,
         }
 
-    def _entry(self, stage: BaseStage, number: int) -> Answer:
-        pass_ = stage.pass_ if isinstance(stage, Stage) else None
+    def _entry(self, stage: Stage, number: int) -> Answer:
+        pass_ = stage.pass_
         shown = pass_.original if isinstance(pass_, SwitchedOff) else pass_
-        has_failed = isinstance(stage, Stage) and not stage.is_valid
+        has_failed = not stage.is_valid
         return {
             "index": number,
             "name": stage.name,
@@ -91,7 +93,7 @@ class Session(Views):
             "can_switch": pass_ is not None and stage.site is None,
             "is_off": pass_ is not shown,
             "is_entered": stage is self.entered,
-            "can_run": isinstance(stage, Stage) and stage.is_valid and stage.can_run,
+            "can_run": stage.is_valid and stage.can_run,
             "is_inner": number >= FIRST_INNER_STAGE,
         }
 
@@ -103,19 +105,18 @@ class Session(Views):
     def _is_unfinished(self) -> bool:
         return bool(self._uncounted()) or self._lowers_unasked()
 
-    def _uncounted(self) -> list[BaseStage]:
+    def _uncounted(self) -> list[Stage]:
         return [stage for stage in (*self.stages, *self.inner) if not stage.is_idle and stage not in self.counts]
 
-    def count(self, stage: BaseStage) -> None:
+    def count(self, stage: Stage) -> None:
         """Find what the rail says of a stage: how many rows of its diff have each mark, or else its length."""
-        if isinstance(stage, Stage):
-            births(stage)  # That takes the diff, and makes the first click on an op quick.
+        births(stage)  # That takes the diff, and makes the first click on an op quick.
         alignment = self.alignment(stage)
         self.counts[stage] = alignment.counts if alignment else {"lines": len(self.listing(stage))}
 
     def history(self, op: OpRecord, stage: Stage) -> History | None:
         """None while that would take seconds: it needs the diff of every stage, which `advance` is finding."""
-        is_slow = self._is_big and any(isinstance(other, Stage) for other in self._uncounted())
+        is_slow = self._is_big and any(self._uncounted())
         return None if is_slow else super().history(op, stage)
 
     @cached_property
@@ -197,7 +198,7 @@ class Session(Views):
             by_op.setdefault(execution.op.id, []).append(execution)
         return Run(result, by_op), were_drawn
 
-    def _run_both(self, first: BaseStage, second: BaseStage, device: str | None) -> None:
+    def _run_both(self, first: Stage, second: Stage, device: str | None) -> None:
         """Run two stages op by op, so that the inspector compares their values."""
         runners = {stage: stage.runner(device, op_by_op=True) for stage in (first, second)}
         self.runs = {stage: self._observed(runner, io.StringIO())[0] for stage, runner in runners.items()}
@@ -247,7 +248,7 @@ class Session(Views):
     def enter(self, stage: int) -> Answer:
         from workbench.debug.stepping import MOST_STEPS, step_into
 
-        entered = self.mlir(self.stage(stage))
+        entered = self.stage(stage)
         steps, error = step_into(entered), self.trace.error
         self._show_inside(entered if steps else None, steps)
         remark = f"These are the first {MOST_STEPS} rewrites; trace.step_into(stage, until=...) goes further."
@@ -280,7 +281,7 @@ def has_programs(stage: Stage) -> bool:
     return any(op.name.startswith(("tf._TPUCompileMlir", "stablehlo.", "hlo.")) for op in stage.record.walk())
 
 
-def _summary(stage: BaseStage, number: int) -> str:
+def _summary(stage: Stage, number: int) -> str:
     if number >= FIRST_INNER_STAGE:
         return "One rewrite inside the pass."
     if isinstance(stage, HloStage):

@@ -7,7 +7,7 @@ from collections import Counter
 from workbench.ir import OpRecord
 from workbench.passes import Pass
 from workbench.passes.options import option_fields, spell_option
-from workbench.stages import BaseStage, Diff, Stage
+from workbench.stages import Diff, Stage
 from workbench.stages.editing import SwitchedOff
 from workbench.widgets.listing import Listing
 from workbench.widgets.parts import Cell, Part, code, counted, link, section, table, text
@@ -22,12 +22,12 @@ _KEYS = [
 ]
 
 
-def describe_stage(stage: BaseStage, listing: Listing, failure: str = "") -> Part:
-    pass_ = stage.pass_ if isinstance(stage, Stage) else None
+def describe_stage(stage: Stage, listing: Listing, failure: str = "") -> Part:
+    pass_ = stage.pass_
     subtitle = "Switched off" if isinstance(pass_, SwitchedOff) else "Click an op to inspect it"
     pass_ = pass_.original if isinstance(pass_, SwitchedOff) else pass_
     sections = section("How it failed", text(failure)) + (_purpose(pass_) if pass_ else [])
-    if isinstance(stage, Stage) and stage.before:
+    if stage.before:
         sections += section("Ops that it touched here", *_touched(stage.diff))
         sections += section("Remarks", table([[str(diagnostic)] for diagnostic in stage.diagnostics]))
     if pass_ and (example := pass_.example()) and example.before != example.after:
@@ -56,8 +56,8 @@ def _touched(diff: Diff) -> list[Part | None]:
     return [table(cells, at_first=MOST_KINDS) or text("None.")]
 
 
-def _functions(stage: BaseStage) -> list[Part]:
-    functions = [op for op in stage.record.children if op.name == "func.func"] if isinstance(stage, Stage) else []
+def _functions(stage: Stage) -> list[Part]:
+    functions = [op for op in stage.record.children if op.name == "func.func"]
     rows = [[link(f"@{op.attributes.get('sym_name')}", op=op.id)] for op in functions]
     return section("Functions", table(rows), is_closed=len(functions) > MOST_KINDS)
 

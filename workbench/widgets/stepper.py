@@ -17,7 +17,7 @@ import traitlets
 from workbench.debug.overview import Overview
 from workbench.ir import Op, OpRecord, WorkbenchError, collector_paused
 from workbench.progress import progress_to
-from workbench.stages import BaseStage, Compilation, StageKey
+from workbench.stages import Compilation, Stage, StageKey
 from workbench.widgets import assets
 from workbench.widgets.session import Session
 
@@ -73,13 +73,13 @@ class Stepper(ipywidgets.VBox):  # type: ignore[misc]
         return self._session.trace
 
     @property
-    def current_stage(self) -> BaseStage:
+    def current_stage(self) -> Stage:
         return self._session.stage(self.stage)
 
     @property
     def selected_op(self) -> Op | None:
         """The selected op, in a fresh copy of the stage on show."""
-        ops = self._session.mlir(self.current_stage).module.walk() if self.selection else ()
+        ops = self.current_stage.module.walk() if self.selection else ()
         return next((op for op in ops if op.id == self.selection), None)
 
     @traitlets.validate("stage")

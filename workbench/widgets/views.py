@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from workbench.debug.explain import History
 from workbench.debug.observing import Execution
 from workbench.ir import OpRecord, WorkbenchError
-from workbench.stages import BaseStage, Compilation, Diff, Stage
+from workbench.stages import Compilation, Stage
 from workbench.stages.index import Index
 from workbench.stages.lineage import history, relatives
 from workbench.widgets.alignment import Alignment, align
@@ -42,7 +42,7 @@ class Views:
     def __init__(self, trace: Compilation) -> None:
         self.trace = trace
         self.inner: list[Stage] = []
-        self.runs: dict[BaseStage, Run] = {}
+        self.runs: dict[Stage, Run] = {}
         """The latest run, or the two that are being compared."""
         self.forget()
 
@@ -55,13 +55,13 @@ class Views:
         self.laid_out = lru_cache(4)(self._laid_out)
 
     @property
-    def stages(self) -> list[BaseStage]:
+    def stages(self) -> list[Stage]:
         trace = self.trace
         if trace.error:
             return [*trace.stages, trace.error.broken]
         return trace.all_stages if trace.has_traced_programs else list(trace.stages)
 
-    def stage(self, number: int) -> BaseStage:
+    def stage(self, number: int) -> Stage:
         stages, position = (
             (self.inner, number - FIRST_INNER_STAGE) if number >= FIRST_INNER_STAGE else (self.stages, number)
         )
@@ -69,35 +69,28 @@ class Views:
             raise WorkbenchError(f"there is no stage {number}")
         return stages[position]
 
-    def number_of(self, stage: BaseStage) -> int:
+    def number_of(self, stage: Stage) -> int:
         return FIRST_INNER_STAGE + self.inner.index(stage) if stage in self.inner else self.stages.index(stage)
 
-    def mlir(self, stage: BaseStage) -> Stage:
-        """`stage`, as the snapshot that every stage is."""
-        assert isinstance(stage, Stage)
-        return stage
-
-    def _listing(self, stage: BaseStage) -> Listing:
+    def _listing(self, stage: Stage) -> Listing:
         return self.listing(stage.previous) if stage.is_idle and stage.previous else listing_of(stage)
 
-    def _listing_before(self, stage: BaseStage) -> Listing:
+    def _listing_before(self, stage: Stage) -> Listing:
         """What a failing pass left prints in generic form, and must be compared with the same form."""
-        if isinstance(stage, Stage) and stage.before and not stage.is_valid:
+        if stage.before and not stage.is_valid:
             return MlirListing(stage.before.record, is_generic=True)
         return self.listing(stage.previous)
 
     def _index(self, stage: Stage) -> Index:
         return self.index(stage.before) if stage.is_idle and stage.before else Index(stage.record)
 
-    def _alignment(self, stage: BaseStage) -> Alignment | None:
+    def _alignment(self, stage: Stage) -> Alignment | None:
         before = stage.previous
         if stage.is_idle or type(before) is not type(stage) or before is None or before.site is not stage.site:
             return None
-        return align(
-            self.listing_before(stage), self.listing(stage), stage.diff if isinstance(stage, Stage) else Diff()
-        )
+        return align(self.listing_before(stage), self.listing(stage), stage.diff)
 
-    def _laid_out(self, stage: BaseStage, layout: str) -> Document:
+    def _laid_out(self, stage: Stage, layout: str) -> Document:
         if layout == "ir" or (alignment := self.alignment(stage)) is None:
             return Document(self.listing(stage))
         return DiffDocument(self.listing_before(stage), self.listing(stage), alignment, is_split=layout == "split")
@@ -128,7 +121,7 @@ class Views:
 
     def follow(self, op: int, start: int, goal: int) -> int | None:
         """What the op of one stage is in another. In the stage that erases it for good, it is still itself."""
-        target = self.mlir(self.stage(goal))
+        target = self.stage(goal)
         listing = self.listing(target)
         if listing.row_of(op) is not None:
             return op
@@ -138,7 +131,7 @@ class Views:
 
     def whereabouts(self, op: int, start: int, goal: int) -> list[str | Part]:
         """Return words and links that say where the op of the stage `start` is, if the stage `goal` lacks it."""
-        origin, target = self.mlir(self.stage(start)), self.mlir(self.stage(goal))
+        origin, target = self.stage(start), self.stage(goal)
         followed = self.follow(op, start, goal)
         is_there = followed is not None and followed not in target.diff.removed
         if is_there or (record := origin.diff.removed.get(op) or self.index(origin).ops.get(op)) is None:
@@ -154,7 +147,7 @@ class Views:
 
     def inspect(self, stage: int, op: int | None = None, value: int | None = None) -> Answer:
         shown = self.stage(stage)
-        holder = self.mlir(shown)
+        holder = shown
         if op in holder.diff.removed and holder.before:
             holder = holder.before
         if op is None or (record := self.index(holder).ops.get(op)) is None:
@@ -190,7 +183,7 @@ class Views:
         from workbench.widgets.graph_plan import GraphPlan, shown_op
 
         shown = self.stage(stage)
-        holder = self.mlir(shown)
+        holder = shown
         index = self.index(holder)
         functions = [op for op in holder.record.children if op.name == "func.func" and op.regions[0]]
         if not functions:
@@ -216,7 +209,7 @@ class Views:
 
         shown = self.stage(stage)
         result = self.runs[shown].result if shown in self.runs else None
-        holder, final = self.mlir(shown), self.trace.stages[-1]
+        holder, final = shown, self.trace.stages[-1]
         return describe_devices(holder, self.index(holder), final, self.number_of(final), result)
 
     def cost(self, stage: int) -> Answer:
@@ -224,12 +217,11 @@ class Views:
         from workbench.debug.cost import cost_of
         from workbench.widgets.cost import describe_cost
 
-        shown = self.mlir(self.stage(stage))
+        shown = self.stage(stage)
         return describe_cost(cost_of(self.trace, shown.target or "cpu"), shown)
 
 
-def listing_of(stage: BaseStage) -> Listing:
-    assert isinstance(stage, Stage)
+def listing_of(stage: Stage) -> Listing:
     return MlirListing(stage.record, is_generic=not stage.is_valid)
 
 

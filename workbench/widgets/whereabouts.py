@@ -13,9 +13,7 @@ def compile_op_holding(family: Collection[int], stage: Stage) -> OpRecord | None
     if stage.site:
         return None
     wanted = set(family)
-    embedded = (
-        pair for earlier in stage.path if isinstance(earlier, Stage) for pair in earlier.journal.embedded.items()
-    )
+    embedded = (pair for earlier in stage.path for pair in earlier.journal.embedded.items())
     texts = [
         text for text, module in embedded if any(wanted.intersection((op.id, *op.origins)) for op in module.walk())
     ]

@@ -11,12 +11,12 @@ from workbench.xla.devices import Devices, choose_devices
 if TYPE_CHECKING:
     from workbench.xla.export import Export, export_hlo, to_hlo
     from workbench.xla.hlo.protos import from_hlo, hlo_text
-    from workbench.xla.targets import Compilation, compile_for
+    from workbench.xla.targets import TargetCompilation, compile_for
 else:
     _HOMES = {
         **dict.fromkeys(("Export", "export_hlo", "to_hlo"), "export"),
         **dict.fromkeys(("from_hlo", "hlo_text"), "hlo.protos"),
-        **dict.fromkeys(("Compilation", "compile_for"), "targets"),
+        **dict.fromkeys(("TargetCompilation", "compile_for"), "targets"),
     }
 
     def __getattr__(name: str) -> object:
@@ -26,9 +26,9 @@ else:
 
 
 __all__ = [
-    "Compilation",
     "Devices",
     "Export",
+    "TargetCompilation",
     "choose_devices",
     "compile_for",
     "export_hlo",

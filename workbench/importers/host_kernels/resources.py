@@ -61,11 +61,11 @@ class CapturedIterator(ForeignValue):
         self.specs = next(filter(None, map(self._element_specs, readers)), None)
         self.elements: list[Sequence[Any]] = []
         self._has_ended, self._lock = False, threading.Lock()
-        self._frontier, self._obstacle = None, ""
+        self._frontier, self._refusal = None, ""
         try:
             self._frontier = self._place()
         except self._tf.errors.OpError as error:
-            self._obstacle = f"TensorFlow cannot save its place ({without_node(error.message)})"
+            self._refusal = f"TensorFlow cannot save its place ({without_node(error.message)})"
 
     def copy(self) -> Any:
         """Return the handle of a new iterator over the same elements."""
@@ -80,7 +80,7 @@ class CapturedIterator(ForeignValue):
         if self.specs is None:
             return self.tensor
         self.elements, self._has_ended = [], False
-        self._frontier, self._obstacle = None, "the run that it was recorded from read no further"
+        self._frontier, self._refusal = None, "the run that it was recorded from read no further"
         return iterator_handle(self._dataset(lambda index: not self._has_ended and self._fetch()))
 
     @cached_property
@@ -106,10 +106,10 @@ class CapturedIterator(ForeignValue):
     def _has(self, index: int) -> bool:
         with self._lock:
             if index >= len(self.elements) and not self._has_ended:
-                if not self._obstacle:
+                if not self._refusal:
                     self._fetch_and_return()
-                if self._obstacle:
-                    problem = f"running the program would use up your iterator, because {self._obstacle}"
+                if self._refusal:
+                    problem = f"running the program would use up your iterator, because {self._refusal}"
                     raise WorkbenchError(problem).note("pass the program a batch in place of the iterator")
             return index < len(self.elements)
 
@@ -124,7 +124,7 @@ class CapturedIterator(ForeignValue):
             finally:
                 self._move_to(users_place)
         if generators:
-            self._has_ended, self._obstacle = False, "it reads from a Python generator, which cannot be put back"
+            self._has_ended, self._refusal = False, "it reads from a Python generator, which cannot be put back"
 
     def _fetch(self) -> bool:
         types, shapes = zip(*((spec.dtype, spec.shape) for spec in self.specs or ()), strict=True)

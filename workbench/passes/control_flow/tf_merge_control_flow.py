@@ -85,8 +85,8 @@ def _mergeable_prefix(branches: Sequence[Op], effects: SideEffects) -> tuple[lis
             if any(other in members or other in dependents for other in _awaited(op, effects)):
                 dependents[op] = None
             op = op.next
-        if obstacle := next((other for other in _awaited(candidate, effects) if other in dependents), None):
-            candidate.explain(f"it is not merged with the branch before it: {obstacle.name} must run between them")
+        if blocker := next((other for other in _awaited(candidate, effects) if other in dependents), None):
+            candidate.explain(f"it is not merged with the branch before it: {blocker.name} must run between them")
             break
         members[candidate] = None
     return list(members), [op for op in dependents if op.is_before(next(reversed(members)))]

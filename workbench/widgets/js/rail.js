@@ -44,7 +44,7 @@ export class Rail {
   }
 
   draw() {
-    const { stages, pending, obstacles } = this.#stepper.outline;
+    const { stages, pending, endings } = this.#stepper.outline;
     const items = [];
     let [phase, hidden] = [null, []];
     const flush = () => {
@@ -71,7 +71,7 @@ export class Rail {
       this.list,
       items,
       more,
-      obstacles.map((text) => h("p.obstacle", {}, text)),
+      endings.map((text) => h("p.ending", {}, text)),
     );
   }
 

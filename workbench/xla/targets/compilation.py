@@ -47,7 +47,7 @@ class Buffer:
 
 
 @dataclass(frozen=True, repr=False)
-class Compilation:
+class TargetCompilation:
     target: str
     chip: str
     replicas: int

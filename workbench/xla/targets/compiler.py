@@ -17,7 +17,7 @@ from workbench.xla.hlo.reading import Series, Text
 from workbench.xla.marks import Marked
 from workbench.xla.modernize import modernized
 from workbench.xla.shardy import for_shardy, partition_count
-from workbench.xla.targets.compilation import Buffer, Compilation, Memory
+from workbench.xla.targets.compilation import Buffer, Memory, TargetCompilation
 from workbench.xla.targets.dumps import Dump
 from workbench.xla.targets.worker import PRESENT_KINDS, Request, compile_request
 
@@ -31,7 +31,7 @@ _NAMED_OPS = 3
 
 def compile_for(
     module: Module, target: str, replicas: int | None = None, cores: int | None = None, *, passes: bool = True
-) -> Compilation:
+) -> TargetCompilation:
     """Compile a StableHLO module for "cpu", "gpu" or a TPU topology such as "v5e:2x2".
 
     A program that does not fit is a result too.
@@ -70,7 +70,9 @@ def _require_target(target: str) -> None:
         raise WorkbenchError(f"compiling for {target} needs libtpu, on Linux: pip install 'tpu-workbench[tpu]'")
 
 
-def _compilation(module: Module, marked: Marked, request: Request, answer: dict[str, Any], dump: Dump) -> Compilation:
+def _compilation(
+    module: Module, marked: Marked, request: Request, answer: dict[str, Any], dump: Dump
+) -> TargetCompilation:
     passes = [(name, text.hlo) for name, text in dump.passes()]
     optimized = answer.get("hlo") or dump.optimized().hlo or passes[-1][1]
     own = {op.id: op for op in module.snapshot().walk()}
@@ -88,7 +90,7 @@ def _compilation(module: Module, marked: Marked, request: Request, answer: dict[
         ids = op_ids.get(instruction, ())
         return Buffer(size, shape, instruction, ids, _in_words([own[op_id] for op_id in ids if op_id in own]))
 
-    return Compilation(
+    return TargetCompilation(
         target=request.target,
         chip=answer["chip"],
         replicas=request.replicas,
