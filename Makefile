@@ -2,6 +2,8 @@ PYTHON ?= python3
 EXTRAS ?= test,lint
 VENV ?= .venv
 TESTS ?= tests notebooks
+# A notebook's cells must stay on one worker. Without notebooks, `worksteal` shares out one long file too.
+DIST ?= loadscope
 BIN := $(VENV)/bin
 
 comma := ,
@@ -14,7 +16,7 @@ lab: $(INSTALLED)  ## Open JupyterLab on the tour
 	$(BIN)/jupyter lab --allow-root --ServerApp.root_dir=notebooks --LabApp.default_url=/lab/tree/01_tour.ipynb $(LAB_FLAGS)
 
 test: $(INSTALLED)  ## Run every test, notebooks included
-	$(BIN)/pytest --nbval -rfEs --numprocesses auto --maxprocesses 4 --dist loadscope $(TESTS)
+	$(BIN)/pytest --nbval -rfEs --numprocesses auto --maxprocesses 4 --dist $(DIST) $(TESTS)
 
 lint: $(INSTALLED)  ## Check style, types and layering
 	$(BIN)/ruff check .

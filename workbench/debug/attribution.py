@@ -84,6 +84,7 @@ class CompiledProgram:
         self.instructions = {name: op for op in module.walk() if (name := instruction_name(op))}
         self._neighbours = _Neighbours(module)
         lowered = self._program.xla_stages[0].previous
+        assert lowered is not None
         self._marked = MarkedOwners(owners, lowered)
 
     def owner(self, name: str) -> OpRecord:

@@ -82,7 +82,7 @@ def _by_location(
 
 
 def _ops_of(version: Version) -> list[OpRecord]:
-    stages = [stage for stage in (version.host, *version.programs.values())]
+    stages = [stage for stage in (version.host, *version.programs.values()) if stage]
     records = [stage.record for stage in stages]
     if stages and any(stages[0].record.walk(COMPILE)):
         lowered = {compile_op for compile_op, _ in version.programs}

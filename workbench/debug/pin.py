@@ -96,7 +96,7 @@ def _is_ours(pass_: Pass) -> bool:
 
 def _add_registrations(replay: Compilation, script: Script) -> None:
     """Add what the trace finds by name: the user's kernels for its ops, device passes, and policies."""
-    stages = [stage for stage in replay.all_stages]
+    stages = list(replay.all_stages)
     stages += [replay.error.broken] if replay.error else []
     for name in sorted({op.name for stage in stages if not stage.is_idle for op in stage.record.walk()}):
         if (own := definition(name)).options is not None:

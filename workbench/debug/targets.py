@@ -9,7 +9,7 @@ from workbench.stages import Compilation, HloStage
 from workbench.xla import targets
 
 
-class TargetReport(Finding, list[targets.Compilation]):
+class TargetReport(Finding, list[targets.TargetCompilation]):
     """One result for each device program, with its `hlo`, `memory`, `flops`, `fusions` and `largest_buffers`."""
 
     @property

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
-from typing import cast
 
 from rapidfuzz.distance import Indel
 
@@ -130,7 +129,7 @@ class _Texts:
         self._known: dict[tuple[int, bool], tuple[OpRecord, str]] = {}
 
     def of(self, stage: Stage) -> str:
-        is_input = stage.record is cast("Stage", stage.path[0]).record
+        is_input = stage.record is stage.path[0].record
         if (key := (id(stage.record), is_input)) not in self._known:
             as_printed = self._is_exact or not stage.is_valid or isinstance(stage, HloStage)
             text = str(stage) if as_printed else anonymous_text(stage.record, sorts_graphs=is_input)

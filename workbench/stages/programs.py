@@ -65,6 +65,7 @@ class ProgramTrace:
     def lowered(self) -> Stage:
         """The StableHLO, or the HLO, that XLA is given. If there is none, this raises why."""
         stage = self.hlo.previous
+        assert stage is not None
         return stage
 
     def lower(self, platform: str) -> None:
