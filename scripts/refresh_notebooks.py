@@ -1,6 +1,7 @@
 """Run the notebooks, or those named, and store their outputs in a form that reads without a kernel."""
 
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import nbformat
@@ -8,6 +9,17 @@ from nbclient import NotebookClient
 
 FOLDER = Path(__file__).parents[1] / "notebooks"
 WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
+NEEDS = {
+    "10_your_own_model.ipynb": "tensorflow",
+    "12_compiling_for_a_tpu.ipynb": "libtpu",
+    "13_a_tpustrategy_script.ipynb": "tensorflow",
+}
+
+
+def missing_package(path: Path) -> str | None:
+    """Return the optional package that a notebook needs, if that is not installed."""
+    package = NEEDS.get(path.name)
+    return package if package and find_spec(package) is None else None
 
 
 def refresh(path: Path) -> None:
@@ -27,5 +39,8 @@ def refresh(path: Path) -> None:
 
 if __name__ == "__main__":
     for path in map(Path, sys.argv[1:]) if sys.argv[1:] else sorted(FOLDER.glob("*.ipynb")):
-        print(path.name, flush=True)
-        refresh(path)
+        if package := missing_package(path):
+            print(f"{path.name}: NOT refreshed, because it needs {package}", flush=True)
+        else:
+            print(path.name, flush=True)
+            refresh(path)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from html import escape
+from itertools import groupby
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,9 @@ class Finding:
         return "\n".join(map(str, self.parts()))
 
     def _repr_html_(self) -> str:
-        return "".join(
-            part.html() if isinstance(part, Table) else f"<pre>{escape(part)}</pre>" for part in self.parts()
-        )
+        blocks = []
+        # Lines in a row share one block, since a notebook puts wide margins around each.
+        for is_text, run in groupby(self.parts(), lambda part: isinstance(part, str)):
+            pieces = [part.html() if isinstance(part, Table) else escape(part) for part in run]
+            blocks.append("<pre>" + "\n".join(pieces) + "</pre>" if is_text else "".join(pieces))
+        return "".join(blocks)
