@@ -13,7 +13,14 @@ TASKS = Path(__file__).parents[1] / "docs" / "tasks.md"
 
 def test_the_tasks_print_what_the_page_shows():
     pytest.importorskip("tensorflow")
-    outcome = doctest.testfile(str(TASKS), module_relative=False, optionflags=doctest.ELLIPSIS, verbose=False)
+    # AutoGraph finds a function's source only if its module has a loader, which a worker's `__main__` lacks.
+    outcome = doctest.testfile(
+        str(TASKS),
+        module_relative=False,
+        extraglobs={"__name__": __name__},
+        optionflags=doctest.ELLIPSIS,
+        verbose=False,
+    )
     assert outcome.attempted > 0
     assert outcome.failed == 0
 

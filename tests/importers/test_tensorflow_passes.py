@@ -210,9 +210,9 @@ def test_threads_do_not_mix_their_modules():
 
 def test_what_tensorflows_verifier_refuses_is_named():
     error = theirs(
-        'func.func @f(%x: tensor<2xf32>) {\n%0 = "tf.Relu"(%x) : (tensor<2xf32>) -> tensor<3xf32>\nreturn\n}', "cse"
+        'func.func @f(%x: tensor<2xf32>) {\n%0 = "tf.VarHandleOp"() : () -> tensor<!tf_type.resource>\nreturn\n}', "cse"
     ).error
-    assert str(error).startswith("my.mlir:2:") and "same shape" in error.message
+    assert str(error).startswith("my.mlir:2:") and "subtype" in error.message
 
 
 def test_an_untrusted_program_gets_no_file_folded_into_it(tmp_path):

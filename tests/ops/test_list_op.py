@@ -34,5 +34,5 @@ def test_a_new_list_op_is_inferred_folded_and_compiled():
             PROGRAM, f"tf-shape-inference{{input-arg-shapes=3,2:{written}}},workbench-prove-shapes"
         ).entry()
         assert inferred.returned[0].type is TensorType(stacked, inferred.arguments[0].type.element)
-    assert "tf.TensorListLength" not in names(transformed(PROGRAM, "canonicalize"))
+    assert "tf.TensorListLength" not in names(transformed(PROGRAM, "workbench-simplify-control-flow"))
     assert results(PROGRAM, np.ones((3, 2), np.float32), f32([7, 8])) == [[[7, 8], [1, 1], [1, 1]], 3]

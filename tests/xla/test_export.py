@@ -162,7 +162,7 @@ SAME = "tensor<2x4xf32>"
             "func.func @main(%s: tensor<!tf_type.string>) { return }",
             r"f.mlir:1:1: .*no type for tensor<!tf_type.string>",
         ),
-        ("func.func @main() {\n cf.br ^next\n^next:\n return }", r"f.mlir:1:1: .*several blocks"),
+        ("func.func @main() {\n cf.br ^next\n^next:\n cf.br ^next }", r"f.mlir:4:2: .*jumps back"),
         ("func.func @main() { call @main() : () -> ()\n return }", "no recursion: @main -> @main"),
         (
             "func.func private @f()\nfunc.func @main() { call @f() : () -> ()\n return }",
