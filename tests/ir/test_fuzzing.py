@@ -148,3 +148,28 @@ def test_a_crash_is_one_line_that_names_the_pass(tmp_path, capfd, monkeypatch):
     assert main(["opt", "-cse", str(source)]) == 1
     expected = "model.py:7:1: error: the pass cse crashed at a 'tf.Sub' op: ValueError: two lines, 2 operands\n"
     assert capfd.readouterr() == ("", expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "message"),
+    [
+        ("tf-embedding-pipelining", "num_replicas = 1", "num_replicas = 23456703", "between 1 and"),
+        (
+            "tf-extract-tpu-copy-with-dynamic-shape-op",
+            "return %copy :",
+            "return %copy, %copy : tensor<8xi32>,",
+            "a result for each value",
+        ),
+        (
+            "tf-decompose-reduce-dataset",
+            "(tensor<!tf_type.variant>, tensor<f32>) -> tensor<f32>",
+            "(tensor<f32>) -> tensor<f32>",
+            "initial values",
+        ),
+    ],
+)
+def test_a_damaged_example_that_only_a_long_run_finds_is_refused(name, old, new, message):
+    before = all_passes()[name].example().before
+    assert old in before
+    with pytest.raises(WorkbenchError, match=message):
+        transformed(before.replace(old, new, 1).replace("(%data, %zero)", "(%zero)"), name)

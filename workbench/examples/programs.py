@@ -41,21 +41,21 @@ def data_parallel_sgd(random: Random) -> Example:
     """A perceptron's train step on 4 replicas, which sum their gradients with CrossReplicaSum."""
     weights = [tf.Variable(initial) for initial in perceptron_weights(random)]
 
-    def mean_over_replicas(value: Tensor) -> Tensor:
-        return tpu.cross_replica_sum(value) / 4.0
+    def mean_over_replicas(value: Tensor, dtype: Any = tf.float32) -> Tensor:
+        return tf.cast(tf.cast(tpu.cross_replica_sum(value), dtype) / 4.0, tf.float32)
 
-    def step(x: Tensor, labels: Tensor, mean: Callable[[Tensor], Tensor]) -> Tensor:
+    def step(x: Tensor, labels: Tensor, mean: Callable[..., Tensor]) -> Tensor:
         with tf.GradientTape() as tape:
             loss = perceptron_loss(x, labels, weights)
         for weight, gradient in zip(weights, tape.gradient(loss, weights), strict=True):
             weight.assign_sub(0.1 * mean(gradient), read_value=False)
-        return tf.cast(mean(tf.cast(loss, tf.float64)), tf.float32)  # Only a float32 division becomes a product.
+        return mean(loss, tf.float64)  # This stays a division, where canonicalization makes products of the others.
 
     def train(x: Tensor, labels: Tensor) -> Tensor:
         return tpu.shard(lambda a, b: step(a, b, mean_over_replicas), [x, labels], 4, outputs_from_all_shards=False)
 
     batch = [normal(random, 16, 6), random.integers(4, size=16, dtype=np.int32)]
-    return Example(train, batch, lambda x, labels: step(x, labels, tf.identity))
+    return Example(train, batch, lambda x, labels: step(x, labels, lambda value, *dtype: value))
 
 
 def dense(random: Random) -> Example:

@@ -14,9 +14,9 @@ module attributes {tf.versions = {bad_consumers = [], min_consumer = 0 : i32, pr
       %outputs_13, %control_14 = tf_executor.island(%control_2) wraps "tf.Identity"(%outputs_11) {_tpu_input_identity = true, _tpu_replicate = "cluster_branches", device = ""} : (tensor<*xf32>) -> tensor<*xf32> loc(#loc14)
       %outputs_15, %control_16 = tf_executor.island wraps "tf.Sum"(%outputs_13, %outputs_3) <{keep_dims = false}> {_tpu_replicate = "cluster_branches", device = ""} : (tensor<*xf32>, tensor<1xi32>) -> tensor<*xf32> loc(#loc15)
       %outputs_17, %control_18 = tf_executor.island wraps "tf.Greater"(%outputs_15, %outputs_5) {_tpu_replicate = "cluster_branches", device = ""} : (tensor<*xf32>, tensor<f32>) -> tensor<*xi1> loc(#loc16)
-      %outputs_19, %control_20 = tf_executor.island wraps "tf.If"(%outputs_17, %outputs_13) <{else_branch = @cond_false_2900, is_stateless = true, then_branch = @cond_true_2890}> {Tcond = i1, Tin = [f32], Tout = [f32], _read_only_resource_inputs = [], _tpu_replicate = "cluster_branches", _xla_propagate_compile_time_consts = true, device = "", output_shapes = [#tf_type.shape<5>]} : (tensor<*xi1>, tensor<*xf32>) -> tensor<*xf32> loc(#loc17)
+      %outputs_19, %control_20 = tf_executor.island wraps "tf.If"(%outputs_17, %outputs_13) <{else_branch = @cond_false_2830, is_stateless = true, then_branch = @cond_true_2820}> {Tcond = i1, Tin = [f32], Tout = [f32], _read_only_resource_inputs = [], _tpu_replicate = "cluster_branches", _xla_propagate_compile_time_consts = true, device = "", output_shapes = [#tf_type.shape<5>]} : (tensor<*xi1>, tensor<*xf32>) -> tensor<*xf32> loc(#loc17)
       %outputs_21, %control_22 = tf_executor.island wraps "tf.Identity"(%outputs_19) {_tpu_replicate = "cluster_branches", device = ""} : (tensor<*xf32>) -> tensor<*xf32> loc(#loc18)
-      %outputs_23, %control_24 = tf_executor.island wraps "tf.Case"(%outputs_9, %outputs_21, %outputs_13) <{branches = [@switch_case_indexed_case_branch0_3010, @switch_case_indexed_case_branch1_3020, @switch_case_indexed_case_branch2_3030], is_stateless = true}> {Tin = [f32, f32], Tout = [f32], _read_only_resource_inputs = [], _tpu_replicate = "cluster_branches", _xla_propagate_compile_time_consts = true, device = "", output_shapes = [#tf_type.shape<5>]} : (tensor<*xi32>, tensor<*xf32>, tensor<*xf32>) -> tensor<*xf32> loc(#loc19)
+      %outputs_23, %control_24 = tf_executor.island wraps "tf.Case"(%outputs_9, %outputs_21, %outputs_13) <{branches = [@switch_case_indexed_case_branch0_2940, @switch_case_indexed_case_branch1_2950, @switch_case_indexed_case_branch2_2960], is_stateless = true}> {Tin = [f32, f32], Tout = [f32], _read_only_resource_inputs = [], _tpu_replicate = "cluster_branches", _xla_propagate_compile_time_consts = true, device = "", output_shapes = [#tf_type.shape<5>]} : (tensor<*xi32>, tensor<*xf32>, tensor<*xf32>) -> tensor<*xf32> loc(#loc19)
       %outputs_25, %control_26 = tf_executor.island wraps "tf.Identity"(%outputs_23) {_tpu_replicate = "cluster_branches", device = ""} : (tensor<*xf32>) -> tensor<*xf32> loc(#loc20)
       %outputs_27, %control_28 = tf_executor.island wraps "tf.Identity"(%outputs_25) {_tpu_output_identity = true, _tpu_replicate = "cluster_branches", device = "/device:TPU_REPLICATED_CORE:0"} : (tensor<*xf32>) -> tensor<*xf32> loc(#loc21)
       %outputs_29, %control_30 = tf_executor.island wraps "tf.TPUReplicatedOutput"(%outputs_27) {device = ""} : (tensor<*xf32>) -> tensor<*xf32> loc(#loc22)
@@ -26,7 +26,7 @@ module attributes {tf.versions = {bad_consumers = [], min_consumer = 0 : i32, pr
     } loc(#loc)
     return %0 : tensor<*xf32> loc(#loc)
   } loc(#loc)
-  func.func private @cond_false_2900(%arg0: tensor<5xf32> {tf._user_specified_name = "replicated_input_0"} loc(unknown)) -> tensor<*xf32> attributes {tf._construction_context = "kEagerRuntime"} {
+  func.func private @cond_false_2830(%arg0: tensor<5xf32> {tf._user_specified_name = "replicated_input_0"} loc(unknown)) -> tensor<*xf32> attributes {tf._construction_context = "kEagerRuntime"} {
     %0 = tf_executor.graph {
       %outputs, %control = tf_executor.island wraps "tf.Neg"(%arg0) {device = ""} : (tensor<5xf32>) -> tensor<*xf32> loc(#loc24)
       %outputs_0, %control_1 = tf_executor.island wraps "tf.Identity"(%outputs) {device = ""} : (tensor<*xf32>) -> tensor<*xf32> loc(#loc18)
@@ -34,7 +34,7 @@ module attributes {tf.versions = {bad_consumers = [], min_consumer = 0 : i32, pr
     } loc(#loc)
     return %0 : tensor<*xf32> loc(#loc)
   } loc(#loc)
-  func.func private @cond_true_2890(%arg0: tensor<5xf32> {tf._user_specified_name = "replicated_input_0"} loc(unknown)) -> tensor<*xf32> attributes {tf._construction_context = "kEagerRuntime"} {
+  func.func private @cond_true_2820(%arg0: tensor<5xf32> {tf._user_specified_name = "replicated_input_0"} loc(unknown)) -> tensor<*xf32> attributes {tf._construction_context = "kEagerRuntime"} {
     %0 = tf_executor.graph {
       %outputs, %control = tf_executor.island wraps "tf.Tanh"(%arg0) {device = ""} : (tensor<5xf32>) -> tensor<*xf32> loc(#loc25)
       %outputs_0, %control_1 = tf_executor.island wraps "tf.Identity"(%outputs) {device = ""} : (tensor<*xf32>) -> tensor<*xf32> loc(#loc18)
@@ -42,7 +42,7 @@ module attributes {tf.versions = {bad_consumers = [], min_consumer = 0 : i32, pr
     } loc(#loc)
     return %0 : tensor<*xf32> loc(#loc)
   } loc(#loc)
-  func.func private @switch_case_indexed_case_branch0_3010(%arg0: tensor<5xf32> {tf._user_specified_name = "cond/Identity"} loc(unknown), %arg1: tensor<5xf32> {tf._user_specified_name = "replicated_input_0"} loc(unknown)) -> tensor<*xf32> attributes {tf._construction_context = "kEagerRuntime"} {
+  func.func private @switch_case_indexed_case_branch0_2940(%arg0: tensor<5xf32> {tf._user_specified_name = "cond/Identity"} loc(unknown), %arg1: tensor<5xf32> {tf._user_specified_name = "replicated_input_0"} loc(unknown)) -> tensor<*xf32> attributes {tf._construction_context = "kEagerRuntime"} {
     %0 = tf_executor.graph {
       %outputs, %control = tf_executor.island wraps "tf.AddV2"(%arg0, %arg1) {device = ""} : (tensor<5xf32>, tensor<5xf32>) -> tensor<*xf32> loc(#loc26)
       %outputs_0, %control_1 = tf_executor.island wraps "tf.Identity"(%outputs) {device = ""} : (tensor<*xf32>) -> tensor<*xf32> loc(#loc20)
@@ -50,7 +50,7 @@ module attributes {tf.versions = {bad_consumers = [], min_consumer = 0 : i32, pr
     } loc(#loc)
     return %0 : tensor<*xf32> loc(#loc)
   } loc(#loc)
-  func.func private @switch_case_indexed_case_branch1_3020(%arg0: tensor<5xf32> {tf._user_specified_name = "cond/Identity"} loc(unknown), %arg1: tensor<5xf32> {tf._user_specified_name = "replicated_input_0"} loc(unknown)) -> tensor<*xf32> attributes {tf._construction_context = "kEagerRuntime"} {
+  func.func private @switch_case_indexed_case_branch1_2950(%arg0: tensor<5xf32> {tf._user_specified_name = "cond/Identity"} loc(unknown), %arg1: tensor<5xf32> {tf._user_specified_name = "replicated_input_0"} loc(unknown)) -> tensor<*xf32> attributes {tf._construction_context = "kEagerRuntime"} {
     %0 = tf_executor.graph {
       %outputs, %control = tf_executor.island wraps "tf.Mul"(%arg0, %arg1) {device = ""} : (tensor<5xf32>, tensor<5xf32>) -> tensor<*xf32> loc(#loc27)
       %outputs_0, %control_1 = tf_executor.island wraps "tf.Identity"(%outputs) {device = ""} : (tensor<*xf32>) -> tensor<*xf32> loc(#loc20)
@@ -58,7 +58,7 @@ module attributes {tf.versions = {bad_consumers = [], min_consumer = 0 : i32, pr
     } loc(#loc)
     return %0 : tensor<*xf32> loc(#loc)
   } loc(#loc)
-  func.func private @switch_case_indexed_case_branch2_3030(%arg0: tensor<5xf32> {tf._user_specified_name = "cond/Identity"} loc(unknown), %arg1: tensor<5xf32> loc(unknown)) -> tensor<*xf32> attributes {tf._construction_context = "kEagerRuntime"} {
+  func.func private @switch_case_indexed_case_branch2_2960(%arg0: tensor<5xf32> {tf._user_specified_name = "cond/Identity"} loc(unknown), %arg1: tensor<5xf32> loc(unknown)) -> tensor<*xf32> attributes {tf._construction_context = "kEagerRuntime"} {
     %0 = tf_executor.graph {
       %outputs, %control = tf_executor.island wraps "tf.Identity"(%arg0) {device = ""} : (tensor<5xf32>) -> tensor<*xf32> loc(#loc20)
       tf_executor.fetch %outputs : tensor<*xf32> loc(#loc)

@@ -59,6 +59,8 @@ class DecomposeReduceDataset(FunctionPass):
 def _decompose(op: Op) -> None:
     dataset, *carried = op.operands
     states, inputs = len(op.results), callee(op, "f").signature.inputs
+    if len(carried) < states:
+        raise op.error(f"has {states} results, but is given only {len(carried)} initial values")
     if len(inputs) <= len(carried):
         raise op.error(f"has a function of {len(inputs)} arguments, which leaves none for the dataset's elements")
     element = inputs[states : states + len(inputs) - len(carried)]

@@ -21,6 +21,9 @@ from workbench.ops.interfaces import Forwards
 MARK = "_embedding_pipelining"
 STATUS, STATUS_OF = "tf.TPUCompilationResult", "_tpu_compilation_status"
 
+_MOST_REPLICAS = 2**16
+"""Each value that crosses from one part to another becomes a result for each replica."""
+
 
 class Phase(IntEnum):
     """In the order in which one step runs them."""
@@ -84,7 +87,8 @@ class Step:
         for op in reversed(self.function.body.ops_without_terminator):
             if _is_repeatable(op):
                 _repeat_in_each_phase(op, phases)
-        replicas = self.header[0].require("num_replicas", int)
+        if not 0 < (replicas := self.header[0].require("num_replicas", int)) <= _MOST_REPLICAS:
+            raise self.header[0].error(f"needs between 1 and {_MOST_REPLICAS} replicas, not {replicas}")
         for op in self.function.body.ops_without_terminator:
             for value in op.results if CLUSTER_NAME in op else ():
                 _pass_through_host(value, phases, replicas)

@@ -46,6 +46,8 @@ class ExtractTPUCopyWithDynamicShape(FunctionPass):
                 raise copy.error("is not in a launch; mark it for outside compilation")
             if launch.device not in (host_alias(0), _LOCAL_HOST):
                 raise copy.error(f"is in a launch whose device is not a recognized host 0: {launch.device}")
+            if len(launch.results) != len(launch.body.terminator.operands):
+                raise launch.error("must have a result for each value that it returns")
             if all(user is launch.body.terminator for user in copy.users):
                 movable.append((copy, launch))
         for copy, launch in movable:
