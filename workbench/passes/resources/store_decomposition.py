@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from workbench.ir import Block, Builder, Function, Module, Op, TensorType, Type, Value
+from workbench.ir.types import is_element
 from workbench.ops.control_flow import Call, Caller, Loop, forwarded_from
 from workbench.ops.interfaces import Forwards, Reads
 from workbench.ops.list_buffers import static_shape
@@ -64,7 +65,8 @@ class StoreDecomposer:
             raise op.error(f"needs a constant size that is not negative: XLA allocates a {access.NOUN} in advance")
         if shape is None:
             raise op.error(f"makes a {access.NOUN} whose items have no static shape, which XLA needs to allocate it")
-        element = op.require(access.element_attribute, Type)
+        if not is_element(element := op.require(access.element_attribute, Type)):
+            raise op.error(f"makes a {access.NOUN} of {element}, which XLA cannot hold in a buffer")
         rows = TensorType([capacity, *static_shape(op, TensorType(shape, element))], element)
         self.replace(op, access.decompose(Builder.before(op), op, rows))
 
