@@ -154,6 +154,7 @@ def test_a_crash_is_one_line_that_names_the_pass(tmp_path, capfd, monkeypatch):
     ("name", "old", "new", "message"),
     [
         ("tf-tensor-array-ops-decomposition", "dtype = i32", "dtype = tensor<2xi32>", "cannot hold in a buffer"),
+        ("tf-tpu-variable-runtime-reformatting", "variable_indices = [0]", 'variable_indices = "0"', "wrong kind"),
         ("tf-embedding-pipelining", "num_replicas = 1", "num_replicas = 23456703", "between 1 and"),
         (
             "tf-extract-tpu-copy-with-dynamic-shape-op",

@@ -142,7 +142,8 @@ def _formattable(loop: Op, replicate: Replicate, execute: Op) -> dict[int, list[
     for index, operand in enumerate(execute.operands[:-1]):
         chain, held = _chain(operand), held_type(operand.type)
         argument = chain[-1]
-        is_mirrored = argument in replicate.body.arguments and argument.index in replicate.get(MIRRORED_VARIABLES, ())
+        mirrored = replicate.require(MIRRORED_VARIABLES, tuple) if MIRRORED_VARIABLES in replicate else ()
+        is_mirrored = argument in replicate.body.arguments and argument.index in mirrored
         if not is_mirrored or held is None or _has_64_bits(held) or any(value.use_count > 1 for value in chain):
             continue
         handles = replicate.operands_of(argument)[: 1 if replicate.is_packed(argument) else None]
