@@ -68,7 +68,7 @@ def compiles(tmp_path, capfd):
     """Whether `workbench opt` succeeds. It prints a valid module, or else an error that has a place."""
 
     def check(text, pipeline=None):
-        if (module := parsed(text)) is None:
+        if not text.strip() or (module := parsed(text)) is None:  # An empty file is refused, but has no line.
             return False
         (source := tmp_path / "in.mlir").write_text(text)
         status = main(["opt", f"-pass-pipeline={pipeline or ','.join(default_pipeline(module))}", str(source)])
