@@ -175,3 +175,7 @@ def test_a_damaged_example_that_only_a_long_run_finds_is_refused(name, old, new,
     assert old in before
     with pytest.raises(WorkbenchError, match=message):
         transformed(before.replace(old, new, 1).replace("(%data, %zero)", "(%zero)"), name)
+
+
+def test_argument_attributes_that_are_all_empty_read_back():
+    assert reads_back('"func.func"() <{arg_attrs = [{}], function_type = (i1) -> (), sym_name = "f"}> ({}) : () -> ()')

@@ -196,6 +196,10 @@ class Parser(LocationParser):
         inputs, outputs = self.signature()
         op = self.op(name, self.values(operands, inputs, location), outputs, attributes, location, regions)
         op.successors = tuple(successors)
+        for side in ("arg_attrs", "res_attrs") if name == "func.func" else ():
+            # A list that says nothing has no custom form, so it must not tell two functions apart.
+            if isinstance(listed := op.get(side), tuple) and all(item is EMPTY for item in listed):
+                op.discard(side)
         return op
 
     @staticmethod
