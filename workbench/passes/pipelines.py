@@ -15,7 +15,7 @@ PIPELINES: dict[str, list[str]] = {
         "tf-executor-graph-pruning",
         "tf-executor-to-functional-conversion",
         "tf-guarantee-all-funcs-one-use",
-        "workbench-prove-shapes",
+        "tf-shape-inference",
         "tf-functional-control-flow-to-regions",
         "inline{default-pipeline=}",
         "workbench-prove-shapes",

@@ -62,7 +62,7 @@ def fake_quantize(x: Array, low: Array, high: Array, *, xp: Library, **attribute
     if xp is not np and low.ndim:
         low, high = xp.broadcast_to(low, x.shape), xp.broadcast_to(high, x.shape)
     grid = _Grid.of(low, high, attributes, xp)
-    return xp.where((low == 0) & (high == 0), 0, grid.nearest(x, xp, divides=xp is not np or not low.ndim))
+    return xp.where((low == 0) & (high == 0), 0, grid.nearest(x, xp, divides=not low.ndim))
 
 
 @kernel(
