@@ -9,6 +9,7 @@ import zlib
 from pathlib import Path
 from typing import NamedTuple
 
+import jax
 import ml_dtypes
 import numpy as np
 import pytest
@@ -26,6 +27,9 @@ from workbench.ops.support import why_not_compilable
 HERE = Path(__file__).parent
 SEED = int(os.environ.get("KERNEL_TEST_SEED", 0))
 TOLERANCES = {f16: 4e-3, bf16: 3e-2, f32: 1e-5, c64: 1e-5, f64: 1e-11, c128: 1e-11}
+
+HAS_TENSORFLOWS_XLA = jax.__version_info__ < (0, 11)
+"""Whether JAX's XLA rewrites as the one in TensorFlow does. Then the device must give exactly what `jit_compile` does."""
 
 CPU_KERNEL_IS_THE_ORACLE = {
     # XLA's maximum keeps a NaN, but TensorFlow lets it take a shortcut on CPUs that drops some.
@@ -77,7 +81,7 @@ def test_kernel_agrees_with_tensorflow(name, oracle):
     cases = [case for drawn in draws(name) if (case := check_on_host(oracle, name, *drawn))]
     calls, is_exact = [(case.op, case.operands) for case in cases], any(case.row.differs for case in cases)
     for case, ours in zip(cases, compile_together(calls, quickly=not is_exact), strict=True):
-        assert_same(oracle, case.row, case.expected, ours, f"compiled, for {case.call}")
+        assert_same(oracle, case.row, case.expected_of(ours), ours, f"compiled, for {case.call}")
 
 
 class DeviceCase(NamedTuple):
@@ -86,6 +90,17 @@ class DeviceCase(NamedTuple):
     op: Op
     operands: list
     expected: list
+    on_cpu: list | None = None
+    """What TensorFlow's CPU kernel gives where `expected` is from its XLA kernel."""
+
+    def expected_of(self, ours):
+        """Where TensorFlow's two kernels disagree, its XLA's rewrites decide, and a newer XLA may not make them."""
+        if self.on_cpu is None or HAS_TENSORFLOWS_XLA:
+            return self.expected
+        return [
+            np.where(got == cpu, cpu, xla) if got.shape == cpu.shape else xla
+            for got, cpu, xla in zip(ours, self.on_cpu, self.expected, strict=True)
+        ]
 
 
 def check_on_host(oracle, name, row, draw, call):
@@ -102,16 +117,18 @@ def check_on_host(oracle, name, row, draw, call):
 
     if not row.compiles or why_not_compilable(op) or any(map(is_variant, op.operand_types + op.result_types)):
         return None
+    on_cpu = None
     if (draw.harsh or row.differs) and not row.xla:
         if draw.harsh and (draw.dtype not in (f32, i32) or moves_data(row)):
             return None
         if name not in CPU_KERNEL_IS_THE_ORACLE and (under_xla := oracle.run_under_xla(name, call)):
+            on_cpu = expected
             # A result of another shape is one that the op leaves unspecified.
             pairs = zip(expected, [*under_xla[0], *under_xla[1]], strict=True)
             expected = [xla if xla.shape == cpu.shape else cpu for cpu, xla in pairs]
     pure = oracle.our_op(name, call, results, as_update=True) if final_values else op
     values = [value.value if isinstance(value, Variable) else value for value in given]
-    return DeviceCase(row, call, pure, values, expected)
+    return DeviceCase(row, call, pure, values, expected, on_cpu)
 
 
 def assert_same(oracle, row, theirs, ours, what, exact_denormals=False):
