@@ -23,7 +23,7 @@ class Example(NamedTuple):
 
 
 class Pass(ABC):
-    """A frozen dataclass whose fields are its options.
+    """A transformation of a module. One with options is a frozen dataclass whose fields they are.
 
     Its docstring is a summary line, more if needed, then indented `Before:` and `After:` blocks of IR,
     which are run as a test and shown to users.
@@ -39,6 +39,16 @@ class Pass(ABC):
         # A pass from a notebook cell need not be registered, nor called anything but its class's name.
         if "name" not in vars(cls):
             cls.name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "-", cls.__name__).lower()
+
+    def __eq__(self, other: object) -> bool:
+        """Passes of one class that hold nothing are equal, so that a trace can keep the stage that one has made."""
+        return self is other or (type(other) is type(self) and not vars(self) and not vars(other))
+
+    def __hash__(self) -> int:
+        return hash(type(self))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__qualname__}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
 
     @abstractmethod
     def apply(self, module: Module) -> None:

@@ -1,5 +1,3 @@
-from dataclasses import dataclass
-
 from workbench.analysis.devices import parse_device
 from workbench.dialects.tf.replication import CLUSTER_NAME, DEVICE_TYPE, DEVICE_TYPES, OLD_CLUSTER_NAME
 from workbench.ir import Function, Op
@@ -9,7 +7,6 @@ _MUST_COMPILE = "_XlaMustCompile"
 
 
 @register_pass("tf-canonicalize-compile-and-replicate-attributes")
-@dataclass(frozen=True)
 class CanonicalizeCompileAndReplicateAttributes(FunctionPass):
     """Spell the marks of `tf.tpu.replicate` and of `jit_compile=True` in one way.
 

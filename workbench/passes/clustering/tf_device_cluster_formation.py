@@ -1,5 +1,3 @@
-from dataclasses import dataclass
-
 from workbench.analysis.side_effects import SideEffects
 from workbench.dialects.tf_device import Launch
 from workbench.dialects.tf_executor import Island
@@ -9,7 +7,6 @@ from workbench.passes.clustering.gathering import Gatherer
 
 
 @register_pass("tf-device-cluster-formation")
-@dataclass(frozen=True)
 class FormLaunches(FunctionPass):
     """Gather ops that have the same device in launches.
 

@@ -1,12 +1,9 @@
-from dataclasses import dataclass
-
 from workbench.dialects.tf_device import Cluster
 from workbench.ir import Function
 from workbench.passes import FunctionPass, register_pass
 
 
 @register_pass("tf-device-constant-sinking")
-@dataclass(frozen=True)
 class SinkConstants(FunctionPass):
     """Copy constants into the clusters that use them, so that XLA sees their values.
 

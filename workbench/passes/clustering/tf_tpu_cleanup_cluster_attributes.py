@@ -1,5 +1,3 @@
-from dataclasses import dataclass
-
 from workbench.dialects.tf_device import Cluster
 from workbench.ir import Module, Op
 from workbench.ops.control_flow import Call, Caller
@@ -8,7 +6,6 @@ from workbench.passes.clustering.marks import discard_marks
 
 
 @register_pass("tf-tpu-cleanup-cluster-attributes")
-@dataclass(frozen=True)
 class CleanUpClusterAttributes(ModulePass):
     """Remove cluster marks, devices and colocation from the ops in clusters and in the functions that they call.
 

@@ -1,5 +1,3 @@
-from dataclasses import dataclass
-
 from workbench.analysis.devices_of_clusters import core_count
 from workbench.analysis.side_effects import SideEffects
 from workbench.dialects.tf.replication import (
@@ -20,7 +18,6 @@ from workbench.passes.clustering.replication import connect_partitioned_outputs,
 
 
 @register_pass("tf-tpu-cluster-formation")
-@dataclass(frozen=True)
 class FormTPUClusters(FunctionPass):
     """Gather the ops that are marked for the same TPU computation in a cluster, and replicate it.
 

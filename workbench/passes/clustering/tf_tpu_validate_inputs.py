@@ -1,5 +1,4 @@
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 
 from workbench.analysis.devices_of_clusters import core_count
 from workbench.dialects.tf.replication import (
@@ -22,7 +21,6 @@ _OUTPUTS = (REPLICATED_OUTPUT, PARTITIONED_OUTPUT, "tf.TPUPartitionedOutput")
 
 
 @register_pass("tf-tpu-validate-inputs")
-@dataclass(frozen=True)
 class ValidateTPUInputs(ModulePass):
     """Check a graph against its `tf.TPUReplicateMetadata`, while errors can still name the ops that the user made.
 

@@ -1,5 +1,3 @@
-from dataclasses import dataclass
-
 from workbench.dialects.tf.placement import inherited_attributes
 from workbench.dialects.tf.replication import DEVICE_TYPE
 from workbench.dialects.tf_device import Cluster, wrap
@@ -12,7 +10,6 @@ _SOFT_PLACEMENT = "allow_soft_placement"
 
 
 @register_pass("tf-xla-cluster-formation")
-@dataclass(frozen=True)
 class FormXlaClusters(ModulePass):
     """Put each outermost call of a `jit_compile=True` function in a cluster.
 

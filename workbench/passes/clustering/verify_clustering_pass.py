@@ -1,5 +1,3 @@
-from dataclasses import dataclass
-
 from workbench.dialects.tf.placement import OUTSIDE_COMPILATION
 from workbench.ir import Function
 from workbench.passes import FunctionPass, register_pass
@@ -8,7 +6,6 @@ _DIALECTS = ("tf", "tf_device", "func", "builtin", "arith", "workbench")
 
 
 @register_pass("verify-clustering-pass")
-@dataclass(frozen=True)
 class VerifyClustering(FunctionPass):
     """Check that clustering is complete: no executor op is left, and no op still waits to be moved to the host.
 

@@ -1,5 +1,4 @@
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from workbench.dialects import tf
 from workbench.dialects.tf.replication import DEVICE_TYPE
@@ -11,7 +10,6 @@ _CONTROL_FLOW = {"is_stateless": False, "_lower_using_switch_merge": True}
 
 
 @register_pass("tf-decompose-reduce-dataset")
-@dataclass(frozen=True)
 class DecomposeReduceDataset(FunctionPass):
     """Turn a `tf.ReduceDataset` that is marked for compilation into a loop over an iterator.
 

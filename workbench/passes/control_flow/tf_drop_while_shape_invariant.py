@@ -1,12 +1,9 @@
-from dataclasses import dataclass
-
 from workbench.ir import Function, Op
 from workbench.ops.control_flow import Loop
 from workbench.passes import FunctionPass, register_pass
 
 
 @register_pass("tf-drop-while-shape-invariant")
-@dataclass(frozen=True)
 class DropShapeInvariant(FunctionPass):
     """Remove from every loop the mark that lets its values change shape between iterations.
 

@@ -1,5 +1,3 @@
-from dataclasses import dataclass
-
 from workbench.dialects.tf_device import Cluster
 from workbench.ir import Function
 from workbench.passes import FunctionPass, register_pass
@@ -7,7 +5,6 @@ from workbench.passes.control_flow.tf_drop_while_shape_invariant import drop_sha
 
 
 @register_pass("tf-drop-while-shape-invariant-in-device-cluster")
-@dataclass(frozen=True)
 class DropShapeInvariantInClusters(FunctionPass):
     """Remove from loops in clusters the mark that lets their values change shape, which XLA does not allow.
 

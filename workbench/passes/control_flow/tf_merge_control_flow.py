@@ -1,6 +1,5 @@
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from workbench.analysis.side_effects import SideEffects
 from workbench.dialects.tf.placement import OUTSIDE_COMPILATION
@@ -11,7 +10,6 @@ from workbench.passes import ModulePass, register_pass
 
 
 @register_pass("tf-merge-control-flow")
-@dataclass(frozen=True)
 class MergeControlFlow(ModulePass):
     """Make one `tf.IfRegion` of those in a cluster that follow each other with the same predicate.
 

@@ -1,7 +1,6 @@
 import itertools
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 from workbench.dialects.tf import is_constant
 from workbench.ir import Block, Builder, Function, Module, Op, Symbol, Value, node_name, types_of
@@ -14,7 +13,6 @@ from workbench.passes.symbol_names import free_symbol
 
 
 @register_pass("tf-region-control-flow-to-functional")
-@dataclass(frozen=True)
 class RegionsToFunctional(ModulePass):
     """Move the regions of If, Case and While into functions, which is how a TensorFlow graph holds them.
 

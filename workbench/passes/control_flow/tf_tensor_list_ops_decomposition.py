@@ -1,5 +1,4 @@
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 from workbench.dialects.tf import cast, is_variant
 from workbench.dialects.tf_device import Cluster, Launch
@@ -16,7 +15,6 @@ Layouts = Mapping[int, Layout]
 
 
 @register_pass("tf-tensor-list-ops-decomposition")
-@dataclass(frozen=True)
 class DecomposeTensorLists(ModulePass):
     """Replace each tensor list by a tensor with a row for each item, and a count of the rows in use.
 

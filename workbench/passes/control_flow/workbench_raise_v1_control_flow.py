@@ -1,5 +1,3 @@
-from dataclasses import dataclass
-
 from workbench.analysis.frames import frames_of
 from workbench.analysis.side_effects import is_pure
 from workbench.dialects import tf
@@ -17,7 +15,6 @@ _PRUNING = PruneGraphs((METADATA, REPLICATED_OUTPUT, "tf.TPUCompilationResult"))
 
 
 @register_pass("workbench-raise-v1-control-flow")
-@dataclass(frozen=True)
 class RaiseV1ControlFlow(ModulePass):
     """Replace TensorFlow 1's `Switch`, `Merge`, `Enter` and `Exit` nodes by `tf.If`, `tf.Case` and `tf.While`.
 

@@ -1,5 +1,3 @@
-from dataclasses import dataclass
-
 from workbench.analysis.side_effects import is_erasable, is_pure
 from workbench.ir import Function, Op, Value
 from workbench.ops.control_flow import Branch, Loop
@@ -10,7 +8,6 @@ from workbench.passes.rewiring import erase_unused_yields
 
 
 @register_pass("workbench-simplify-control-flow")
-@dataclass(frozen=True)
 class SimplifyControlFlow(FunctionPass):
     """Drop what branches and loops compute for nothing, and fold the lengths and items of lists that never change.
 

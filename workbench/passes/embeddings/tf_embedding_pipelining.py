@@ -1,5 +1,4 @@
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from workbench.dialects import tf
 from workbench.dialects.tf.replication import CLUSTER_NAME, METADATA, REPLICATED_INPUT
@@ -15,7 +14,6 @@ _UNDER_WAY = ((HOST, 0), (FORWARD, 0), (CORE, 0), (HOST, 1), (FORWARD, 1))
 
 
 @register_pass("tf-embedding-pipelining")
-@dataclass(frozen=True)
 class PipelineEmbeddings(ModulePass):
     """Overlap the steps of a loop with embeddings, so that the embedding cores and the TensorCores work at once.
 

@@ -1,5 +1,4 @@
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from workbench.analysis.side_effects import SideEffects
 from workbench.dialects import tf
@@ -13,7 +12,6 @@ _COMPILE = "tf._TPUCompileMlir"
 
 
 @register_pass("tf-embedding-program-key")
-@dataclass(frozen=True)
 class PassEmbeddingProgramKey(FunctionPass):
     """Give the ops that cut embedding ids into minibatches the key of the compiled program, in place of a constant.
 

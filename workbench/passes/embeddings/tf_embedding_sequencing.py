@@ -1,5 +1,3 @@
-from dataclasses import dataclass
-
 from workbench.dialects.tf.replication import CLUSTER_NAME, METADATA
 from workbench.ir import Builder, Module, erase_all
 from workbench.passes import ModulePass, register_pass
@@ -8,7 +6,6 @@ from workbench.passes.embeddings.step_parts import STATUS, Phase, Step
 
 
 @register_pass("tf-embedding-sequencing")
-@dataclass(frozen=True)
 class SequenceEmbeddings(ModulePass):
     """Split the body of a loop with embeddings into four functions, which it calls in turn.
 

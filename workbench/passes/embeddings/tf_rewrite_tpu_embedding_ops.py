@@ -1,5 +1,3 @@
-from dataclasses import dataclass
-
 from workbench.dialects import tf
 from workbench.ir import I32, Block, Builder, DenseArray, Function, Op, TensorType
 from workbench.passes import FunctionPass, register_pass
@@ -9,7 +7,6 @@ _SEGMENTS = "operandSegmentSizes"
 
 
 @register_pass("tf-rewrite-tpu-embedding-ops")
-@dataclass(frozen=True)
 class RewriteTPUEmbeddingOps(FunctionPass):
     """Replace the ops that receive activations and send gradients by their XLA forms.
 

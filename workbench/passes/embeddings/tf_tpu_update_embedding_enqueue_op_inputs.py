@@ -1,5 +1,4 @@
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 from workbench.dialects import tf
 from workbench.dialects.tf.placement import OUTSIDE_COMPILATION
@@ -12,7 +11,6 @@ _RECEIVE, _SEND = "tf.RecvTPUEmbeddingActivations", "tf.SendTPUEmbeddingGradient
 
 
 @register_pass("tf-tpu-update-embedding-enqueue-op-inputs")
-@dataclass(frozen=True)
 class UpdateEmbeddingEnqueueInputs(FunctionPass):
     """Set the mode of each embedding layer's enqueue op: `train` if the layer sends gradients, and else `inference`.
 

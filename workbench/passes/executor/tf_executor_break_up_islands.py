@@ -1,5 +1,4 @@
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from workbench.analysis.side_effects import SideEffects
 from workbench.dialects.tf_executor import Island
@@ -12,7 +11,6 @@ _Predecessors = dict[Op, list[Op]]
 
 
 @register_pass("tf-executor-break-up-islands")
-@dataclass(frozen=True)
 class BreakUpIslands(ModulePass):
     """Give each op an island of its own, with control edges that keep every order that mattered.
 

@@ -1,5 +1,4 @@
 from collections import deque
-from dataclasses import dataclass
 from heapq import heappop, heappush
 
 from workbench.dialects.tf_executor import Graph, Island, is_control
@@ -12,7 +11,6 @@ _Groups = dict[Op, deque[Op]]
 
 
 @register_pass("tf-executor-island-coarsening")
-@dataclass(frozen=True)
 class CoarsenIslands(FunctionPass):
     """Merge islands that depend on each other, or that the graph fetches together.
 

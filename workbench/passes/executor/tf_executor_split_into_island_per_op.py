@@ -1,5 +1,3 @@
-from dataclasses import dataclass
-
 from workbench.dialects.tf_executor import Island
 from workbench.ir import Function
 from workbench.passes import FunctionPass, register_pass
@@ -7,7 +5,6 @@ from workbench.passes.executor.islands import only_graph, set_controls, split
 
 
 @register_pass("tf-executor-split-into-island-per-op")
-@dataclass(frozen=True)
 class SplitIntoIslandPerOp(FunctionPass):
     """Give each op of a graph's one island an island of its own, with no control edges.
 

@@ -1,12 +1,9 @@
-from dataclasses import dataclass
-
 from workbench.dialects.tf_executor import Graph, Island
 from workbench.ir import Function
 from workbench.passes import FunctionPass, register_pass
 
 
 @register_pass("tf-executor-to-functional-conversion")
-@dataclass(frozen=True)
 class LiftOpsOutOfGraphs(FunctionPass):
     """Replace each graph by the ops of its islands, whose order stands in for the control edges.
 

@@ -1,5 +1,3 @@
-from dataclasses import dataclass
-
 from workbench.analysis.side_effects import SideEffects
 from workbench.dialects.tf_executor import Island
 from workbench.ir import Module
@@ -8,7 +6,6 @@ from workbench.passes.executor.islands import exportable_graphs, set_controls
 
 
 @register_pass("tf-executor-update-control-dependencies")
-@dataclass(frozen=True)
 class UpdateControlDependencies(ModulePass):
     """Replace a graph's control edges by those that its ops' side effects call for.
 

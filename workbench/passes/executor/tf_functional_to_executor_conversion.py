@@ -1,12 +1,9 @@
-from dataclasses import dataclass
-
 from workbench.dialects.tf_executor import FETCH, Graph, Island
 from workbench.ir import Block, Builder, Function, types_of
 from workbench.passes import FunctionPass, register_pass
 
 
 @register_pass("tf-functional-to-executor-conversion")
-@dataclass(frozen=True)
 class WrapInGraph(FunctionPass):
     """Put each function's ops in one island of a graph.
 

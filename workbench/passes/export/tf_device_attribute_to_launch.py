@@ -1,12 +1,9 @@
-from dataclasses import dataclass
-
 from workbench.dialects.tf_device import Launch
 from workbench.ir import Function
 from workbench.passes import FunctionPass, register_pass
 
 
 @register_pass("tf-device-attribute-to-launch")
-@dataclass(frozen=True)
 class DeviceAttributeToLaunch(FunctionPass):
     """Put each op that has a device in a `tf_device.launch`, so that what it is rewritten to stays there.
 

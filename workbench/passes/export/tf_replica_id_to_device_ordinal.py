@@ -1,5 +1,3 @@
-from dataclasses import dataclass
-
 from workbench.analysis.devices import module_devices
 from workbench.ir import Module
 from workbench.ops.interfaces import NeedsReplicaId
@@ -7,7 +5,6 @@ from workbench.passes import ModulePass, register_pass
 
 
 @register_pass("tf-replica-id-to-device-ordinal")
-@dataclass(frozen=True)
 class ReplicaIdToDeviceOrdinal(ModulePass):
     """Set the `device_ordinal` of embedding enqueue ops from the replica that they belong to.
 

@@ -1,12 +1,9 @@
-from dataclasses import dataclass
-
 from workbench.dialects.tf_executor import Island
 from workbench.ir import Function
 from workbench.passes import FunctionPass, register_pass
 
 
 @register_pass("tf-tpu-colocate-splits")
-@dataclass(frozen=True)
 class ColocateSplits(FunctionPass):
     """Give a `tf.Split` that is not placed the colocation group of an op that feeds it, so that only parts travel.
 

@@ -1,5 +1,3 @@
-from dataclasses import dataclass
-
 from workbench.analysis.devices import parse_device
 from workbench.dialects.tf_executor import CONTROL, TOKEN, Graph, Island
 from workbench.ir import Function, Op, Value
@@ -11,7 +9,6 @@ _FOLLOWERS = frozenset({"tf.Identity", "tf.IdentityN", "tf.Shape", *_V1_FORWARDE
 
 
 @register_pass("tf-tpu-device-propagation")
-@dataclass(frozen=True)
 class PropagateTPUDevices(FunctionPass):
     """Place ops that only forward values on the TPU that has those values, which saves copies to the host.
 

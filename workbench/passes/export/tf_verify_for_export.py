@@ -1,12 +1,9 @@
-from dataclasses import dataclass
-
 from workbench.ir import Module
 from workbench.passes import ModulePass, register_pass
 from workbench.passes.executor.islands import exportable_graphs
 
 
 @register_pass("tf-verify-for-export")
-@dataclass(frozen=True)
 class VerifyForExport(ModulePass):
     """Check that each function is one graph whose islands are single ops, as a `GraphDef` needs.
 

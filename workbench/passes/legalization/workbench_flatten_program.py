@@ -1,5 +1,3 @@
-from dataclasses import dataclass
-
 from workbench.analysis.side_effects import is_erasable
 from workbench.dialects import tf
 from workbench.dialects.tf_device import Cluster, Launch
@@ -13,7 +11,6 @@ from workbench.passes import ModulePass, register_pass
 
 
 @register_pass("workbench-flatten-program")
-@dataclass(frozen=True)
 class FlattenProgram(ModulePass):
     """Make a device program one function, and drop what a device does not do.
 

@@ -1,5 +1,3 @@
-from dataclasses import dataclass
-
 from workbench.ir import Module
 from workbench.ops.stores import StackOp, StoreOp, TensorArrayOp
 from workbench.passes import ModulePass, expand, register_pass
@@ -8,7 +6,6 @@ from workbench.passes.resources.store_decomposition import StoreDecomposer
 
 
 @register_pass("workbench-lower-stacks-and-arrays")
-@dataclass(frozen=True)
 class LowerStacksAndArrays(ModulePass):
     """Make plain tensors of the stacks and TensorArrays of a device program.
 

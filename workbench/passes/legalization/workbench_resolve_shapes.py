@@ -1,12 +1,9 @@
-from dataclasses import dataclass
-
 from workbench.ir import Module
 from workbench.passes import ModulePass, register_pass
 from workbench.passes.legalization.shape_resolver import resolve_shapes
 
 
 @register_pass("workbench-resolve-shapes")
-@dataclass(frozen=True)
 class ResolveShapes(ModulePass):
     """Give every value of a device program its static shape, or say what stands in the way.
 

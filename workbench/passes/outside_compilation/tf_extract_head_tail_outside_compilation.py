@@ -1,5 +1,3 @@
-from dataclasses import dataclass
-
 from workbench.analysis.devices_of_clusters import host_device
 from workbench.analysis.side_effects import SideEffects
 from workbench.dialects.tf import cast
@@ -14,7 +12,6 @@ from workbench.passes.rewiring import substitute
 
 
 @register_pass("tf-extract-head-tail-outside-compilation")
-@dataclass(frozen=True)
 class ExtractHeadTailOutsideCompilation(ModulePass):
     """Launch on the host, before or after a cluster, the marked ops that need not run during it.
 

@@ -1,5 +1,3 @@
-from dataclasses import dataclass
-
 from workbench.analysis.devices_of_clusters import host_devices
 from workbench.dialects.tf.placement import OUTSIDE_COMPILATION
 from workbench.dialects.tf_device import RETURN, Cluster, Launch, ParallelExecute
@@ -12,7 +10,6 @@ from workbench.passes.outside_compilation.splitting import Splitter
 
 
 @register_pass("tf-extract-outside-compilation")
-@dataclass(frozen=True)
 class ExtractOutsideCompilation(ModulePass):
     """Run a cluster's marked ops on the host at the same time as the cluster, with transfers between them.
 

@@ -1,5 +1,3 @@
-from dataclasses import dataclass
-
 from workbench.dialects.tf import is_resource, is_string, is_variant
 from workbench.dialects.tf.placement import OUTSIDE_COMPILATION
 from workbench.dialects.tf_device import Cluster
@@ -12,7 +10,6 @@ from workbench.passes.outside_compilation.markers import inputs, is_marked, mark
 
 
 @register_pass("tf-mark-ops-for-outside-compilation")
-@dataclass(frozen=True)
 class MarkOpsForOutsideCompilation(ModulePass):
     """Mark for the host the ops of a cluster that the device cannot run.
 

@@ -1,5 +1,3 @@
-from dataclasses import dataclass
-
 from workbench.dialects.tf.placement import OUTSIDE_COMPILATION
 from workbench.dialects.tf_device import Cluster
 from workbench.ir import Function, Op
@@ -8,7 +6,6 @@ from workbench.passes.outside_compilation.markers import inputs, is_marked
 
 
 @register_pass("tf-tpu-host-computation-expansion")
-@dataclass(frozen=True)
 class ExpandHostComputation(FunctionPass):
     """Send to the host the casts and identities of a cluster's inputs that only host ops use.
 

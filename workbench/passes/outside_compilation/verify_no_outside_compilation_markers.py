@@ -1,5 +1,3 @@
-from dataclasses import dataclass
-
 from workbench.dialects.tf.placement import OUTSIDE_COMPILATION
 from workbench.dialects.tf_device import Cluster, Launch
 from workbench.ir import Function
@@ -8,7 +6,6 @@ from workbench.passes.outside_compilation.markers import is_marked
 
 
 @register_pass("verify-no-outside-compilation-markers")
-@dataclass(frozen=True)
 class VerifyNoOutsideCompilationMarkers(FunctionPass):
     """Check that extraction left no marked op, and no launch inside a cluster.
 

@@ -1,5 +1,3 @@
-from dataclasses import dataclass
-
 from workbench.dialects.tf.replication import MIRRORED_VARIABLES
 from workbench.dialects.tf.variables import READ
 from workbench.dialects.tf_device import CLUSTER_FUNC, Replicate
@@ -9,7 +7,6 @@ from workbench.passes import ModulePass, register_pass
 
 
 @register_pass("tf-annotate-parameter-replication")
-@dataclass(frozen=True)
 class AnnotateParameterReplication(ModulePass):
     """Mark the arguments of a cluster's function that are equal in all replicas, for XLA to exploit.
 

@@ -1,5 +1,3 @@
-from dataclasses import dataclass
-
 from workbench.dialects.tf.replication import CLUSTER_NAME
 from workbench.dialects.tf_device import CLUSTER_FUNC, Launch
 from workbench.ir import Integer, Module, TensorType, Value, callee
@@ -9,7 +7,6 @@ _ANNOTATION = "tf.TPUAnnotateTensorsWithDynamicShape"
 
 
 @register_pass("tf-tpu-annotate-dynamic-shape-inputs")
-@dataclass(frozen=True)
 class AnnotateDynamicShapeInputs(ModulePass):
     """List the inputs of each cluster that the host marks as dynamic; a vector's length becomes its upper bound.
 

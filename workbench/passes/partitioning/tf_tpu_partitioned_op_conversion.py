@@ -1,5 +1,3 @@
-from dataclasses import dataclass
-
 from workbench.dialects.tf import held_type, is_resource
 from workbench.dialects.tf.replication import PARTITIONED_INPUT, PARTITIONED_OUTPUT
 from workbench.ir import Builder, Function, Op
@@ -9,7 +7,6 @@ _SUCCESSORS = {"tf.TPUPartitionedInput": PARTITIONED_INPUT, "tf.TPUPartitionedOu
 
 
 @register_pass("tf-tpu-partitioned-op-conversion")
-@dataclass(frozen=True)
 class ConvertPartitionedOps(FunctionPass):
     """Replace partitioned inputs and outputs by their second versions, which can cut several dimensions.
 

@@ -1,5 +1,4 @@
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from workbench.analysis.devices_of_clusters import core_count
 from workbench.dialects.tf.replication import (
@@ -14,7 +13,6 @@ from workbench.passes import FunctionPass, register_pass
 
 
 @register_pass("tf-tpu-reorder-replicate-partitioned-inputs")
-@dataclass(frozen=True)
 class ReorderReplicatedAndPartitionedInputs(FunctionPass):
     """Replicate each core's part and then join the parts, so that the join can move inside the replicate op.
 

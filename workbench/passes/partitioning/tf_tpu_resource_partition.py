@@ -1,5 +1,3 @@
-from dataclasses import dataclass
-
 from workbench.analysis.devices_of_clusters import core_count
 from workbench.dialects.tf import held_type
 from workbench.dialects.tf.replication import PARTITIONED_INPUT, PARTITIONED_OUTPUT, require_inputs
@@ -13,7 +11,6 @@ _LAYOUT = ("partition_dims", "_XlaSharding", "_XlaShardingV2")
 
 
 @register_pass("tf-tpu-resource-partition")
-@dataclass(frozen=True)
 class PartitionResources(FunctionPass):
     """Read and write each core's part of a partitioned variable by itself, and partition the values instead.
 

@@ -1,5 +1,3 @@
-from dataclasses import dataclass
-
 from workbench.analysis.devices_of_clusters import core_count
 from workbench.dialects.tf.replication import PARTITIONED_INPUT, PARTITIONED_OUTPUT
 from workbench.dialects.tf.variables import ASSIGN, READ
@@ -22,7 +20,6 @@ _Findings = list[Found | None]
 
 
 @register_pass("tf-tpu-sharding-identification")
-@dataclass(frozen=True)
 class IdentifyShardings(ModulePass):
     """Decide how each input and output of a cluster is spread over the cores of a replica.
 

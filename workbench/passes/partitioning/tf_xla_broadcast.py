@@ -1,5 +1,4 @@
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from workbench.analysis.devices import host_alias
 from workbench.analysis.devices_of_clusters import place
@@ -13,7 +12,6 @@ _MARKED = {BROADCAST_MARK: True}
 
 
 @register_pass("tf-xla-broadcast")
-@dataclass(frozen=True)
 class XlaBroadcast(FunctionPass):
     """Send a tensor that all replicas share to the first only, and let the TPUs pass it on among themselves.
 

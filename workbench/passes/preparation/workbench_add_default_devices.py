@@ -1,5 +1,3 @@
-from dataclasses import dataclass
-
 from workbench.dialects.tf_device import Replicate
 from workbench.ir import Integer, Module, Op
 from workbench.passes import ModulePass, register_pass
@@ -10,7 +8,6 @@ MOST_CORES = 2**16
 
 
 @register_pass("workbench-add-default-devices")
-@dataclass(frozen=True)
 class AddDefaultDevices(ModulePass):
     """Give a module without `tf.devices` or `tf.versions` those of a machine with enough TPU cores.
 

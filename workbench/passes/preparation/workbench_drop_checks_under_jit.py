@@ -1,12 +1,9 @@
-from dataclasses import dataclass
-
 from workbench.analysis.jit_compile import ignored_checks
 from workbench.ir import Module
 from workbench.passes import ModulePass, register_pass
 
 
 @register_pass("workbench-drop-checks-under-jit")
-@dataclass(frozen=True)
 class DropChecksUnderJit(ModulePass):
     """Erase the assertions and numeric checks of `jit_compile=True` functions, which TensorFlow ignores there.
 

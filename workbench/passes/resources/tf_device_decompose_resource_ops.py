@@ -1,5 +1,3 @@
-from dataclasses import dataclass
-
 from workbench.ir import Function
 from workbench.passes import FunctionPass, register_pass
 from workbench.passes.resources.decompositions import DECOMPOSITIONS
@@ -7,7 +5,6 @@ from workbench.passes.simplification.canonicalize import folding_patterns, rewri
 
 
 @register_pass("tf-device-decompose-resource-ops")
-@dataclass(frozen=True)
 class DecomposeResourceOps(FunctionPass):
     """Write out the ops that update or index a variable as reads, arithmetic and assignments.
 

@@ -1,5 +1,3 @@
-from dataclasses import dataclass
-
 from workbench.ir import Module
 from workbench.passes import ModulePass, apply_patterns, register_pass
 from workbench.passes.resources.decompositions import DECOMPOSITIONS
@@ -8,7 +6,6 @@ from workbench.passes.simplification.canonicalize import folding_patterns
 
 
 @register_pass("tf-device-decompose-resource-ops-in-cluster")
-@dataclass(frozen=True)
 class DecomposeResourceOpsInCluster(ModulePass):
     """Decompose ops on variables in clusters, and in the functions that clusters call.
 

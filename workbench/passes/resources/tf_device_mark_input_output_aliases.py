@@ -1,5 +1,3 @@
-from dataclasses import dataclass
-
 from workbench.dialects.tf.variables import ASSIGN, READ
 from workbench.dialects.tf_device import CLUSTER_FUNC, RETURN, ParallelExecute
 from workbench.ir import Module, Op, Value
@@ -8,7 +6,6 @@ from workbench.passes import ModulePass, register_pass
 
 
 @register_pass("tf-device-mark-input-output-aliases")
-@dataclass(frozen=True)
 class MarkInputOutputAliases(ModulePass):
     """Mark the argument and the result that are a variable's old and new value, so that they can share memory.
 

@@ -1,5 +1,3 @@
-from dataclasses import dataclass
-
 from workbench.analysis.devices import parse_device
 from workbench.analysis.resource_aliases import Resource, ResourceAliases
 from workbench.dialects.tf.variables import READ, used_handles
@@ -9,7 +7,6 @@ from workbench.passes import FunctionPass, register_pass
 
 
 @register_pass("tf-hoist-broadcast-read")
-@dataclass(frozen=True)
 class HoistBroadcastRead(FunctionPass):
     """Read a variable that is an argument on a CPU once for all replicas, unless they may have changed it by then.
 

@@ -1,5 +1,3 @@
-from dataclasses import dataclass
-
 from workbench.analysis.resource_aliases import Resource, ResourceAliases
 from workbench.dialects.tf.variables import ASSIGN, used_handles
 from workbench.dialects.tf_device import Replicate
@@ -8,7 +6,6 @@ from workbench.passes import FunctionPass, register_pass
 
 
 @register_pass("tf-hoist-replicate-invariant-resource-writes")
-@dataclass(frozen=True)
 class HoistReplicateInvariantWrites(FunctionPass):
     """Assign a variable that all replicas share once, after them, with the value of replica 0.
 

@@ -1,5 +1,4 @@
 from collections import deque
-from dataclasses import dataclass
 
 from workbench.analysis.resource_aliases import Resource, ResourceAliases
 from workbench.dialects.tf import is_resource
@@ -10,7 +9,6 @@ from workbench.passes import ModulePass, register_pass
 
 
 @register_pass("tf-resource-device-inference")
-@dataclass(frozen=True)
 class InferResourceDevices(ModulePass):
     """Carry each variable's device along its handle: to identities, and to the arguments of called functions.
 

@@ -1,5 +1,3 @@
-from dataclasses import dataclass
-
 from workbench.dialects.tf import is_resource
 from workbench.dialects.tf_device import Cluster
 from workbench.ir import Module, Op, Value
@@ -12,7 +10,6 @@ from workbench.passes.resources.region_lifting import lift_from_regions
 
 
 @register_pass("tf-resource-op-lifting")
-@dataclass(frozen=True)
 class LiftResourceOps(ModulePass):
     """Read variables before each cluster and assign them after it, so that the cluster works on values.
 

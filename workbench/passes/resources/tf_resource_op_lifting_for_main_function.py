@@ -1,5 +1,3 @@
-from dataclasses import dataclass
-
 from workbench.ir import Module, reachable_functions
 from workbench.passes import ModulePass, register_pass
 from workbench.passes.resources.lifting import Lifting
@@ -7,7 +5,6 @@ from workbench.passes.resources.local_variables import erase_unread_variables
 
 
 @register_pass("tf-resource-op-lifting-for-main-function")
-@dataclass(frozen=True)
 class LiftResourceOpsIntoMain(ModulePass):
     """Bring the reads and assignments of the control flow and calls in `@main` into its own body.
 

@@ -1,5 +1,3 @@
-from dataclasses import dataclass
-
 from workbench.ir import Module
 from workbench.ops.stores import StackOp
 from workbench.passes import ModulePass, register_pass
@@ -7,7 +5,6 @@ from workbench.passes.resources.store_decomposition import StoreDecomposer
 
 
 @register_pass("tf-stack-ops-decomposition")
-@dataclass(frozen=True)
 class DecomposeStacks(ModulePass):
     """Replace each stack by two local variables: a tensor with a row for each item, and a count of the rows in use.
 

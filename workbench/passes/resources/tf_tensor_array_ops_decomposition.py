@@ -1,5 +1,3 @@
-from dataclasses import dataclass
-
 from workbench.ir import Module
 from workbench.ops.stores import TensorArrayOp
 from workbench.passes import ModulePass, register_pass
@@ -7,7 +5,6 @@ from workbench.passes.resources.store_decomposition import StoreDecomposer
 
 
 @register_pass("tf-tensor-array-ops-decomposition")
-@dataclass(frozen=True)
 class DecomposeTensorArrays(ModulePass):
     """Replace each TensorArray, and each of its gradients, by a local variable with a row for each item.
 

@@ -1,5 +1,4 @@
 from collections import Counter
-from dataclasses import dataclass
 
 from workbench.dialects.tf.variables import ASSIGN, READ
 from workbench.dialects.tf_device import CLUSTER_FUNC, Replicate
@@ -8,7 +7,6 @@ from workbench.passes import ModulePass, register_pass
 
 
 @register_pass("tf-tpu-resource-read-for-write")
-@dataclass(frozen=True)
 class ReadForWrite(ModulePass):
     """Pass a cluster the old value of each variable that it only writes: the TPU updates only what it has read.
 

@@ -1,5 +1,3 @@
-from dataclasses import dataclass
-
 from workbench.dialects.tf import held_type, is_resource
 from workbench.dialects.tf.variables import assign, read, variable_element
 from workbench.ir import Builder, Module, Op
@@ -10,7 +8,6 @@ from workbench.passes.resources.device_code import device_scopes
 
 
 @register_pass("workbench-expose-variable-updates")
-@dataclass(frozen=True)
 class ExposeVariableUpdates(ModulePass):
     """Turn the ops on variables that remain in clusters into reads, a pure update and assignments.
 

@@ -1,5 +1,3 @@
-from dataclasses import dataclass
-
 from workbench.analysis.devices import core_alias, host_alias, module_devices
 from workbench.dialects.tf_device import Launch
 from workbench.ir import Function, Op
@@ -9,7 +7,6 @@ _LOCAL_HOST = "/job:localhost/replica:0/task:0/device:CPU:0"
 
 
 @register_pass("tf-extract-tpu-copy-with-dynamic-shape-op")
-@dataclass(frozen=True)
 class ExtractTPUCopyWithDynamicShape(FunctionPass):
     """Move each `tf.TPUCopyWithDynamicShape` from its launch on the first host to one on the first core.
 

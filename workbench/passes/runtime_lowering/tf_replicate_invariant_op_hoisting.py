@@ -1,5 +1,3 @@
-from dataclasses import dataclass
-
 from workbench.analysis.resource_aliases import Resource
 from workbench.analysis.side_effects import UNKNOWN_STATE, Access, SideEffects
 from workbench.dialects.tf.variables import READ
@@ -9,7 +7,6 @@ from workbench.passes import FunctionPass, register_pass
 
 
 @register_pass("tf-replicate-invariant-op-hoisting")
-@dataclass(frozen=True)
 class HoistReplicateInvariantOps(FunctionPass):
     """Move ops that are the same in every replica, such as the compilation, before the `tf_device.replicate`.
 

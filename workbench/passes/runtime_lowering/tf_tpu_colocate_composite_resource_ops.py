@@ -1,5 +1,3 @@
-from dataclasses import dataclass
-
 from workbench.analysis.devices import core_alias
 from workbench.dialects.tf.variables import ASSIGN, READ
 from workbench.dialects.tf_device import Launch, Replicate
@@ -8,7 +6,6 @@ from workbench.passes import FunctionPass, register_pass
 
 
 @register_pass("tf-tpu-colocate-composite-resource-ops")
-@dataclass(frozen=True)
 class ColocateCompositeResourceOps(FunctionPass):
     """Read and assign a packed variable on each replica's TPU, which picks that replica's part of it.
 

@@ -1,5 +1,4 @@
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from workbench.analysis.resource_aliases import Resource, ResourceAliases
 from workbench.dialects.tf import is_resource
@@ -11,7 +10,6 @@ from workbench.passes import FunctionPass, register_pass
 
 
 @register_pass("tf-tpu-merge-variables-with-execute")
-@dataclass(frozen=True)
 class MergeVariablesWithExecute(FunctionPass):
     """Let an execute op read and update the variables on its own device in place.
 

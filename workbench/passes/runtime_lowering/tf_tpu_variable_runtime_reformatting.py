@@ -1,5 +1,4 @@
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import count
 
 import numpy as np
@@ -20,7 +19,6 @@ _FORMAT = resource_of(TensorType([2], STRING))
 
 
 @register_pass("tf-tpu-variable-runtime-reformatting")
-@dataclass(frozen=True)
 class ReformatVariablesAtRuntime(ModulePass):
     """Let the program of a training loop keep mirrored variables in a format of its own, and restore them afterwards.
 

@@ -1,5 +1,3 @@
-from dataclasses import dataclass
-
 from workbench.dialects.tf import is_resource
 from workbench.dialects.tf.placement import inherited_attributes
 from workbench.dialects.tf.replication import CLUSTER_NAME
@@ -9,7 +7,6 @@ from workbench.passes import ModulePass, register_pass
 
 
 @register_pass("tf-xla-rewrite")
-@dataclass(frozen=True)
 class RewriteXlaClusters(ModulePass):
     """Replace each cluster of `jit_compile=True` by a `tf.XlaLaunch`, which takes its variables last.
 

@@ -1,4 +1,3 @@
-from dataclasses import dataclass
 from functools import cache
 
 from workbench.analysis.side_effects import is_erasable, is_pure
@@ -13,7 +12,6 @@ Seen = dict[object, Op]
 
 
 @register_pass("cse")
-@dataclass(frozen=True)
 class EliminateCommonSubexpressions(FunctionPass):
     """Compute once what is computed twice from the same operands.
 

@@ -1,11 +1,8 @@
-from dataclasses import dataclass
-
 from workbench.ir import Module, Op, erase_all
 from workbench.passes import ModulePass, register_pass
 
 
 @register_pass("symbol-dce")
-@dataclass(frozen=True)
 class EraseDeadSymbols(ModulePass):
     """Erase the private functions that nothing public refers to, directly or not.
 

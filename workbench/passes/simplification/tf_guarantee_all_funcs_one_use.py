@@ -1,5 +1,4 @@
 import itertools
-from dataclasses import dataclass
 
 from workbench.ir import Module
 from workbench.passes import ModulePass, register_pass
@@ -10,7 +9,6 @@ _MAX_COPIES = 100_000
 
 
 @register_pass("tf-guarantee-all-funcs-one-use")
-@dataclass(frozen=True)
 class GuaranteeOneUse(ModulePass):
     """Copy functions until each has one user, so that it can be specialized to that user's types.
 

@@ -1,12 +1,9 @@
-from dataclasses import dataclass
-
 from workbench.ir import Module
 from workbench.passes import ModulePass, register_pass
 from workbench.passes.shapes.inference import infer_shapes
 
 
 @register_pass("workbench-prove-shapes")
-@dataclass(frozen=True)
 class ProveShapes(ModulePass):
     """Refine the types of values and functions to all that follows from the arguments and the constants.
 
