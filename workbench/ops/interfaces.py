@@ -53,6 +53,18 @@ class CallsPython(Trait):
     """The op calls a Python function, by a token that means something only in the process that built the op."""
 
 
+class WritesOutside(Trait):
+    """The op writes a file or a summary."""
+
+
+class ReadsClock(Trait):
+    """The op's result is the time on the machine that runs it."""
+
+
+class NamesResource(Trait):
+    """The op returns a string that stands for a resource, in the process that ran it."""
+
+
 class Stateful(Trait):
     """The op changes state that no handle stands for, so it keeps its order with others that use the same `kinds`.
 

@@ -84,22 +84,31 @@ def devices_for(count: int, kind: str | None, assignment: Sequence[int] = ()) ->
 
 def from_all_processes(local: Sequence[Sequence[Any]], devices: Devices) -> list[list[Any]]:
     """The results of every device, given those of this process's devices, of which it may have none."""
-    messages = _all_gather_bytes(_pack(local), devices.members[0].client)
-    results = {process: iter(_unpack(message)) for process, message in messages.items()}
+    messages = _all_gather_bytes(pack(local), devices.members[0].client)
+    results = {process: iter(unpack(message)) for process, message in messages.items()}
     return [next(results[device.process_index]) for device in devices.members]
 
 
-def _pack(results: Sequence[Sequence[Any]]) -> bytes:
-    """A line of JSON with each array's dtype and shape, followed by their bytes."""
-    arrays = [[np.asarray(result) for result in own] for own in results]
+def pack(groups: Sequence[Sequence[Any]]) -> bytes:
+    """Return a line of JSON with each array's dtype and shape, followed by their bytes."""
+
+    def contents(array: Any) -> bytes:
+        if array.dtype != object:
+            return bytes(array.tobytes())
+        return b"".join(len(text).to_bytes(8) + text for text in array.flat)
+
+    arrays = [[np.asarray(value) for value in own] for own in groups]
     header = json.dumps([[(array.dtype.name, array.shape) for array in own] for own in arrays])
-    return b"".join([header.encode(), b"\n", *(array.tobytes() for own in arrays for array in own)])
+    return b"".join([header.encode(), b"\n", *(contents(array) for own in arrays for array in own)])
 
 
-def _unpack(message: bytes) -> list[list[Any]]:
+def unpack(message: bytes) -> list[list[Any]]:
     stream = io.BytesIO(message)
 
     def read(dtype: str, shape: list[int]) -> Any:
+        if dtype == "object":
+            texts = [stream.read(int.from_bytes(stream.read(8))) for _ in range(math.prod(shape))]
+            return np.array(texts, object).reshape(shape)
         data = stream.read(np.dtype(dtype).itemsize * math.prod(shape))
         return np.frombuffer(data, dtype).reshape(shape).copy()
 

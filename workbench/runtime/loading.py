@@ -22,6 +22,7 @@ from workbench.passes.legalization.workbench_legalize_host_transfers import (
 from workbench.runtime.distributed import from_all_processes
 from workbench.runtime.divergence import COLLECTIVES
 from workbench.runtime.instrumenting import Instrumented
+from workbench.runtime.job import is_in_job
 from workbench.runtime.rules import Values
 from workbench.runtime.shard_results import with_shard_results
 from workbench.xla import Devices
@@ -117,13 +118,12 @@ class LoadedProgram:
         self.transfers = _find_transfers(module)
         self.collective = next(module.walk(*COLLECTIVES), None)
         self._local = devices.local
-        if self.transfers and len(self._local) < len(devices):
-            raise self.transfers[0].op.error("exchanges values with the host, which works only within one process")
+        self.spans_processes = len(self._local) < len(devices)
         self.instrumented = Instrumented(module, self.replicas, cores)
         compiled = self.instrumented.module
         may_block = bool(self.transfers) or any(module.walk("stablehlo.while"))
-        # Processes must launch their programs in one order, so they use no threads.
-        self.needs_thread = may_block and len(self._local) == len(devices)
+        # In a job, a thread costs messages to the other processes, which a loop alone is not worth.
+        self.needs_thread = bool(self.transfers) or (may_block and not is_in_job())
         """It talks to the host, or may never end; and a thread that is inside XLA cannot be interrupted."""
         # A launch that is abandoned or tried again needs its arguments, and a core holds only a part of a variable.
         may_donate = donate and not may_block and cores == 1 and not self.instrumented.has_votes
@@ -146,12 +146,14 @@ class LoadedProgram:
 
     def run(self, arguments: Sequence[Values]) -> Sequence[Values]:
         """From the arguments of each device, its results. Both end with the state of `instrumented`."""
-        if len(self._local) == len(arguments):
-            return self._executable.run(arguments)
-        return from_all_processes(self._executable.run([arguments[index] for index in self._local]), self.devices)
+        return self.of_all_devices(self._executable.run([arguments[index] for index in self._local]))
+
+    def of_all_devices(self, local: Sequence[Values]) -> Sequence[Values]:
+        """Return the results of every device, given those of this process's."""
+        return from_all_processes(local, self.devices) if self.spans_processes else local
 
     def reserve(self, answer: Answer) -> Callable[[Sequence[Values]], Sequence[Values]]:
-        """As `run`, for one launch of a program that needs a thread."""
+        """As `run`, for one launch of a program that needs a thread. It gives the results of this process only."""
         try:
             instance = self._idle.pop()
         except IndexError:
@@ -159,7 +161,7 @@ class LoadedProgram:
         instance.handlers[:] = [partial(answer, transfer) for transfer in self.transfers]
 
         def run(arguments: Sequence[Values]) -> Sequence[Values]:
-            results = instance.executable.run(arguments)
+            results = instance.executable.run([arguments[index] for index in self._local])
             instance.handlers.clear()
             self._idle.append(instance)
             return results
@@ -171,7 +173,7 @@ class LoadedProgram:
         from workbench.xla.executable import HostCallback
 
         devices = self.devices
-        if devices.kind == "cpu":
+        if devices.kind == "cpu" and not self.spans_processes:
             # A program that waits or never ends holds its client's threads, which all other work would wait for.
             devices = replace(devices, members=tuple(jaxlib.new_cpu_devices(len(devices))))
         handlers: list[Callable[[int, Values], Values | None]] = []

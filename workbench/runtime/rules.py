@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 
 from workbench.ir import Op
 from workbench.ops.evaluate import evaluate
-from workbench.runtime.scopes import Scope
+from workbench.runtime.job_effects import in_our_kernel, in_tensorflows_kernel
+from workbench.runtime.scopes import Kernel, Scope
 from workbench.runtime.tensorflow_kernels import BorrowedKernels, needs_tensorflow
 
 Values = Sequence[Any]
@@ -45,11 +46,13 @@ def call_kernel(op: Op, operands: Values, scope: Scope) -> Values:
         )
         return [PerCore(values) for values in zip(*(call_kernel(op, own, scope) for own in by_core), strict=True)]
     start = perf_counter()
-    if needs_tensorflow(op, operands):
-        borrowed = partial(scope.run.part(BorrowedKernels).evaluate, op)
-        results = scope.compute(op, scope.variables_for(op, operands), borrowed)
-        scope.record(op, start, f"{op.name} (TensorFlow's kernel)")
-        return results
-    results = scope.compute(op, scope.variables_for(op, operands), lambda given: evaluate(op, given, scope.run.context))
-    scope.record(op, start)
+    kernel: Kernel
+    if is_borrowed := needs_tensorflow(op, operands):
+        kernel = partial(scope.run.part(BorrowedKernels).evaluate, op)
+    else:
+        kernel = partial(evaluate, op, context=scope.run.context)
+    if scope.run.peers:
+        kernel = partial(in_tensorflows_kernel if is_borrowed else in_our_kernel, op, scope, kernel)
+    results = scope.compute(op, scope.variables_for(op, operands), kernel)
+    scope.record(op, start, f"{op.name} (TensorFlow's kernel)" if is_borrowed else None)
     return results

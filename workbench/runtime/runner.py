@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from time import perf_counter
 from typing import Any
@@ -12,12 +13,13 @@ import numpy as np
 
 from workbench.dialects.hlo import is_hlo
 from workbench.dialects.tf.execution import COMPILE
-from workbench.ir import Module, WorkbenchError
+from workbench.ir import Function, Module, WorkbenchError
 from workbench.ops.handles import Variable
 from workbench.runtime.blocks import call
 from workbench.runtime.compiling import Replacement
 from workbench.runtime.donation import ResidentVariable
 from workbench.runtime.inputs import accept_inputs, parameters_of
+from workbench.runtime.job import Peers, digest_in_job, is_in_job
 from workbench.runtime.loading import HLO_DIALECTS, is_stablehlo
 from workbench.runtime.result import HOST, Result
 from workbench.runtime.rules import Rule
@@ -86,11 +88,12 @@ class Runner:
         A resource argument takes its initial value, or a `Variable`, which is updated and stays on its device.
         The result leaves out each `ResidentVariable`, whose memory the next run may reuse.
         """
-        started, run = perf_counter(), Run(self._settings, observer, monitor)
-        arguments = accept_inputs(self.function, self._parameters, inputs)
-        self._guard.require_harmless_on(arguments)
+        peers = Peers(self._settings.prepared(_digest, self.function)) if is_in_job() else None
+        started, run = perf_counter(), Run(self._settings, observer, monitor, peers)
         try:
-            with run.cleanup:
+            with peers.taking_part() if peers else nullcontext(), run.cleanup:
+                arguments = accept_inputs(self.function, self._parameters, inputs)
+                self._guard.require_harmless_on(arguments)
                 outputs = run.scheduler.run(self._call(self.function, arguments, Scope(run, {})))
         except RecursionError:
             raise self.function.error("makes calls that nest too deeply, as in an endless recursion") from None
@@ -112,6 +115,10 @@ class Runner:
             tuple(run.tensorflow_kernels),
             tuple(run.recompilations),
         )
+
+
+def _digest(function: Function, settings: Settings) -> str:
+    return digest_in_job(Module.around(function))
 
 
 def _as_array(output: Any) -> Any:

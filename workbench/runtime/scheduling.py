@@ -59,11 +59,21 @@ class Background(Protocol):
     def abandon(self) -> None: ...
 
 
+class Inbox(Protocol):
+    """What background work wants called on the scheduler's thread, once no job can run."""
+
+    def get(self, *, timeout: float = ...) -> Callable[[], object]: ...
+
+    def empty(self) -> bool: ...
+
+
 class Scheduler:
-    def __init__(self) -> None:
+    def __init__(self, inbox: Inbox | None = None) -> None:
+        """With an `inbox`, background work speaks through that, and not through `post`."""
         self.background: dict[Background, None] = {}
         self._ready: deque[Callable[[], None]] = deque()
         self._posted: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
+        self._inbox = inbox or self._posted
         self._suspended: dict[Job[Any], None] = {}
         self._waits: dict[Future[Any], Wait] = {}
 
@@ -130,8 +140,8 @@ class Scheduler:
         if running := [work for work in self.background if not work.is_stuck()]:
             is_in_doubt = all(work.is_waiting() for work in running)
             self._next_posted(PATIENCE_SECONDS if is_in_doubt else math.inf)()
-        elif not self._posted.empty():
-            self._posted.get()()
+        elif not self._inbox.empty():
+            self._inbox.get()()
         elif not any(wait.go_ahead and wait.go_ahead() for wait in list(self._waits.values())):
             raise self._deadlock("nothing else can run")
 
@@ -140,7 +150,7 @@ class Scheduler:
         while time.monotonic() < deadline:
             # In short waits: an interrupt that another thread receives does not end one.
             with suppress(queue.Empty):
-                return self._posted.get(timeout=0.1)
+                return self._inbox.get(timeout=0.1)
         raise self._deadlock(f"nothing has moved for {patience:g} s")
 
     def _deadlock(self, evidence: str) -> WorkbenchError:

@@ -15,6 +15,7 @@ from workbench.ir import Diagnostic, Function, Op, Value, WorkbenchError, collec
 from workbench.ops.context import Context
 from workbench.ops.handles import Variable
 from workbench.ops.xla_sampling import is_under_xla
+from workbench.runtime.job import Peers
 from workbench.runtime.programs import Specialization
 from workbench.runtime.replicas import PerReplica, Replicas, in_replica
 from workbench.runtime.result import HOST
@@ -79,12 +80,16 @@ class Monitor:
 
 
 class Run:
-    def __init__(self, settings: Settings, observer: Observer | None, monitor: Monitor | None = None) -> None:
+    def __init__(
+        self, settings: Settings, observer: Observer | None, monitor: Monitor | None = None, peers: Peers | None = None
+    ) -> None:
         self.settings = settings
         self.observer = observer
         self.monitor = monitor
         self.context = monitor.context if monitor else settings.context
-        self.scheduler = Scheduler()
+        self.peers = peers
+        """The other processes, if this is one of a job."""
+        self.scheduler = Scheduler(peers)
         self.events: list[tuple[str, str, int, float, float]] = []
         self.devices: dict[Devices, None] = {}
         self.warnings: dict[Diagnostic, None] = {}

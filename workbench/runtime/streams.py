@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import itertools
-import sys
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from functools import cached_property
@@ -14,10 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.dialects.stablehlo import constant
-from workbench.ir import Builder, Dense, DenseArray, Module, Op, TensorType, Type, Value, to_bytes
+from workbench.ir import Builder, Dense, DenseArray, Module, Op, TensorType, Type, Value
 from workbench.ops.context import Context
 from workbench.passes.legalization.random_streams import RNG, WORDS, Stream
 from workbench.passes.legalization.state_threading import thread_state
+from workbench.runtime.job import digest_in_job, is_in_job
 
 _U64 = Type("ui64")
 _ROW = "workbench.row"
@@ -32,8 +32,7 @@ class JobContext(Context):
         self._module = module
 
     def fresh_seeds(self) -> tuple[int, int]:
-        jax = sys.modules.get("jax")
-        if jax is None or not jax.distributed.is_initialized():
+        if not is_in_job():
             return super().fresh_seeds()
         from workbench.xla import jaxlib
 
@@ -45,8 +44,7 @@ class JobContext(Context):
 
     @cached_property
     def _digest(self) -> str:
-        # Only the ops' names: paths, addresses and numbered symbols may differ between the processes.
-        return hashlib.sha256(to_bytes(" ".join(op.name for op in self._module.walk()))).hexdigest()
+        return digest_in_job(self._module)
 
 
 def has_streams(module: Module) -> bool:

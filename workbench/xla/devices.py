@@ -77,10 +77,15 @@ def choose_devices(count: int = 1, kind: str | None = None, assignment: Sequence
 
 @cache
 def host_device() -> Any:
-    """This process's first CPU device, on which host ops are computed."""
+    """A CPU device of this process, on which host ops are computed."""
+    import jax
+
+    from workbench.xla import jaxlib
+
     if not (present := present_devices()["cpu"]):
         raise WorkbenchError("JAX has started without its CPU backend; add cpu to JAX_PLATFORMS")
-    return present[0].client.local_devices()[0]
+    # In a job, programs run on JAX's own devices, and may hold them while they wait for host ops.
+    return jaxlib.private_cpu_devices(1)[0] if jax.distributed.is_initialized() else present[0]
 
 
 def present_devices() -> dict[str, list[Any]]:

@@ -350,6 +350,45 @@ def job_secret() -> str:
     return str(client.blocking_key_value_get(key, _KEY_VALUE_MILLISECONDS))
 
 
+class JobStore:
+    """The keys and values that the coordinator of a job holds for all its processes. Any thread may use it."""
+
+    def __init__(self) -> None:
+        state: Any = distributed.global_state
+        self._client = state.client
+        self.process: int = state.process_id
+        self.processes: int = state.num_processes
+
+    def put(self, key: str, value: bytes) -> None:
+        with self._reaching():
+            self._client.key_value_set_bytes(key, value, allow_overwrite=True)
+
+    def get(self, key: str, timeout: float = 0) -> bytes | None:
+        """Return the value of `key`, or None if it has none after `timeout` seconds."""
+        with self._reaching("NOT_FOUND", "DEADLINE_EXCEEDED"):
+            if timeout:
+                return bytes(self._client.blocking_key_value_get_bytes(key, int(timeout * 1000)))
+            return bytes(self._client.key_value_try_get_bytes(key))
+        return None
+
+    def delete(self, key: str) -> None:
+        with self._reaching():
+            self._client.key_value_delete(key)
+
+    def count(self, key: str) -> int:
+        """Return how often the processes have called this for `key`, this call included."""
+        with self._reaching():
+            return int(self._client.key_value_increment(key, 1))
+
+    @contextmanager
+    def _reaching(self, *harmless: str) -> Iterator[None]:
+        try:
+            yield
+        except XlaError as problem:
+            if not str(problem).startswith(harmless):
+                raise WorkbenchError(f"the job's coordinator does not answer: {summary(problem)}") from None
+
+
 def link_lapack() -> None:
     """Bind XLA's LAPACK calls to SciPy's. JAX does so only when it emits one, and an unbound call ends the process."""
     with deferred_interrupts():

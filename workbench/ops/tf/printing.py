@@ -9,7 +9,7 @@ from workbench.ir import from_bytes, to_bytes
 from workbench.ops.arrays import Constant, require, widened
 from workbench.ops.context import Context
 from workbench.ops.definition import ON_STRINGS, kernel
-from workbench.ops.interfaces import Fails, Reports, StaysOnDevice
+from workbench.ops.interfaces import Fails, ReadsClock, Reports, StaysOnDevice
 from workbench.ops.shape_rules import like_first, scalars
 
 _PRINTS = "prints, an effect that only the host has"
@@ -85,6 +85,6 @@ def assert_true(condition: Constant, data: list[Constant], *, summarize: int) ->
         raise ValueError(f"assertion failed: {' '.join(_summary(data, summarize))}")
 
 
-@kernel("tf.Timestamp", shape=scalars, host_only="reads the clock of the host", random=True)
+@kernel("tf.Timestamp", shape=scalars, host_only="reads the clock of the host", random=True, traits=[ReadsClock()])
 def timestamp() -> float:
     return time.time()
