@@ -18,14 +18,6 @@ def test_a_replaced_file_keeps_its_mode_and_its_links(tmp_path, mode):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a", "link"]
 
 
-def test_a_file_can_be_kept_from_being_replaced(tmp_path):
-    for _ in range(2):
-        files.write_whole(tmp_path / "a", "mine", replace=False)
-    with pytest.raises(WorkbenchError, match="exists, and would be lost"):
-        files.write_whole(tmp_path / "a", "other", replace=False)
-    assert (tmp_path / "a").read_text() == "mine"
-
-
 def test_a_loop_of_links_is_an_error(tmp_path):
     (tmp_path / "loop").symlink_to("loop")
     with pytest.raises(WorkbenchError, match=r"cannot write .*symbolic links"):

@@ -60,11 +60,10 @@ def decode(data: bytes, name: PathLike = "the text") -> str:
     return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", "surrogateescape").read()
 
 
-def write_whole(path: PathLike, content: str | bytes, *, replace: bool = True) -> None:
+def write_whole(path: PathLike, content: str | bytes) -> None:
     """Write the file at `path` in one step, so that a failure leaves what was there.
 
     A file that is replaced keeps its mode, and a read-only one is refused. A symbolic link is followed.
-    With `replace=False`, a file that exists with other content is an error.
     """
     data, target = to_bytes(content) if isinstance(content, str) else content, expanded(path)
     with _reporting(f"cannot write {path}"):
@@ -75,11 +74,9 @@ def write_whole(path: PathLike, content: str | bytes, *, replace: bool = True) -
             return
         if not target.is_file():  # A device or a pipe cannot be replaced.
             target.write_bytes(data)
-        elif replace:
+        else:
             os.close(os.open(target, os.O_WRONLY))  # A rename would ignore that the file is read-only.
             _write_through_draft(target.resolve(), data, exists=True)
-        elif target.read_bytes() != data:
-            raise WorkbenchError(f"{path} exists, and would be lost; delete it or choose another name")
 
 
 def require_not_an_input(output: PathLike, inputs: Iterable[PathLike]) -> None:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import heapq
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from graphlib import CycleError
 
 from workbench.analysis.clusters_graph import Dependency, dependencies_in, group_by_stage
 from workbench.analysis.constraints import ConstraintSet, spell
+from workbench.analysis.ordering import stable_order
 from workbench.analysis.policies import PolicySet, Refusal, propagate_constraints
 from workbench.analysis.side_effects import SideEffects
 from workbench.dialects import tf, tf_device
@@ -137,21 +138,12 @@ def _order_with_clusters_whole(ops: list[Op], clusters: Sequence[Cluster], depen
             unit_of[op] = position[members[-1]]
         units[position[members[-1]]] = members
 
-    awaited = dict.fromkeys(units, 0)
-    followers: dict[int, list[int]] = {}
+    awaited: dict[int, list[int]] = {unit: [] for unit in units}
     for before, after, _ in dependencies:
         if unit_of[before] != unit_of[after]:
-            awaited[unit_of[after]] += 1
-            followers.setdefault(unit_of[before], []).append(unit_of[after])
-    ready, order = sorted(unit for unit, count in awaited.items() if not count), []
-    while ready:
-        unit = heapq.heappop(ready)
-        order += units[unit]
-        for follower in followers.get(unit, ()):
-            awaited[follower] -= 1
-            if not awaited[follower]:
-                heapq.heappush(ready, follower)
-    if len(order) < len(ops):
-        stuck = next(cluster.ops[-1] for cluster in clusters if awaited[unit_of[cluster.ops[-1]]])
-        raise stuck.error("cannot be in this cluster: a path leaves the cluster and comes back to it")
-    return order
+            awaited[unit_of[after]].append(unit_of[before])
+    try:
+        return [op for unit in stable_order(awaited) for op in units[unit]]
+    except CycleError as cycle:
+        stuck = next(cluster.ops[-1] for cluster in clusters if unit_of[cluster.ops[-1]] in cycle.args[1])
+        raise stuck.error("cannot be in this cluster: a path leaves the cluster and comes back to it") from None

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from graphlib import CycleError, TopologicalSorter
-from heapq import heappop, heappush
+from graphlib import CycleError
 
+from workbench.analysis.ordering import stable_order
 from workbench.dialects.tf_executor import TOKEN, Graph
 from workbench.dialects.tf_executor.ops import ENTER, EXIT, MERGE, SINK, SOURCE
 from workbench.ir import Op, Value
@@ -79,17 +79,8 @@ def _sort(frame: Frame, graph: Graph) -> None:
     position: dict[Op | None, int] = {}
     for index, member in enumerate(frame.members):
         position.update(dict.fromkeys(member.exits if isinstance(member, Frame) else [member], index))
-    sorter = TopologicalSorter[int]()
-    for index, member in enumerate(frame.members):
-        sorter.add(index, *(position[value.op] for value in inputs_of(member) if value.op in position))
+    awaited = [[position[value.op] for value in inputs_of(member) if value.op in position] for member in frame.members]
     try:
-        sorter.prepare()
+        frame.members = [frame.members[index] for index in stable_order(dict(enumerate(awaited)))]
     except CycleError:
         raise graph.error("has a loop that is entered with one of its own results") from None
-    ready, order = list[int](), []
-    while sorter.is_active():
-        for index in sorter.get_ready():
-            heappush(ready, index)
-        order.append(heappop(ready))
-        sorter.done(order[-1])
-    frame.members = [frame.members[index] for index in order]

@@ -23,8 +23,8 @@ from workbench.analysis.policies_xla import XLA
 from workbench.debug.definitions import POSTPONED_ANNOTATIONS, Definition, find_class, find_function, outer_names
 from workbench.ir import Type, WorkbenchError, parse_type
 from workbench.ops.definition import kernel
+from workbench.ops.patterns.rules import Pattern
 from workbench.passes import pattern
-from workbench.passes.rewriting import Pattern
 
 
 def array_literal(value: Any) -> str:

@@ -1,6 +1,6 @@
-"""Who calls whom."""
+"""Who calls whom, and naming new functions."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from workbench.ir.attributes import Symbol
 from workbench.ir.core import Op
@@ -55,3 +55,23 @@ def rename_references(scope: Op, names: Mapping[str, str]) -> None:
     """Point references in `scope`, and in the ops nested in it, from old names to new ones."""
     for op in (scope, *scope.walk()):
         op.attributes = op.attributes.rename_symbols(names)
+
+
+def free_symbol(module: Module, stem: str, suffixes: Iterator[int]) -> str:
+    """Return `stem`, with the next of `suffixes` that makes it new if it is taken. MLIR has one sequence for a pass."""
+    symbol = stem
+    while symbol in module.body.symbols:
+        symbol = f"{stem}_{next(suffixes)}"
+    return symbol
+
+
+def references_in(scope: Op) -> list[str]:
+    """The symbols that the ops nested in `scope` refer to, once for each op that does."""
+    return [symbol for op in scope.walk() for symbol in op.attributes.symbols]
+
+
+def add_private_copy(module: Module, function: Function, symbol: str) -> Function:
+    """Add to `module` a private copy of `function`, named `symbol` or, if that is taken, `symbol` and a number."""
+    copy = function.clone()
+    copy.update({"sym_name": symbol, "sym_visibility": "private"})
+    return module.add(copy)

@@ -1,8 +1,8 @@
-"""Erasing what branches, loops and wrappers yield and carry."""
+"""Edits to what branches, loops and wrappers take from outside, yield and carry."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 
-from workbench.ir import Op, erase_all, omit
+from workbench.ir import Op, Value, erase_all, omit
 
 
 def erase_results(op: Op, indices: Collection[int]) -> None:
@@ -33,3 +33,13 @@ def erase_carried(loop: Op, indices: Collection[int], dead_ops: Iterable[Op] = (
     body.erase_arguments(indices)
     loop.operands = omit(loop.operands, indices)
     erase_results(loop, indices)
+
+
+def substitute(ops: Iterable[Op], values: Mapping[Value, Value]) -> None:
+    """Rewire `ops`. Unlike `replace_uses`, this never looks at other users, of which there may be thousands."""
+    for op in ops if values else ():
+        op.operands = [values.get(operand, operand) for operand in op.operands]
+
+
+def erase_unused_yields(op: Op) -> None:
+    erase_yielded(op, [result.index for result in op.results[: len(op.body.terminator.operands)] if not result.is_used])

@@ -1,9 +1,10 @@
 """Passes: one to a file, in a folder for each phase."""
 
+from workbench.ops.patterns.rules import Pattern
 from workbench.passes.base import FunctionPass, ModulePass, Pass, run_pass
 from workbench.passes.pipeline import Pipeline, Step, expand
 from workbench.passes.registry import all_passes, find_pass, register_pass
-from workbench.passes.rewriting import Pattern, apply_patterns, pattern
+from workbench.passes.rewriting import apply_patterns, pattern
 
 __all__ = [
     "FunctionPass",

@@ -6,11 +6,12 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from workbench.ir import Function, Module, WorkbenchError
+from workbench.ops.patterns.rules import Pattern
 from workbench.passes.base import WORKBENCH, FunctionPass, Pass
 from workbench.passes.options import configure
 from workbench.passes.pipelines import PIPELINES, default_pipeline
 from workbench.passes.registry import all_passes, find_pass, unknown_name
-from workbench.passes.rewriting import Pattern, apply_patterns
+from workbench.passes.rewriting import apply_patterns
 
 _PLUGINS = {"tensorflow": "workbench.importers.tensorflow_passes"}
 """For each other compiler, the module with its `steps_named`. It is imported only when a pipeline asks for it."""

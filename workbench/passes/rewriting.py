@@ -4,29 +4,15 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
 
 from workbench.ir import Journal, Op, current_journal
 from workbench.ir.journal import Edit
-
-Rule = Callable[[Op], object]
+from workbench.ops.patterns.rules import Pattern, Rewrite
 
 _REWRITES_PER_OP = 100
 
 
-@dataclass(frozen=True)
-class Pattern:
-    """A function that may rewrite one op. It has applied if it edited the IR; what it returns is ignored."""
-
-    op_names: Collection[str]
-    rule: Rule
-
-    @property
-    def name(self) -> str:
-        return self.rule.__name__
-
-
-def pattern(*op_names: str) -> Callable[[Rule], Pattern]:
+def pattern(*op_names: str) -> Callable[[Rewrite], Pattern]:
     """Make a function a pattern for the ops of these names; without names, for every op."""
     return lambda rule: Pattern(op_names, rule)
 

@@ -1,12 +1,14 @@
 """Making and recognizing constants and casts."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from numpy.typing import ArrayLike, NDArray
 
-from workbench.ir import Builder, Dense, Type, Value
+from workbench.ir import EMPTY, I1, Builder, Dense, TensorType, Type, Value
 
 CONSTANT_OPS = ("tf.Const", "arith.constant")
+PREDICATE = TensorType((), I1)
 
 
 def is_constant(value: Value) -> bool:
@@ -32,3 +34,8 @@ def cast_like(builder: Builder, value: Value, model: Value) -> Value:
 def cast(builder: Builder, value: Value, type_: Type) -> Value:
     """`value` as a `type_`, through a new `tf.Cast` if it is not one already."""
     return value if value.type is type_ else builder.value("tf.Cast", [value], type_, {"Truncate": False})
+
+
+def to_predicate(builder: Builder, value: Value, attributes: Mapping[str, object] = EMPTY) -> Value:
+    """`value` as a scalar boolean, through a new `tf.ToBool` if it is not one already."""
+    return value if value.type is PREDICATE else builder.value("tf.ToBool", [value], PREDICATE, attributes)

@@ -2,7 +2,7 @@
 
 from workbench.dialects.tf.facts import facts, operand_groups
 from workbench.dialects.tf.types import held_type, is_resource
-from workbench.ir import I64, Builder, Op, TensorType, Type, Value
+from workbench.ir import I64, Builder, Op, TensorType, Type, Value, erase_all
 
 READ, ASSIGN = "tf.ReadVariableOp", "tf.AssignVariableOp"
 
@@ -35,3 +35,13 @@ def used_handles(op: Op) -> list[Value]:
     """The handles that `op` takes or that its regions capture."""
     values = (*op.operands, *op.captured_values()) if op.regions else op.operands
     return [value for value in values if is_resource(value.type)]
+
+
+def is_local_variable(op: Op) -> bool:
+    return op.name == "tf.MlirLocalVarOp" or (op.name == "tf.VarHandleOp" and op.get("shared_name") == ANONYMOUS_NAME)
+
+
+def erase_unread_variables(scope: Op) -> None:
+    for op in scope.walk("tf.MlirLocalVarOp", "tf.VarHandleOp"):
+        if is_local_variable(op) and all(user.name in (ASSIGN, "tf.DestroyResourceOp") for user in op.users):
+            erase_all([*op.users, op], "nothing reads this local variable")

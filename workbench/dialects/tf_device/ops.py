@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from workbench.ir import EMPTY, I32, Block, Builder, DenseArray, Integer, Op, Value
+from workbench.ir import EMPTY, I32, Block, Builder, DenseArray, Integer, Module, Op, Value, reachable_functions
 from workbench.ir.core import AnyOp
 
 RETURN, CLUSTER_FUNC, LAUNCH_FUNC = "tf_device.return", "tf_device.cluster_func", "tf_device.launch_func"
@@ -142,3 +142,9 @@ def wrap(
     for value, result in zip(outputs, wrapper.results, strict=True):
         value.replace_uses(result, where=lambda user: not wrapper.contains(user))
     return wrapper
+
+
+def device_scopes(module: Module) -> list[Op]:
+    """Return the code that runs on the device: the outermost clusters, and the functions that they reach."""
+    clusters = [cluster for cluster in module.walk(Cluster) if cluster.enclosing(Cluster) is None]
+    return [*clusters, *reachable_functions(clusters)]

@@ -9,18 +9,25 @@ import pkgutil
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import cache
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from workbench.dialects.tf import facts, op_names
 from workbench.ir import Op
 
-Rewrite: TypeAlias = Callable[[Op], None]
+Rewrite: TypeAlias = Callable[[Op], object]
 """Edits the IR if it applies to the op. Its `__name__` is what users see."""
 
 
-class Rule(NamedTuple):
+@dataclass(frozen=True)
+class Pattern:
+    """A function that may rewrite one op. It has applied if it edited the IR; what it returns is ignored."""
+
     op_names: Collection[str]
-    rewrite: Rewrite
+    rule: Rewrite
+
+    @property
+    def name(self) -> str:
+        return self.rule.__name__
 
 
 @dataclass(frozen=True)
@@ -43,9 +50,9 @@ class Declared:
         return True  # Counting would read the facts of every op.
 
 
-_folds: list[Rule] = []
-_trait_folds: list[Rule] = []
-_canonicalizations: list[Rule] = []
+_folds: list[Pattern] = []
+_trait_folds: list[Pattern] = []
+_canonicalizations: list[Pattern] = []
 
 
 def fold(*op_names: str) -> Callable[[Rewrite], Rewrite]:
@@ -63,21 +70,21 @@ def canonicalization(*op_names: str) -> Callable[[Rewrite], Rewrite]:
     return _adding_to(_canonicalizations, op_names)
 
 
-def _adding_to(rules: list[Rule], op_names: Collection[str]) -> Callable[[Rewrite], Rewrite]:
+def _adding_to(rules: list[Pattern], op_names: Collection[str]) -> Callable[[Rewrite], Rewrite]:
     def add(rewrite: Rewrite) -> Rewrite:
-        rules.append(Rule(op_names, rewrite))
+        rules.append(Pattern(op_names, rewrite))
         return rewrite
 
     return add
 
 
-def folds() -> list[Rule]:
+def folds() -> list[Pattern]:
     """Return every fold, in the order in which they are tried. Running an op's kernel on constants is not one."""
     _import_rules()
     return [*_folds, *_trait_folds]
 
 
-def canonicalizations() -> list[Rule]:
+def canonicalizations() -> list[Pattern]:
     """Return every canonicalization, in the order in which they are tried."""
     _import_rules()
     return list(_canonicalizations)

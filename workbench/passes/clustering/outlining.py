@@ -1,7 +1,7 @@
 """Moving the body of a cluster or a launch into a function of its own."""
 
 from workbench.ir import Block, Builder, Function, Module, Op, Symbol, types_of
-from workbench.passes.rewiring import substitute
+from workbench.ops.rewiring import substitute
 
 FUNCTION_NAME = "_cluster_outlined_function_name"
 

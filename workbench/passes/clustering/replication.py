@@ -15,7 +15,7 @@ from workbench.dialects.tf.replication import (
 )
 from workbench.dialects.tf_device import RETURN, Cluster, Replicate
 from workbench.ir import Block, Builder, Op, Type, Value, erase_all
-from workbench.passes.rewiring import substitute
+from workbench.ops.rewiring import substitute
 
 
 def connect_partitioned_outputs(cluster: Cluster) -> None:

@@ -1,8 +1,9 @@
-from workbench.dialects.tf_device import Cluster
+from workbench.analysis.devices import replicated_core
+from workbench.dialects.tf.replication import CLUSTER_NAME, DEVICE_TYPE
+from workbench.dialects.tf_device import Cluster, Launch
 from workbench.ir import Module, Op
 from workbench.ops.control_flow import Call, Caller
 from workbench.passes import ModulePass, register_pass
-from workbench.passes.clustering.marks import discard_marks
 
 
 @register_pass("tf-tpu-cleanup-cluster-attributes")
@@ -41,3 +42,9 @@ class CleanUpClusterAttributes(ModulePass):
                     called = [function for function in Caller.cast(op).functions if function not in seen]
                     scopes += called
                     seen.update(called)
+
+
+def discard_marks(op: Op, *more: str) -> None:
+    """Remove the cluster marks of `op`, and its device unless that is a launch's or picks a logical core."""
+    picks_core = isinstance(device := op.get("device"), str) and device and replicated_core(device) is not None
+    op.discard(CLUSTER_NAME, DEVICE_TYPE, *more, *(() if picks_core or isinstance(op, Launch) else ("device",)))

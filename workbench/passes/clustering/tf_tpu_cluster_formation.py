@@ -13,8 +13,8 @@ from workbench.dialects.tf_device import Cluster
 from workbench.ir import Block, Function, Op, erase_all
 from workbench.passes import FunctionPass, register_pass
 from workbench.passes.clustering.gathering import Gatherer
-from workbench.passes.clustering.marks import discard_marks
 from workbench.passes.clustering.replication import connect_partitioned_outputs, replicate
+from workbench.passes.clustering.tf_tpu_cleanup_cluster_attributes import discard_marks
 
 
 @register_pass("tf-tpu-cluster-formation")

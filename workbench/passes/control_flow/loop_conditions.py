@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 
 from workbench.dialects import tf
+from workbench.dialects.tf.constants import PREDICATE, to_predicate
 from workbench.dialects.tf.placement import inherited_attributes
-from workbench.ir import I1, Block, Builder, Op, TensorType, Value, types_of
+from workbench.ir import Block, Builder, Op, Value, types_of
 from workbench.ops.control_flow import Loop, forwarded_from
-
-_PREDICATE = TensorType((), I1)
 
 
 def normalize_loops(scope: Op) -> None:
@@ -39,8 +38,7 @@ def move_condition_into_body(loop: Op) -> None:
     Builder.at_end(skip, loop).op("tf.Yield", [tested[index] for index in changed])
     body.extend(condition.ops_without_terminator)
     builder = Builder.at_end(body, loop)
-    if predicate.type is not _PREDICATE:
-        predicate = builder.value("tf.ToBool", [predicate], _PREDICATE, placement)
+    predicate = to_predicate(builder, predicate, placement)
     attributes = {**placement, "is_stateless": loop.get("is_stateless", False)}
     types = types_of([loop.results[index] for index in changed])
     _rewire(body.arguments, tested, builder)
@@ -48,11 +46,11 @@ def move_condition_into_body(loop: Op) -> None:
     stepped = dict(zip(changed, branch.results, strict=True))
     builder.op("tf.Yield", [*(stepped.get(index, value) for index, value in enumerate(tested)), predicate])
 
-    condition.terminator.operands = [condition.add_argument(_PREDICATE, loop.location)]
+    condition.terminator.operands = [condition.add_argument(PREDICATE, loop.location)]
     _rewire(condition.arguments[:-1], body.arguments, Builder.at_start(body, loop))
-    body.add_argument(_PREDICATE, loop.location)
+    body.add_argument(PREDICATE, loop.location)
     loop.operands += (tf.constant(Builder.before(loop), True),)
-    loop.add_result(_PREDICATE)
+    loop.add_result(PREDICATE)
     loop.discard("output_shapes", "_output_shapes")
     loop.explain("its condition does more than decide, so it now runs at the start of the body")
 

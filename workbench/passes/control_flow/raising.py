@@ -9,6 +9,7 @@ import numpy as np
 from workbench.analysis.frames import Frame, inputs_of, sink_of
 from workbench.analysis.side_effects import is_pure
 from workbench.dialects import tf
+from workbench.dialects.tf.constants import to_predicate
 from workbench.dialects.tf.placement import OUTSIDE_COMPILATION
 from workbench.dialects.tf.replication import CLUSTER_NAME, DEVICE_TYPE, OLD_CLUSTER_NAME
 from workbench.dialects.tf_executor import Island, is_control
@@ -162,10 +163,7 @@ class Writer:
         self.copies.update({node.results[0]: finals[_source(node.operands[0])] for node in frame.exits})
 
     def _truth(self, predicate: Value, origins: Sequence[Op]) -> Value:
-        value, scalar = self.copy_of(predicate), TensorType((), I1)
-        if value.type is scalar:
-            return value
-        return Builder.at_end(self.block, origins).value("tf.ToBool", [value], scalar, _marks(origins[0]))
+        return to_predicate(Builder.at_end(self.block, origins), self.copy_of(predicate), _marks(origins[0]))
 
 
 def _source(value: Value) -> Value:

@@ -1,11 +1,11 @@
 from collections.abc import Sequence
 
 from workbench.dialects import tf
+from workbench.dialects.tf.constants import PREDICATE
 from workbench.dialects.tf.replication import DEVICE_TYPE
-from workbench.ir import I1, Block, Builder, Function, Op, Symbol, TensorType, Type, Value, callee, types_of
+from workbench.ir import Block, Builder, Function, Op, Symbol, TensorType, Type, Value, callee, types_of
 from workbench.passes import FunctionPass, register_pass
 
-_FLAG = TensorType((), I1)
 _CONTROL_FLOW = {"is_stateless": False, "_lower_using_switch_merge": True}
 
 
@@ -83,7 +83,7 @@ def _fill_body(body: Block, op: Op, iterator: Value, element: Sequence[Type]) ->
     optional = builder.value(
         "tf.IteratorGetNextAsOptional", [iterator], TensorType((), tf.VARIANT), _structure(element)
     )
-    has_value = builder.value("tf.OptionalHasValue", [optional], _FLAG)
+    has_value = builder.value("tf.OptionalHasValue", [optional], PREDICATE)
 
     reduce, keep, function = Block(), Block(), callee(op, "f")
     inner = Builder.at_end(reduce, op)

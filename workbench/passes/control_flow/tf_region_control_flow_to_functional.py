@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 
 from workbench.dialects.tf import is_constant
 from workbench.ir import Block, Builder, Function, Module, Op, Symbol, Value, node_name, types_of
+from workbench.ir.symbols import free_symbol
+from workbench.ops.rewiring import substitute
 from workbench.passes import ModulePass, register_pass
 from workbench.passes.control_flow.conversion import GENERATOR_FUNCTIONS, carried_attributes
 from workbench.passes.control_flow.forwarding import forwarded_call
 from workbench.passes.control_flow.loop_conditions import normalize_loops
-from workbench.passes.rewiring import substitute
-from workbench.passes.symbol_names import free_symbol
 
 
 @register_pass("tf-region-control-flow-to-functional")

@@ -3,6 +3,7 @@ from collections.abc import Mapping, Sequence
 from workbench.dialects.tf import cast, is_variant
 from workbench.dialects.tf_device import Cluster, Launch
 from workbench.ir import Block, Builder, Function, Module, Op, Value, callee, referenced_functions, symbol_users
+from workbench.ir.symbols import add_private_copy
 from workbench.ops.containers import Itemwise, ListOp
 from workbench.ops.control_flow import Call, Caller, ControlFlow, Loop
 from workbench.ops.interfaces import Forwards
@@ -185,9 +186,7 @@ class _Decomposer:
             if is_shared and _makes_lists(function):  # As in TensorFlow, it now belongs to its caller.
                 function["sym_visibility"] = "private"
         elif is_shared or original is not function:
-            copy = original.clone()
-            copy.update({"sym_name": f"{function.symbol}_tensorlist_decomposed", "sym_visibility": "private"})
-            function = self.module.add(copy)
+            function = add_private_copy(self.module, original, f"{function.symbol}_tensorlist_decomposed")
         else:
             self.originals[function] = function.clone()
         outputs = self.block(function.body, inputs)

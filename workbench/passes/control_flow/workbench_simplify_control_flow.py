@@ -1,10 +1,9 @@
 from workbench.analysis.side_effects import is_erasable, is_pure
 from workbench.ir import Function, Op, Value
 from workbench.ops.control_flow import Branch, Loop
-from workbench.ops.rewiring import erase_carried
+from workbench.ops.rewiring import erase_carried, erase_unused_yields
 from workbench.passes import FunctionPass, apply_patterns, pattern, register_pass
 from workbench.passes.control_flow.list_folding import fold_fixed_length, fold_popped_constant
-from workbench.passes.rewiring import erase_unused_yields
 
 
 @register_pass("workbench-simplify-control-flow")

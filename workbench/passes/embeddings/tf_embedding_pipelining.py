@@ -1,14 +1,14 @@
 from collections.abc import Sequence
 
 from workbench.dialects import tf
+from workbench.dialects.tf.constants import PREDICATE, to_predicate
 from workbench.dialects.tf.replication import CLUSTER_NAME, METADATA, REPLICATED_INPUT
-from workbench.ir import I1, Block, Builder, Function, Module, Symbol, TensorType, Value, callee, types_of
+from workbench.ir import Block, Builder, Function, Module, Symbol, Value, callee, types_of
 from workbench.passes import ModulePass, register_pass
 from workbench.passes.embeddings.schedule import Schedule, Task, call
 from workbench.passes.embeddings.step_parts import STATUS, STATUS_OF, Phase, Step
 
 HOST, FORWARD, CORE, BACKWARD = Phase
-_FLAG = TensorType((), I1)
 _UNDER_WAY = ((HOST, 0), (FORWARD, 0), (CORE, 0), (HOST, 1), (FORWARD, 1))
 """What is done of the two unfinished steps whenever the new loop tests its condition."""
 
@@ -172,7 +172,7 @@ class _Pipeliner:
 
     def new_block(self) -> Block:
         values = [value for _, value in self.state]
-        return Block([*types_of(values), _FLAG], [*(value.location for value in values), self.step.loop.location])
+        return Block([*types_of(values), PREDICATE], [*(value.location for value in values), self.step.loop.location])
 
     def new_condition(self) -> Function:
         block = self.new_block()
@@ -210,4 +210,4 @@ class _Pipeliner:
                 raise self.step.loop.error("cannot be pipelined: its condition reads a variable that the TPU uses")
             operands.append(schedule.get(number if own.is_used else 0, argument))
         [flag] = call(builder, self.condition, operands)
-        return flag if flag.type is _FLAG else builder.value("tf.ToBool", [flag], _FLAG)
+        return to_predicate(builder, flag)

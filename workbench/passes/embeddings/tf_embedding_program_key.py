@@ -1,14 +1,13 @@
 from collections.abc import Sequence
 
-from workbench.analysis.side_effects import SideEffects
+from workbench.analysis.resource_aliases import ResourceAliases
 from workbench.dialects import tf
+from workbench.dialects.tf.execution import COMPILE
 from workbench.dialects.tf.variables import used_handles
 from workbench.dialects.tf_device import Launch, Replicate, wrap
 from workbench.ir import Block, Builder, Function, Module, Op, Value
 from workbench.ir.inlining import splice
 from workbench.passes import FunctionPass, register_pass
-
-_COMPILE = "tf._TPUCompileMlir"
 
 
 @register_pass("tf-embedding-program-key")
@@ -37,9 +36,9 @@ class PassEmbeddingProgramKey(FunctionPass):
 
     def run(self, function: Function) -> None:
         for op in list(filter(_lacks_key, function.walk())):
-            ops = [other for other in function.walk() if other is op or other.name == _COMPILE]
+            ops = [other for other in function.walk() if other is op or other.name == COMPILE]
             if len(ops) == 1:
-                raise op.error(f"needs a program key, but its function has no {_COMPILE}")
+                raise op.error(f"needs a program key, but its function has no {COMPILE}")
             place = ops.index(op)
             compile_op = ops[place - 1 if place else 1]
             block = next(outer.block for outer in (op, *op.ancestors()) if outer.block.contains(compile_op))
@@ -84,7 +83,7 @@ def _delay(op: Op, compile_op: Op, block: Block) -> None:
 
 def _with_dependents(first: Op, ops: Sequence[Op]) -> list[Op]:
     """`first`, and those of `ops` after it that use its results or its resources, directly or not."""
-    aliases = SideEffects(Module.around(first)).aliases
+    aliases = ResourceAliases(Module.around(first))
     found, handles = {first: None}, used_handles(first)
     for op in ops[ops.index(first) + 1 :]:
         shares = any(aliases.may_alias(own, other) for own in used_handles(op) for other in handles)

@@ -1,10 +1,10 @@
 from workbench.analysis.devices import parse_device
 from workbench.dialects.tf_executor import CONTROL, TOKEN, Graph, Island
+from workbench.dialects.tf_executor.ops import ENTER, EXIT, LOOP_COND, MERGE, SINK, SOURCE, SWITCH
 from workbench.ir import Function, Op, Value
 from workbench.passes import FunctionPass, register_pass
 
-_SOURCE, _SINK = "tf_executor.NextIteration.Source", "tf_executor.NextIteration.Sink"
-_V1_FORWARDERS = ("tf_executor.Enter", "tf_executor.Exit", "tf_executor.Merge", "tf_executor.Switch", _SOURCE, _SINK)
+_V1_FORWARDERS = (ENTER, EXIT, MERGE, SWITCH, SOURCE, SINK)
 _FOLLOWERS = frozenset({"tf.Identity", "tf.IdentityN", "tf.Shape", *_V1_FORWARDERS})
 
 
@@ -66,15 +66,15 @@ def _sweep(graph: Graph, devices: dict[Value, str]) -> bool:
 
 def _other_end(node: Op) -> Op | None:
     """The sink of a loop's source, or the source of its sink."""
-    if node.name == _SOURCE:
+    if node.name == SOURCE:
         return node.results[1].users[0]
-    return node.operands[0].op if node.name == _SINK else None
+    return node.operands[0].op if node.name == SINK else None
 
 
 def _common_device(op: Op, devices: dict[Value, str]) -> str | None:
     inputs = [value for value in op.operands if value.type not in (CONTROL, TOKEN)]
-    if op.name == "tf_executor.Switch":
-        inputs = [value for value in inputs if not value.producer("tf_executor.LoopCond")]
+    if op.name == SWITCH:
+        inputs = [value for value in inputs if not value.producer(LOOP_COND)]
     found = {devices.get(value) for value in inputs}
     return found.pop() if len(found) == 1 else None
 

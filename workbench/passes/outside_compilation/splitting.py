@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from workbench.dialects.tf import is_constant
 from workbench.ir import Block, Builder, Op, Value, types_of
 from workbench.ops.control_flow import Branch, If, Loop
+from workbench.ops.rewiring import substitute
 from workbench.passes.outside_compilation.host_channels import HostChannels
 from workbench.passes.outside_compilation.markers import can_transfer, inputs, is_marked
 from workbench.passes.outside_compilation.shape_functions import shape_function
 from workbench.passes.outside_compilation.shard_transfers import Shards
-from workbench.passes.rewiring import substitute
 
 
 @dataclass

@@ -5,10 +5,9 @@ from workbench.dialects.tf.placement import OUTSIDE_COMPILATION
 from workbench.dialects.tf_device import Cluster, Launch, wrap
 from workbench.ir import Builder, Module, Op, types_of
 from workbench.ops.interfaces import Embedding
-from workbench.ops.rewiring import erase_yielded
+from workbench.ops.rewiring import erase_yielded, substitute
 from workbench.passes import ModulePass, register_pass
 from workbench.passes.outside_compilation.markers import MAP_MARKER, inputs, is_marked
-from workbench.passes.rewiring import substitute
 
 
 @register_pass("tf-extract-head-tail-outside-compilation")

@@ -3,6 +3,7 @@
 from collections import Counter
 
 from workbench.ir import Function, Module, Op
+from workbench.ir.symbols import add_private_copy, references_in
 from workbench.ops.control_flow import Caller
 
 
@@ -20,17 +21,11 @@ class Copier:
 
     def __init__(self, module: Module) -> None:
         self.module = module
-        self.references: Counter[str] = Counter()
-        self.count(module)
-
-    def count(self, scope: Op) -> None:
-        self.references.update(symbol for op in scope.walk() for symbol in op.attributes.symbols)
+        self.references = Counter(references_in(module))
 
     def copy(self, function: Function, suffix: str) -> Function:
-        copy = function.clone()
-        copy.update({"sym_name": function.symbol + suffix, "sym_visibility": "private"})
-        self.count(copy)
-        return self.module.add(copy)
+        self.references.update(references_in(function))
+        return add_private_copy(self.module, function, function.symbol + suffix)
 
     def own_functions(self, op: Op) -> list[Function]:
         """The functions of `op`, after making sure that nothing else uses them."""

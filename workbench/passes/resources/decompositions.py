@@ -5,9 +5,10 @@ from workbench.dialects.tf.placement import OUTSIDE_COMPILATION
 from workbench.dialects.tf.variables import read
 from workbench.ir import I32, I64, Builder, Op, TensorType, Type
 from workbench.ops.patterns.editing import carried_attributes
-from workbench.passes import pattern
-from workbench.passes.resources.expressions import Tensor, Variable, select, update_rule
-from workbench.passes.resources.optimizer_decompositions import OPTIMIZER_DECOMPOSITIONS
+from workbench.passes.resources import optimizer_decompositions  # noqa: F401  (enters its rules)
+from workbench.passes.resources.expressions import DECOMPOSITIONS, Tensor, Variable, decomposition, select, update_rule
+
+__all__ = ["DECOMPOSITIONS"]
 
 _UI64 = Type("ui64")
 _COUNTER_WORDS = {1: 2, 2: 1, 3: 2}
@@ -43,7 +44,7 @@ def _scatter_rows(name: str, resource: Variable, indices: Tensor, updates: Tenso
     resource.assign(old.make(name, (positions, updates), old.value.type, {"bad_indices_policy": ""}))
 
 
-@pattern("tf.ResourceGather")
+@decomposition("tf.ResourceGather")
 def decompose_gather(op: Op) -> None:
     (handle, indices), batch_dims = op.operands, attribute(op, "batch_dims")
     if batch_dims < 0:
@@ -56,14 +57,14 @@ def decompose_gather(op: Op) -> None:
     op.replace_with(builder.op("tf.GatherV2", operands, op.result_types, attributes))
 
 
-@pattern("tf.VariableShape")
+@decomposition("tf.VariableShape")
 def decompose_variable_shape(op: Op) -> None:
     if held := held_type(op.operands[0].type):
         builder = Builder.before(op)
         op.replace_with(builder.op("tf.Shape", [read(builder, op.operands[0], held.element)], op.result_types))
 
 
-@pattern("tf.RngReadAndSkip")
+@decomposition("tf.RngReadAndSkip")
 def decompose_rng_read_and_skip(op: Op) -> None:
     handle, algorithm, delta = op.operands
     chosen = constant_value(algorithm)
@@ -87,23 +88,10 @@ def decompose_rng_read_and_skip(op: Op) -> None:
     op.replace_with(builder.op("tf.Pad", [state, padding], op.result_types))
 
 
-@pattern("tf.CollectiveReduceV2")
+@decomposition("tf.CollectiveReduceV2")
 def drop_ordering_tokens(op: Op) -> None:
     if len(op.operands) > 4:
         op.operands = op.operands[:4]
         op.discard("Nordering_token")
         op.update(carried_attributes(op.name, op))
         op.explain("it needs no ordering tokens: XLA keeps collectives in order")
-
-
-DECOMPOSITIONS = (
-    decompose_assign_add,
-    decompose_assign_sub,
-    decompose_scatter_add,
-    decompose_scatter_update,
-    decompose_gather,
-    decompose_variable_shape,
-    decompose_rng_read_and_skip,
-    drop_ordering_tokens,
-    *OPTIMIZER_DECOMPOSITIONS,
-)

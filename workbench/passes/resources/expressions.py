@@ -11,13 +11,27 @@ from itertools import zip_longest
 from workbench.dialects.tf import attribute, constant, facts, is_resource, operand_groups
 from workbench.dialects.tf.variables import assign, read
 from workbench.ir import EMPTY, I1, Builder, Op, Shape, TensorType, Type, Value
-from workbench.passes import Pattern, pattern
+from workbench.passes import Pattern
+
+DECOMPOSITIONS: list[Pattern] = []
+
+
+def _binary(name: str, element: Type | None = None) -> Callable[[Tensor, Tensor], Tensor]:
+    return lambda left, right: left.apply(name, right, element=element)
 
 
 @dataclass(frozen=True)
 class Tensor:
     builder: Builder
     value: Value
+
+    __add__ = _binary("tf.AddV2")
+    __sub__ = _binary("tf.Sub")
+    __mul__ = _binary("tf.Mul")
+    __truediv__ = _binary("tf.Div")
+    __pow__ = _binary("tf.Pow")
+    __lt__ = _binary("tf.Less", I1)
+    __gt__ = _binary("tf.Greater", I1)
 
     def apply(self, name: str, *others: Tensor, element: Type | None = None) -> Tensor:
         """The elementwise op `name` of this tensor and `others`."""
@@ -42,32 +56,11 @@ class Tensor:
     def cast(self, element: Type) -> Tensor:
         return self.make("tf.Cast", (), TensorType(self.value.type.shape, element), {"Truncate": False})
 
-    def __add__(self, other: Tensor) -> Tensor:
-        return self.apply("tf.AddV2", other)
-
-    def __sub__(self, other: Tensor) -> Tensor:
-        return self.apply("tf.Sub", other)
-
-    def __mul__(self, other: Tensor) -> Tensor:
-        return self.apply("tf.Mul", other)
-
-    def __truediv__(self, other: Tensor) -> Tensor:
-        return self.apply("tf.Div", other)
-
-    def __pow__(self, other: Tensor) -> Tensor:
-        return self.apply("tf.Pow", other)
-
     def __neg__(self) -> Tensor:
         return self.apply("tf.Neg")
 
     def __abs__(self) -> Tensor:
         return self.apply("tf.Abs")
-
-    def __lt__(self, other: Tensor) -> Tensor:
-        return self.apply("tf.Less", other, element=I1)
-
-    def __gt__(self, other: Tensor) -> Tensor:
-        return self.apply("tf.Greater", other, element=I1)
 
 
 def sqrt(x: Tensor) -> Tensor:
@@ -96,16 +89,22 @@ class Variable:
         return tensor
 
 
-def update_rule(*op_names: str, only_if: str | None = None) -> Callable[[Callable[..., object]], Pattern]:
-    """Make a function the pattern for ops that update variables and have no results.
+def decomposition(*op_names: str) -> Callable[[Callable[[Op], None]], None]:
+    """Enter a function in `DECOMPOSITIONS`, as the pattern for the ops of these names."""
+    return lambda rule: DECOMPOSITIONS.append(Pattern(op_names, rule))
+
+
+def update_rule(*op_names: str, only_if: str | None = None) -> Callable[[Callable[..., object]], None]:
+    """Make a function the decomposition of ops that update variables and have no results.
 
     Its parameters are the op's operands and attributes, by TensorFlow's names. With `only_if`, ops
     in which that attribute is false stay.
     """
 
-    def decorate(rule: Callable[..., object]) -> Pattern:
+    def decorate(rule: Callable[..., object]) -> None:
         parameters = signature(rule).parameters
 
+        @decomposition(*op_names)
         @wraps(rule)
         def decompose(op: Op) -> None:
             if only_if and not attribute(op, only_if):
@@ -122,8 +121,6 @@ def update_rule(*op_names: str, only_if: str | None = None) -> Callable[[Callabl
             if op.previous:
                 op.record_replacement(op.previous)
             op.erase("it is written out as reads, arithmetic and assignments")
-
-        return pattern(*op_names)(decompose)
 
     return decorate
 

@@ -4,17 +4,15 @@ Identities go, and control flow stops passing handles through.
 """
 
 from workbench.dialects.tf import is_resource
-from workbench.dialects.tf.variables import ASSIGN
+from workbench.dialects.tf.variables import ASSIGN, erase_unread_variables
 from workbench.dialects.tf_device import Cluster
 from workbench.ir import Block, Function, Module, Op, Value, omit, referenced_functions
 from workbench.ops.control_flow import Branch, Caller, Loop
 from workbench.ops.interfaces import Forwards
-from workbench.ops.rewiring import erase_carried, erase_results
+from workbench.ops.rewiring import erase_carried, erase_results, erase_unused_yields
 from workbench.passes.control_flow.loop_conditions import normalize_loops
 from workbench.passes.resources.accesses import needs_exact_type
 from workbench.passes.resources.callees import Copier, functions_of
-from workbench.passes.resources.local_variables import erase_unread_variables
-from workbench.passes.rewiring import erase_unused_yields
 
 
 class HandleCleanup:

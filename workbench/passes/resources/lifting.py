@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from workbench.dialects.tf import constant, is_resource
-from workbench.dialects.tf.variables import ASSIGN
-from workbench.ir import Block, Builder, Function, Module, Op, Value
+from workbench.dialects.tf.variables import ASSIGN, erase_unread_variables
+from workbench.ir import Block, Builder, Function, Module, Op, Value, reachable_functions
 from workbench.ops.control_flow import Branch, Caller, ControlFlow, Loop, PartitionedCall
 from workbench.passes.control_flow.loop_conditions import move_condition_into_body
 from workbench.passes.resources.accesses import forward_assignments
@@ -66,3 +66,10 @@ class Lifting:
             for index, original in repeats.items():
                 repeated, kept = function.arguments[index], function.arguments[original]
                 repeated.replace_uses(kept, where=lambda user: user.name != "func.return")
+
+
+def lift_into_entry(function: Function) -> None:
+    """Bring into the one block of `function` the reads and assignments of all that it runs."""
+    Lifting(Module.around(function), [function], assume_initialized=False).lift_into(function.body)
+    for reached in (function, *reachable_functions([function])):
+        erase_unread_variables(reached)

@@ -132,16 +132,3 @@ def decompose_ftrl(
         clipped = linear.read().apply("tf.ClipByValue", low, l1)
     var.assign((clipped - linear.read()) / quadratic)
     accum.assign(squares)
-
-
-OPTIMIZER_DECOMPOSITIONS = (
-    decompose_gradient_descent,
-    decompose_momentum,
-    decompose_keras_momentum,
-    decompose_adagrad,
-    decompose_proximal_adagrad,
-    decompose_adam,
-    decompose_rms_prop,
-    decompose_centered_rms_prop,
-    decompose_ftrl,
-)

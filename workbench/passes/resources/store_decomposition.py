@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from workbench.ir import Block, Builder, Function, Module, Op, TensorType, Type, Value
+from workbench.ir.symbols import add_private_copy
 from workbench.ir.types import is_element
 from workbench.ops.control_flow import Call, Caller, Loop, forwarded_from
 from workbench.ops.interfaces import Forwards, Reads
@@ -156,10 +157,8 @@ class StoreDecomposer:
     def decompose(self, function: Function, passed: Passed, user: Op, is_loop_body: bool) -> Function:
         is_shared = user.has(Call) and function.is_public
         if function in self.originals or (passed and is_shared):
-            copy = self.originals.get(function, function).clone()
-            copy.update({"sym_name": f"{function.symbol}_{self.kind.NOUN.lower()}_decomposed"})
-            copy["sym_visibility"] = "private"
-            function = self.module.add(copy)
+            symbol = f"{function.symbol}_{self.kind.NOUN.lower()}_decomposed"
+            function = add_private_copy(self.module, self.originals.get(function, function), symbol)
         elif passed:
             self.originals[function] = function.clone()
         elif is_shared and any(self.kind.within(function)):  # As in TensorFlow, it now belongs to its caller.

@@ -1,7 +1,7 @@
+from workbench.dialects.tf_device.ops import device_scopes
 from workbench.ir import Module
 from workbench.passes import ModulePass, apply_patterns, register_pass
 from workbench.passes.resources.decompositions import DECOMPOSITIONS
-from workbench.passes.resources.device_code import device_scopes
 from workbench.passes.simplification.canonicalize import folding_patterns
 
 

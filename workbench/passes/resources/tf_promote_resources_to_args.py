@@ -2,10 +2,9 @@ from dataclasses import dataclass
 
 from workbench.dialects.tf import held_type, is_resource
 from workbench.dialects.tf.variables import ASSIGN, READ
-from workbench.ir import Function, Module, Op, Value, reachable_functions
+from workbench.ir import Function, Module, Op, Value
 from workbench.passes import ModulePass, register_pass
-from workbench.passes.resources.lifting import Lifting
-from workbench.passes.resources.local_variables import erase_unread_variables
+from workbench.passes.resources.lifting import lift_into_entry
 
 
 @register_pass("tf-promote-resources-to-args")
@@ -36,9 +35,7 @@ class PromoteResourcesToArguments(ModulePass):
         for function in filter(None, map(module.lookup, self.functions)):
             if len(function.regions[0].blocks) != 1 or function.body.terminator.name != "func.return":
                 raise function.error("must be a single block that ends in 'return' for its variables to be promoted")
-            Lifting(module, [function], assume_initialized=False).lift_into(function.body)
-            for reached in (function, *reachable_functions([function])):
-                erase_unread_variables(reached)
+            lift_into_entry(function)
             for argument in function.arguments:
                 if is_resource(argument.type):
                     _require_plain_variable(argument, function, f"argument {argument.index}")

@@ -1,11 +1,11 @@
 from workbench.dialects.tf import is_resource
+from workbench.dialects.tf.variables import erase_unread_variables, is_local_variable
 from workbench.dialects.tf_device import Cluster
+from workbench.dialects.tf_device.ops import device_scopes
 from workbench.ir import Module, Op, Value
 from workbench.ops.control_flow import forwarded_from
 from workbench.passes import ModulePass, register_pass
-from workbench.passes.resources.device_code import device_scopes
 from workbench.passes.resources.lifting import Lifting
-from workbench.passes.resources.local_variables import erase_unread_variables, is_local_variable
 from workbench.passes.resources.region_lifting import lift_from_regions
 
 

@@ -1,7 +1,6 @@
-from workbench.ir import Module, reachable_functions
+from workbench.ir import Module
 from workbench.passes import ModulePass, register_pass
-from workbench.passes.resources.lifting import Lifting
-from workbench.passes.resources.local_variables import erase_unread_variables
+from workbench.passes.resources.lifting import lift_into_entry
 
 
 @register_pass("tf-resource-op-lifting-for-main-function")
@@ -40,6 +39,4 @@ class LiftResourceOpsIntoMain(ModulePass):
             return
         if len(main.regions[0].blocks) > 1:
             raise main.error("must have a single block for its variables to be lifted")
-        Lifting(module, [main], assume_initialized=False).lift_into(main.body)
-        for function in (main, *reachable_functions([main])):
-            erase_unread_variables(function)
+        lift_into_entry(main)

@@ -1,10 +1,10 @@
 from workbench.dialects.tf import held_type, is_resource
 from workbench.dialects.tf.variables import assign, read, variable_element
+from workbench.dialects.tf_device.ops import device_scopes
 from workbench.ir import Builder, Module, Op
 from workbench.ops.definition import definition
 from workbench.ops.interfaces import Forwards, Reads
 from workbench.passes import ModulePass, register_pass
-from workbench.passes.resources.device_code import device_scopes
 
 
 @register_pass("workbench-expose-variable-updates")

@@ -88,15 +88,12 @@ class Editor:
             if (refined := meet(value.type, source.type)) is value.type:
                 continue
             if refined is not source.type:
-                source = Builder.before(end, hiding).value("tf.Cast", [source], value.type, _truncation(hiding))
+                attributes = {"Truncate": hiding.get("Truncate", False)}
+                source = Builder.before(end, hiding).value("tf.Cast", [source], value.type, attributes)
                 self.retype(source, refined)
             end.set_operand(index, source)
             if not hiding.is_used:
                 hiding.erase("it only hid the shape of what the function returns")
-
-
-def _truncation(op: Op) -> dict[str, object]:
-    return {"Truncate": op.get("Truncate", False)}
 
 
 def _insists(user: Op, index: int, type_: Type) -> bool:

@@ -4,14 +4,14 @@ from workbench.ir import Function, Module, Op
 from workbench.ops.control_flow import Caller, Loop
 from workbench.passes.simplification.call_graph import CallGraph
 
-_DEEPEST_CALL = 30
-"""Python's stack is short. Deeper functions learn of their arguments in the next round."""
+DEEPEST_CALL = 30
+"""Python's stack is short. A function that is called from deeper than this is visited by itself, later."""
 
 
 class Functions:
     def __init__(self, module: Module) -> None:
         functions = module.functions
-        self.with_fixed_signature = {function for function in functions if not _is_plain(function)}
+        self.with_fixed_signature = {function for function in functions if not has_plain_body(function)}
         self.internal: set[Function] = set()
         """Functions whose every use is a call in the module, so that their arguments are what is passed."""
         self.specialized: set[Function] = set()
@@ -28,7 +28,7 @@ class Functions:
             is_hidden = not function.is_public and "tf.entry_function" not in function
             if is_hidden and users and all(self._is_called_by(function, user) for user in users):
                 self.internal.add(function)
-                if len(users) == 1 and depths[function] < _DEEPEST_CALL:
+                if len(users) == 1 and depths[function] < DEEPEST_CALL:
                     self.specialized.add(function)
             for called in graph.callees[function]:
                 depths[called] = depths[function] + 1 if function in self.specialized else 0
@@ -47,5 +47,6 @@ class Functions:
         return user.has(Caller) and self.can_enter(user) and function in Caller.cast(user).functions
 
 
-def _is_plain(function: Function) -> bool:
+def has_plain_body(function: Function) -> bool:
+    """Whether `function` is one block that ends in a return."""
     return len(function.regions[0].blocks) == 1 and function.body.terminator.name == "func.return"

@@ -19,19 +19,19 @@ from workbench.passes.shapes.retyping import Agreements, retype
 from workbench.passes.shapes.walk import Walk
 from workbench.passes.simplification.folding import may_fold
 
-_MAX_GUESSES = 64
+_MAX_GUESSES, _MAX_ITERATIONS = 64, 10
 _TERMINATORS = ("func.return", "tf.Yield", "tf_device.return", "tf_executor.yield", "tf_executor.fetch")
 
 Inputs = Mapping[Function, Sequence[Partial]]
 Cache = dict[object, list[Partial]]
 
 
-def infer_shapes(module: Module, max_iterations: int = 10) -> None:
+def infer_shapes(module: Module) -> None:
     """Refine the types in `module`. In each iteration, functions with several callers learn what those agree on."""
     functions = Functions(module)
     inputs: Inputs = {}
     cache: Cache = {}
-    for _ in range(max_iterations):
+    for _ in range(_MAX_ITERATIONS):
         walk = _proven_walk(functions, inputs, cache)
         retype(module, {value: item.type for value, item in walk.known.items()}, walk.agreements)
         previous, inputs = inputs, walk.shared_inputs()

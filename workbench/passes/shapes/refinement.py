@@ -11,18 +11,13 @@ from workbench.passes.shapes.attached import attached_functions, share_constants
 from workbench.passes.shapes.editing import Editor, accepts_any_shape, can_be_refined, meet, only_return
 from workbench.passes.shapes.evaluation import Evaluator
 from workbench.passes.shapes.from_uses import refine_list, refine_restored, refine_variable
+from workbench.passes.shapes.functions import DEEPEST_CALL
 from workbench.passes.simplification.call_graph import CallGraph
 
-_DEEPEST_CALL = 30
-"""Python's stack is short. Deeper functions wait in the queue."""
 
+class Refinement:
+    """Refines the types in `module` when it is `run`, with at most `max_iterations` sweeps over a function at a time."""
 
-def refine_shapes(module: Module, max_iterations: int) -> None:
-    """Refine the types in `module`, with at most `max_iterations` sweeps over a function at a time."""
-    _Refinement(module, max_iterations).run()
-
-
-class _Refinement:
     def __init__(self, module: Module, max_iterations: int) -> None:
         self._max_iterations = max_iterations
         self._editor = Editor()
@@ -90,7 +85,7 @@ class _Refinement:
         if function is None:
             self._run(block)
         elif has_new_values or self._editor.changes != changes or function in self._queue:
-            if function in self._active or len(self._active) >= _DEEPEST_CALL:
+            if function in self._active or len(self._active) >= DEEPEST_CALL:
                 self._queue[function] = None
             else:
                 self._sweep(function)

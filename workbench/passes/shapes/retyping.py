@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from workbench.dialects.tf import are_cast_compatible
 from workbench.ir import Module, Type, Value
+from workbench.passes.shapes.functions import has_plain_body
 
 
 @dataclass
@@ -40,5 +41,5 @@ def retype(module: Module, inferred: Mapping[Value, Type], agreements: Agreement
     for value, type_ in types.items():
         value.type = type_
     for function in module.functions if types else ():
-        if len(function.regions[0].blocks) == 1 and function.body.terminator.name == "func.return":
+        if has_plain_body(function):
             function.update_signature()

@@ -45,7 +45,7 @@ class Canonicalize(FunctionPass):
     cse_between_iterations: bool = False
 
     def run(self, function: Function) -> None:
-        patterns = self._chosen([*folding_patterns(), *itertools.starmap(Pattern, canonicalizations())])
+        patterns = self._chosen([*folding_patterns(), *canonicalizations()])
         rewrite_greedily(function, patterns, self.max_iterations)
 
     def _chosen(self, patterns: list[Pattern]) -> list[Pattern]:
@@ -76,4 +76,4 @@ def erase_unused(op: Op) -> None:
 
 def folding_patterns() -> list[Pattern]:
     """Return what MLIR's rewrite driver tries on an op before the patterns of any pass."""
-    return [erase_unused, *itertools.starmap(Pattern, folds()), fold_pattern()]
+    return [erase_unused, *folds(), fold_pattern()]

@@ -6,6 +6,7 @@ from workbench.dialects.tf import are_cast_compatible, cast_like, facts
 from workbench.dialects.tf.placement import inherit_placement
 from workbench.ir import Function, Module, Op, WorkbenchError, erase_all
 from workbench.ir.inlining import body_for, splice
+from workbench.ir.symbols import references_in
 from workbench.ops.control_flow import Call
 from workbench.ops.xla_sampling import MUST_COMPILE, decide_sampling
 from workbench.passes import FunctionPass, ModulePass, expand, register_pass
@@ -48,12 +49,11 @@ class Inline(ModulePass):
 
     def run(self, module: Module) -> None:
         passes = [step.pass_ for step in expand(self.default_pipeline)]
-        if wrong := [pass_.name for pass_ in passes if not isinstance(pass_, FunctionPass)]:
+        simplifications = [pass_ for pass_ in passes if isinstance(pass_, FunctionPass)]
+        if wrong := [pass_.name for pass_ in passes if pass_ not in simplifications]:
             raise WorkbenchError(f"the default-pipeline of inline runs on single functions, which {wrong[0]} cannot")
         _erase_dead_functions(module)
-        _Inliner(module, [pass_ for pass_ in passes if isinstance(pass_, FunctionPass)]).run(
-            max(self.max_iterations, 1)
-        )
+        _Inliner(module, simplifications).run(max(self.max_iterations, 1))
         _erase_dead_functions(module)
 
 
@@ -80,10 +80,10 @@ class _Inliner:
                 self.simplify(function)
 
     def simplify(self, function: Function) -> None:
-        before = _references(function)
+        before = references_in(function)
         for pass_ in self.simplifications:
             pass_.run(function)
-        self.use_counts.update(_references(function) if before else ())
+        self.use_counts.update(references_in(function) if before else ())
         self.use_counts.subtract(before)
 
     def inline_calls(self, function: Function) -> bool:
@@ -149,10 +149,6 @@ def _hand_down_device(ops: list[Op], call: Op) -> None:
             op["device"] = device
         elif outer and isinstance(own, str) and (inner := parse_device(own)):
             op["device"] = str(DeviceName._make(b if a is None else a for a, b in zip(inner, outer, strict=True)))
-
-
-def _references(function: Function) -> list[str]:
-    return [symbol for op in function.walk() for symbol in op.attributes.symbols]
 
 
 def _can_duplicate(op: Op) -> bool:

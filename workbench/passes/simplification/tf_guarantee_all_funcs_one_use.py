@@ -1,9 +1,9 @@
 import itertools
 
 from workbench.ir import Module
+from workbench.ir.symbols import add_private_copy, free_symbol, references_in
 from workbench.passes import ModulePass, register_pass
 from workbench.passes.simplification.call_graph import CallGraph
-from workbench.passes.symbol_names import free_symbol
 
 _MAX_COPIES = 100_000
 
@@ -37,7 +37,7 @@ class GuaranteeOneUse(ModulePass):
     """
 
     def run(self, module: Module) -> None:
-        if not any(op.attributes.symbols for op in module.walk()):
+        if not references_in(module):
             return
         graph = CallGraph(module)
         _require_finite(module, graph)
@@ -46,11 +46,9 @@ class GuaranteeOneUse(ModulePass):
         while shared := {function: users[1:] for function, users in graph.users.items() if len(users) > 1}:
             for function, users in shared.items():
                 for user in users:
-                    copy = function.clone()
+                    copy = add_private_copy(module, function, free_symbol(module, function.symbol, suffixes))
                     copy.discard("tf.entry_function")
-                    copy["sym_name"] = free_symbol(module, function.symbol, suffixes)
-                    copy["sym_visibility"] = "private"
-                    module.add(copy).explain(f"@{function.symbol} has several users, and each gets a copy")
+                    copy.explain(f"@{function.symbol} has several users, and each gets a copy")
                     user.attributes = user.attributes.rename_symbols({function.symbol: copy.symbol})
             graph = CallGraph(module)
 

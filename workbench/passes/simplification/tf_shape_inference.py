@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from workbench.dialects.tf import most_refined
 from workbench.ir import Function, Module, TensorType, UnsupportedError, WorkbenchError
 from workbench.passes import ModulePass, register_pass
-from workbench.passes.shapes.refinement import refine_shapes
+from workbench.passes.shapes.refinement import Refinement
 
 
 @register_pass("tf-shape-inference")
@@ -42,7 +42,7 @@ class InferShapes(ModulePass):
             _refine_arguments(_main(module), self.input_arg_shapes.split(":"))
         for op in module.walk("tf.XlaCallModule") if self.enable_stablehlo_propagation else ():
             raise op.error("cannot have its module refined; leave out enable-stablehlo-propagation", UnsupportedError)
-        refine_shapes(module, self.max_iterations)
+        Refinement(module, self.max_iterations).run()
 
 
 def _main(module: Module) -> Function:
