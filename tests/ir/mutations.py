@@ -30,6 +30,27 @@ func.func @main(%x: tensor<i32>, %go: tensor<i1>) -> tensor<i32> {
 }
 """
 
+REPETITIVE_GRAPH = """
+!v = tensor<2xf32>
+func.func @main(%x: !v) -> !v {
+  %0 = tf_executor.graph {
+    %a, %after_a = tf_executor.island wraps "tf.AddV2"(%x, %x) : (!v, !v) -> !v
+    %b, %after_b = tf_executor.island(%after_a) wraps "tf.AddV2"(%a, %x) : (!v, !v) -> !v loc("b.py":1:2)
+    %both = tf_executor.island(%after_a, %after_b) wraps "tf.NoOp"() : () -> ()
+    %again = tf_executor.island(%both) wraps "tf.NoOp"() : () -> ()
+    %c:2, %after_c = tf_executor.island wraps "tf.Unpack"(%b) : (!v) -> (tensor<f32>, tensor<f32>)
+    %d:2, %after_d = tf_executor.island wraps "tf.Unpack"(%a) : (!v) -> (tensor<f32>, tensor<f32>)
+    %e, %after_e = tf_executor.island wraps "tf.Neg"(%d#1) : (tensor<f32>) -> tensor<f32>
+    %f, %after_f = tf_executor.island wraps "tf.Neg"(%d#0) : (tensor<f32>) -> tensor<f32>
+      loc(#far)
+    %g, %after_g = tf_executor.island(%again) wraps "tf.AddV2"(%b, %a) : (!v, !v) -> !v
+    tf_executor.fetch %g, %after_f : !v, !tf_executor.control
+  }
+  return %0 : !v
+}
+#far = loc("f.py":3:4)
+"""
+
 CONTROL_FLOW = """
 !s = tensor<f32>
 #scale = dense<[[1.5, -2.0], [0.0, 4.0]]> : tensor<2x2xf32>

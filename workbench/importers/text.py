@@ -36,7 +36,7 @@ def _parse(text: str, file: str, first_line: int) -> Module:
         return read_hlo("\n" * (first_line - 1) + text, file)
     try:
         module = parse_module(text, file, first_line=first_line)
-        if not any(op.dialect == "vhlo" for op in module.body.ops):
+        if not any(op.name.startswith("vhlo.") for op in module.snapshot().children):
             return module
     except UnknownSyntaxError as error:
         if not error.op_name.startswith(_READ_BY_JAXLIB):

@@ -9,11 +9,10 @@ from workbench.ir.dense import Dense
 from workbench.ir.errors import Diagnostic, InvalidArgumentError, KernelError, UnsupportedError, WorkbenchError
 from workbench.ir.journal import Journal, current_journal
 from workbench.ir.locations import UNKNOWN, FileLocation, Location, NameLocation, fuse, node_name, source_position
-from workbench.ir.module import Function, Module, Sample
+from workbench.ir.module import Function, Module, Sample, restore
 from workbench.ir.parser import parse_module, parse_type
 from workbench.ir.printer import print_op
 from workbench.ir.records import BlockRecord, OpRecord, ValueRecord
-from workbench.ir.restore import restore
 from workbench.ir.strings import from_bytes, to_bytes
 from workbench.ir.symbols import (
     callee,

@@ -16,7 +16,7 @@ _RANGE_END = re.compile(r"to [0-9]*:[0-9]+")
 class LocationParser(AttributeParser):
     def __init__(self, text: str, file: str, first_line: int = 1) -> None:
         super().__init__(text, file, first_line)
-        self._has_locations = "loc(" in text
+        self.has_locations = "loc(" in text
         self._locations: dict[str, Location] | None = None
 
     def optional_location(self) -> Location | None:

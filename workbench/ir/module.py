@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, Literal, NamedTuple, Self
 
 from workbench.ir.attributes import EMPTY, Dictionary
@@ -12,10 +14,13 @@ from workbench.ir.errors import WorkbenchError
 from workbench.ir.journal import current_journal
 from workbench.ir.locations import UNKNOWN, Location
 from workbench.ir.provenance import Provenance
+from workbench.ir.records import OpRecord
+from workbench.ir.restore import restore_regions
 from workbench.ir.types import FunctionType, Type
 from workbench.ir.values import Value, omit, types_of
 
 _Side = Literal["arg_attrs", "res_attrs"]
+_restoring = threading.RLock()
 
 
 class Function(Op, name="func.func"):
@@ -155,6 +160,17 @@ class Module(Op, name="builtin.module"):
 
     sample: Sample | None = None
     provenance: Provenance = Provenance()
+    _source: tuple[OpRecord, bool]
+    """For a module that `restore` made: its record then, and whether that was verified."""
+
+    @cached_property
+    def _regions(self) -> tuple[Region, ...]:  # type: ignore[override]
+        with _restoring:
+            if "_regions" not in vars(self):
+                record, is_verified = self._source
+                self._regions = restore_regions(record, self, is_verified=is_verified)
+                del self._source
+        return self._regions
 
     def clone(self, mapping: dict[Value, Value] | None = None) -> Self:
         copy = super().clone(mapping)
@@ -219,6 +235,21 @@ class Module(Op, name="builtin.module"):
 
     def _repr_mimebundle_(self, **options: object) -> dict[str, str]:
         return {"text/plain": self.text().rstrip("\n")}
+
+
+def restore(record: OpRecord, *, is_verified: bool = False) -> Module:
+    """Return a fresh module equal to `record`. Ops keep their ids, so later snapshots compare with earlier ones.
+
+    Its editable ops are made when it is first looked into; printing or tracing it needs none.
+    If the record `is_verified`, later verification looks only at what changes.
+    """
+    if record.name != Module.NAME:
+        raise WorkbenchError(f"'{record.name}' op is not a module", record.location, record.id)
+    module = Module(Module.NAME, (), (), record.attributes, (), record.location)
+    module.id, module.origins, module._source = record.id, record.origins, (record, is_verified)
+    module._record, module._verified = record, record if is_verified else None
+    del module._regions
+    return module
 
 
 def _free_suffix(stem: str, taken: Collection[str]) -> int:

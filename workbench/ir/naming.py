@@ -106,19 +106,21 @@ class _Namer:
                 self._next_argument += 1
 
     def _name_groups(self, groups: ResultGroups, results: tuple[ValueRecord, ...]) -> str:
-        spelled, start, taken = [], 0, self._taken
+        spelled, start, taken = "", 0, self._taken
         for stem, count in groups:
             if count:
-                name = f"%{stem}"
+                name = stem = "%" + stem
                 while name in taken:
-                    name = f"%{stem}_{self._next_conflict}"
+                    name = f"{stem}_{self._next_conflict}"
                     self._next_conflict += 1
                 taken[name] = None
                 if count == 1:
                     self.values[results[start].id] = name
-                spelled.append(name if count == 1 else self._name_several(name, results[start : start + count]))
+                else:
+                    name = self._name_several(name, results[start : start + count])
+                spelled = f"{spelled}, {name}" if start else name
                 start += count
-        return ", ".join(spelled)
+        return spelled
 
     def _name_several(self, name: str, results: tuple[ValueRecord, ...]) -> str:
         for index, result in enumerate(results):

@@ -1,18 +1,20 @@
 """Reading ops, regions and modules. Dialects add their custom syntax through the registry."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from workbench.ir.attributes import EMPTY, Dictionary
 from workbench.ir.blocks import Block, Region
 from workbench.ir.collector import collector_paused
 from workbench.ir.core import Op
+from workbench.ir.elision import Elisions
 from workbench.ir.errors import UnknownSyntaxError, WorkbenchError
 from workbench.ir.limits import MAX_BLOCKS, MAX_RESULTS, MAX_TEXT_BYTES
 from workbench.ir.location_parser import LocationParser
 from workbench.ir.locations import FileLocation, Location
-from workbench.ir.module import Module
+from workbench.ir.module import Module, restore
+from workbench.ir.records import OpRecord, ValueRecord
 from workbench.ir.registry import OLD_NAMES, SPECS
 from workbench.ir.scanner import BLANK
 from workbench.ir.types import Type
@@ -28,11 +30,11 @@ _VALUE_USE = re.compile(_USE)
 _RUN_OF_USES = re.compile(rf"{_USE}(?:, {_USE})*+")
 _RESULTS = rf"(?:({_VALUE}(?:, {_VALUE})*+) = |({_RESULT}(?:\s*+,\s*+{_RESULT})*+)\s*+=)"
 _OP_START = re.compile(rf'{BLANK}(?:{_RESULTS}{BLANK})?([A-Za-z_][0-9A-Za-z_$.]*+|(?="))')
-_LONGEST_ENDING = 2048
+LONGEST_ENDING = 2048
 _USES = rf"\(((?:{_RUN_OF_USES.pattern})?)\)"
-_GENERIC = rf'"([0-9A-Za-z_$.]++)"{_USES}(.{{0,{_LONGEST_ENDING}}})'
+_GENERIC = rf'"([0-9A-Za-z_$.]++)"{_USES}(.{{0,{LONGEST_ENDING}}})'
 _GENERIC_LINE = re.compile(rf"\s*+{_GENERIC}")
-_COMMON_LINE = re.compile(rf"\s*+({_VALUE}(?:, {_VALUE})*+) = (?:([a-z_.]++)(?:{_USES})? wraps )?{_GENERIC}")
+_COMMON_LINE = re.compile(rf"\s*+({_VALUE}(?:, {_VALUE})*+) = {_GENERIC}")
 _PLAIN_OPERANDS = re.compile(_USES)
 _LABEL = re.compile(r"\^[\w$.-]+")
 _ALIAS_DEFINITION = re.compile(r"([#!][\w$.]+)\s*=")
@@ -54,7 +56,7 @@ def parse_module(text: str, file: str = "-", *, first_line: int = 1, verified: b
             # The fault is in this text, wherever the op says that it came from.
             error.location = parser.written_at.get(error.op_id or 0, error.location)
             raise
-    return module
+        return restore(parser.elisions.filled(module.snapshot()), is_verified=verified) if parser.elisions else module
 
 
 class Argument(NamedTuple):
@@ -65,8 +67,19 @@ class Argument(NamedTuple):
     location: Location
 
 
-_Ending = tuple[str, Dictionary, tuple[Type, ...], tuple[Type, ...], int]
-"""An op's name, then what follows its operands: attributes, operand and result types, and the length of that."""
+class Ending(NamedTuple):
+    """An op's name, and what follows its operands in the generic form."""
+
+    name: str
+    attributes: Dictionary
+    inputs: tuple[Type, ...]
+    outputs: tuple[Type, ...]
+    length: int
+    """Of its text, without a location."""
+
+
+RunReader = Callable[["Parser"], list[OpRecord]]
+"""Reads ops at the cursor that it knows to be well formed, as records, and puts their results in the parser's scope."""
 
 
 class Parser(LocationParser):
@@ -74,10 +87,15 @@ class Parser(LocationParser):
         super().__init__(text, file, first_line)
         self.written_at: dict[int, Location] = {}
         """Where in the text the ops with a `loc(...)` of their own are."""
-        self._values: dict[str, Value] = {}
-        self._not_yet_defined: dict[str, tuple[Value, Location]] = {}
+        self.scope: dict[str, ValueRecord] = {}
+        """By name, the values that are visible at the cursor."""
+        self.awaited: dict[str, tuple[Value, Location]] = {}
+        """For a name that is used ahead of its definition, a placeholder and the place of that use."""
+        self.endings: dict[tuple[str, str], Ending] = {}
+        """By an op's name as written and the rest of its line. A big module repeats a few hundred."""
+        self.elisions = Elisions()
+        self._values: dict[int, Value] = {}
         self._labels: dict[str, Block] = {}
-        self._endings: dict[tuple[str, str], _Ending] = {}
 
     def module(self) -> Module:
         if not self.text.isascii() and (half := _NO_CHARACTER.search(self.text)):
@@ -90,6 +108,7 @@ class Parser(LocationParser):
                 raise self.expected("an op")
         self._require_all_defined()
         self._require_all_blocks()
+        self.elisions.close()
         only = module.body.first
         return only.detach() if isinstance(only, Module) and only is module.body.last else module
 
@@ -107,15 +126,12 @@ class Parser(LocationParser):
     def _familiar_lines_into(self, block: Block) -> None:
         """A short cut for what `_op_into` does with nearly every line of a big module."""
         while line := _COMMON_LINE.match(self.text, self.position):
-            results, wrapper, controls, written, uses, rest = line.groups()
-            ending = self._endings.get((written, rest.partition(" loc(")[0] if self._has_locations else rest))
-            wrap = SPECS[wrapper].wrap if wrapper else None
-            if ending is None or (wrapper and wrap is None):
+            results, written, uses, rest = line.groups()
+            ending = self.endings.get((written, rest.partition(" loc(")[0] if self.has_locations else rest))
+            if ending is None:
                 return
-            location = self.location(line.start(4) - 1)
-            op = self._familiar_op(ending, line.start(6), uses.split(", ") if uses else (), location)
-            if wrap:
-                op = wrap(self, controls.split(", ") if controls else (), op)
+            location = self.location(line.start(2) - 1)
+            op = self._familiar_op(ending, line.start(4), uses.split(", ") if uses else (), location)
             self._define(results.split(", "), op._results, line.start(1))
             block._link(op, None)
 
@@ -150,28 +166,27 @@ class Parser(LocationParser):
             written, uses, rest = line.groups()
             location, start = self.location(line.start(1) - 1), line.start(3)
             operands = uses.split(", ") if uses else []
-            rest = rest.partition(" loc(")[0] if self._has_locations else rest
+            rest = rest.partition(" loc(")[0] if self.has_locations else rest
         else:
             location, written, operands = self.location(), self.string(), self.parenthesized_uses()
             start, rest = self.position, ""
 
-        # Big modules repeat a few hundred endings, so each is read once and then found by its text.
-        if ending := self._endings.get((written, rest)):
+        if ending := self.endings.get((written, rest)):
             return self._familiar_op(ending, start, operands, location)
         self.position = start
         op = self._unfamiliar_op(OLD_NAMES.get(written, written), operands, location)
         length, is_plain = self.position - start, SPECS[op.name].is_self_contained and not (op.regions or op.successors)
-        if is_plain and length == len(rest.rstrip()) < _LONGEST_ENDING:
-            self._endings[written, rest] = op.name, op.attributes, op.operand_types, op.result_types, length
+        if is_plain and length == len(rest.rstrip()) < LONGEST_ENDING:
+            self.endings[written, rest] = Ending(op.name, op.attributes, op.operand_types, op.result_types, length)
         self._relocate(op)
         return op
 
-    def _familiar_op(self, ending: _Ending, start: int, operands: Sequence[str], location: Location) -> Op:
+    def _familiar_op(self, ending: Ending, start: int, operands: Sequence[str], location: Location) -> Op:
         name, attributes, inputs, outputs, length = ending
         self.position = start + length
         values = self.values(operands, inputs, location) if operands or inputs else ()
         op = Op.classes.get(name, Op)(name, values, outputs, attributes, (), location)
-        if self._has_locations:
+        if self.has_locations:
             self._relocate(op)
         if not SPECS[name].reads_constants:
             op._verified = op.snapshot()  # It is well formed if the first op with this ending is.
@@ -253,7 +268,11 @@ class Parser(LocationParser):
         values: list[Value] = []
         for name in names:
             type_ = types[len(values)]
-            value = self._values.get(name) or self._unfamiliar_value(name, type_, location)
+            record = self.scope.get(name) or self.scope.get(name.removesuffix("#0"))
+            if record is None:
+                value = self._awaited_value(name.removesuffix("#0"), type_, location)
+            else:
+                value = self._values.get(record.id) or self._values.setdefault(record.id, self.elisions.value(record))
             if value._record.type is not type_:
                 raise WorkbenchError(f"{name} is used as a {type_}, but it is a {value.type}", location)
             values.append(value)
@@ -261,14 +280,15 @@ class Parser(LocationParser):
 
     def known_type(self, name: str) -> Type | None:
         """The type of the value `name`, if the text so far has defined it."""
-        value = self._values.get(name.removesuffix("#0"))
+        value = self.scope.get(name.removesuffix("#0"))
         return value.type if value else None
 
-    def _unfamiliar_value(self, name: str, type_: Type, location: Location) -> Value:
-        name = name.removesuffix("#0")
-        if name in self._values:
-            return self._values[name]
-        return self._not_yet_defined.setdefault(name, (Block([type_]).arguments[0], location))[0]
+    def has_results_in_scope(self) -> bool:
+        """Return whether any visible value is an op's result, rather than a block's argument."""
+        return any(value.id not in self._values or self._values[value.id].op for value in reversed(self.scope.values()))
+
+    def _awaited_value(self, name: str, type_: Type, location: Location) -> Value:
+        return self.awaited.setdefault(name, (Block([type_]).arguments[0], location))[0]
 
     def _miscounted(self, results: Sequence[Value], named: int, position: int) -> WorkbenchError:
         return self.error(f"this op has {len(results)} results, but {named} are named", position)
@@ -288,16 +308,17 @@ class Parser(LocationParser):
             raise self._miscounted(values, len(names), position)
         for value in values:
             name = names[value.index]
-            if self._values.setdefault(name, value) is not value:
+            if self.scope.setdefault(name, value._record) is not value._record:
                 raise self.error(f"{name} is defined twice", position)
-            if name in self._not_yet_defined:
-                placeholder, location = self._not_yet_defined.pop(name)
+            self._values[value._record.id] = value
+            if name in self.awaited:
+                placeholder, location = self.awaited.pop(name)
                 if placeholder.type is not value.type:
                     raise WorkbenchError(f"{name} is used as a {placeholder.type}, but it is a {value.type}", location)
                 placeholder.replace_uses(value)
 
     def _require_all_defined(self) -> None:
-        for name, (_, location) in self._not_yet_defined.items():
+        for name, (_, location) in self.awaited.items():
             raise WorkbenchError(f"{name} is not defined", location)
 
     # Regions
@@ -313,22 +334,31 @@ class Parser(LocationParser):
         """`argument`, with the `loc(...)` at the cursor if there is one."""
         return argument._replace(location=self.optional_location() or argument.location)
 
-    def region(self, arguments: Sequence[Argument] | None = None, *, is_isolated: bool = False) -> Region:
-        """`{ ... }`. With `arguments`, even none, it has an entry block that takes them."""
-        outer = self._values, self._not_yet_defined, self._labels
+    def region(
+        self,
+        arguments: Sequence[Argument] | None = None,
+        *,
+        is_isolated: bool = False,
+        read_run: RunReader | None = None,
+    ) -> Region:
+        """`{ ... }`. With `arguments`, even none, it has an entry block that takes them.
+
+        `read_run` gets a try after each op of that block.
+        """
+        outer = self.scope, self.awaited, self._labels
         if is_isolated:
-            self._values, self._not_yet_defined = {}, {}
-        self._labels, visible_outside = {}, len(self._values)
+            self.scope, self.awaited = {}, {}
+        self._labels, visible_outside = {}, len(self.scope)
         self.expect("{")
         with self.nested():
-            region = self._blocks(arguments)
+            region = self._blocks(arguments, read_run)
         self._require_all_blocks()
         if is_isolated:
             self._require_all_defined()
         else:
-            for _ in range(len(self._values) - visible_outside):
-                self._values.popitem()
-        self._values, self._not_yet_defined, self._labels = outer
+            for _ in range(len(self.scope) - visible_outside):
+                self.scope.popitem()
+        self.scope, self.awaited, self._labels = outer
         return region
 
     def _require_all_blocks(self) -> None:
@@ -336,10 +366,10 @@ class Parser(LocationParser):
             if block.region is None:
                 raise self.error(f"the block {label} is not defined in this region", self.position - 1)
 
-    def _blocks(self, arguments: Sequence[Argument] | None) -> Region:
+    def _blocks(self, arguments: Sequence[Argument] | None, read_run: RunReader | None) -> Region:
         region = Region()
         if arguments or not (self.peek("^") or (arguments is None and self.peek("}"))):
-            self._fill(region.append(Block()), arguments or ())
+            self._fill(region.append(Block()), arguments or (), read_run)
         while label := self.accept_pattern(_LABEL):
             block = self._labels.setdefault(label[0], Block())
             if block.region is not None:
@@ -348,18 +378,21 @@ class Parser(LocationParser):
                 raise self.error(f"this region is over the limit of {MAX_BLOCKS} blocks", label.start())
             declared = self.enclosed("()", lambda: self.located(self.argument())) if self.peek("(") else []
             self.expect(":")
-            self._fill(region.append(block), declared)
+            self._fill(region.append(block), declared, None)
         if not self.accept("}"):
             raise self.expected("an op or '}'")
         return region
 
-    def _fill(self, block: Block, arguments: Sequence[Argument]) -> None:
+    def _fill(self, block: Block, arguments: Sequence[Argument], read_run: RunReader | None) -> None:
         if arguments:
             values = block.add_arguments([argument.type for argument in arguments])
             self._define([argument.name for argument in arguments], values, self.position)
             block._argument_locations = tuple(argument.location for argument in arguments)
         while self._op_into(block):
-            self._familiar_lines_into(block)
+            if read_run is None:
+                self._familiar_lines_into(block)
+            elif run := read_run(self):
+                self.elisions.add(run, block)
 
     def successor(self) -> Block:
         return self._labels.setdefault(self.expect_pattern(_LABEL, "a block such as ^bb1")[0], Block())

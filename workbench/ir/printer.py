@@ -57,8 +57,14 @@ class Printer:
 
     def generic_op(self, op: OpRecord) -> None:
         name, properties, attributes = _generic_parts(op.name, op.attributes)
-        if not (op.regions or op.successors):
-            self.write(f"{name}({self.values(op.operands)}){properties}{attributes} : {self.signature(op)}")
+        if not (op.regions or op.successors):  # Nearly every op, so this spends no call on `values` and `signature`.
+            names, uses, types, results = self.names.values, [], [], op.results
+            for operand in op.operands:
+                uses.append(names[operand.id])
+                types.append(operand.type.text)
+            is_bare = len(results) == 1 and type(results[0].type) is not FunctionType
+            given = results[0].type.text if is_bare else f"({self.types(results)})"
+            self.write(f"{name}({', '.join(uses)}){properties}{attributes} : ({', '.join(types)}) -> {given}")
             return
         successors = f"[{', '.join(self.names.blocks[block] for block in op.successors)}]" if op.successors else ""
         self.write(f"{name}({self.values(op.operands)}){successors}{properties}")
@@ -102,11 +108,8 @@ class Printer:
         return f"{self.names.values[argument.id]}: {argument.type.text}{attributes}{suffix}"
 
     def values(self, values: Sequence[ValueRecord]) -> str:
-        names, count = self.names.values, len(values)
-        if count < 3:  # Most ops have so few that a loop would double the time.
-            first = names[values[0].id] if count else ""
-            return f"{first}, {names[values[1].id]}" if count == 2 else first
-        return ", ".join([names[value.id] for value in values])
+        names = self.names.values
+        return names[values[0].id] if len(values) == 1 else ", ".join([names[value.id] for value in values])
 
     def typed_values(self, values: tuple[ValueRecord, ...]) -> str:
         """` %a, %b : type, type`, or nothing."""
@@ -114,9 +117,6 @@ class Printer:
 
     @staticmethod
     def types(values: Sequence[ValueRecord]) -> str:
-        if (count := len(values)) < 3:
-            first = values[0].type.text if count else ""
-            return f"{first}, {values[1].type.text}" if count == 2 else first
         return ", ".join([value.type.text for value in values])
 
     def signature(self, op: OpRecord) -> str:

@@ -31,8 +31,6 @@ class OpSpec:
     """Reads the custom syntax that follows the op's name."""
     print: Callable[[Printer, OpRecord], None] | None = None
     """Writes the custom syntax that follows the op's name."""
-    wrap: Callable[[Parser, Sequence[str], Op], Op] | None = None
-    """Makes the op of `name(operands) wraps "other"...` from the names of its operands and the other op."""
     verify: Callable[[Op], None] | None = None
     result_groups: Callable[[OpRecord], ResultGroups] | None = None
     hides_regions: Callable[[OpRecord], bool] | None = None

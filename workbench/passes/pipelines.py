@@ -1,7 +1,7 @@
 """The named pipelines. The three with TensorFlow's names run its passes in its order."""
 
 from workbench.analysis.jit_compile import ignored_checks
-from workbench.dialects.tf_executor.ops import has_v1_control_flow
+from workbench.dialects.tf_executor.ops import V1_CONTROL_FLOW
 from workbench.ir import Module
 
 CLUSTERING = "tf-replicated-clustering-bridge-v2"
@@ -105,10 +105,11 @@ PIPELINES: dict[str, list[str]] = {
 
 def default_pipeline(module: Module) -> list[str]:
     """The pipelines that remain for `module`, judging by how far it has come: it may be any stage of a dump."""
-    names = {op.name for op in module.snapshot().walk()}
+    ops = list(module.snapshot().walk())
+    names = {op.name for op in ops}
     if any(name.startswith(("stablehlo.", "mhlo.", "chlo.", "xla_hlo.", "hlo.")) for name in names):
         return []
-    if any("input_sharding_configuration" not in op for op in module.walk("tf_device.cluster_func")):
+    if any("input_sharding_configuration" not in op.attributes for op in ops if op.name == "tf_device.cluster_func"):
         clustering = PIPELINES[CLUSTERING]
         remaining = [*clustering[clustering.index("tf-device-cluster-outlining") :], RUNTIME_LOWERING, EXPORT]
     elif names & {"tf_device.cluster_func", "tf_device.launch_func"}:
@@ -119,6 +120,6 @@ def default_pipeline(module: Module) -> list[str]:
         remaining = [CLUSTERING, RUNTIME_LOWERING, EXPORT]
     else:
         remaining = [PLACEMENT, CLUSTERING, RUNTIME_LOWERING, EXPORT]
-    raising = ["workbench-raise-v1-control-flow"] * has_v1_control_flow(module)
+    raising = ["workbench-raise-v1-control-flow"] * (not names.isdisjoint(V1_CONTROL_FLOW))
     dropping = ["workbench-drop-checks-under-jit"] * (PLACEMENT in remaining and bool(ignored_checks(module)))
     return ["workbench-add-default-devices", *raising, *dropping, *remaining]

@@ -1,18 +1,16 @@
 """Custom syntax of graphs and islands."""
 
-from collections.abc import Sequence
-
 from workbench.dialects.syntax import terminated_block
-from workbench.dialects.tf_executor.ops import CONTROL, FETCH, YIELD, Island
-from workbench.ir import EMPTY, Block, BlockRecord, Location, Op, OpRecord, Region
+from workbench.dialects.tf_executor.island_lines import read_islands
+from workbench.dialects.tf_executor.ops import CONTROL, FETCH, YIELD
+from workbench.ir import EMPTY, Block, Location, Op, OpRecord, Region
 from workbench.ir.parser import Parser
 from workbench.ir.printer import Printer
-from workbench.ir.records import new_record
-from workbench.ir.values import records_of
 
 
 def parse_graph(parser: Parser, name: str, location: Location) -> Op:
-    body = parser.region()
+    # Verifiers read constant operands. If there can be none, lines that end alike are equally well formed.
+    body = parser.region(read_run=None if parser.has_results_in_scope() else read_islands)
     fetched = terminated_block(body, FETCH, name, location).terminator.operand_types
     types = [type_ for type_ in fetched if type_ is not CONTROL]
     return parser.op(name, (), types, parser.optional_dictionary(), location, [body])
@@ -27,32 +25,13 @@ def print_graph(printer: Printer, op: OpRecord) -> None:
 def parse_island(parser: Parser, name: str, location: Location) -> Op:
     names = parser.parenthesized_uses() if parser.peek("(") else []
     if parser.accept_keyword("wraps"):
-        return wrap_in_island(parser, names, parser.generic_op())
+        op, block = parser.generic_op(), Block()
+        block.extend([op, parser.op(YIELD, op.results, (), EMPTY, op.location)])
+        controls = parser.values(names, [CONTROL] * len(names), op.location)
+        return parser.op(name, controls, [*op.result_types, CONTROL], EMPTY, op.location, [Region([block])])
     controls, body = parser.values(names, [CONTROL] * len(names), location), parser.region()
     yielded = terminated_block(body, YIELD, name, location).terminator.operand_types
     return parser.op(name, controls, [*yielded, CONTROL], parser.optional_dictionary(), location, [body])
-
-
-def wrap_in_island(parser: Parser, controls: Sequence[str], op: Op) -> Island:
-    """A graph has an island for each op, so this makes their records too, which share what they can."""
-    location, inner = op._location, op._record or op.snapshot()
-    operands = parser.values(controls, (CONTROL,) * len(controls), location) if controls else ()
-    types = [result.type for result in inner.results] if len(inner.results) != 1 else [inner.results[0].type]
-    is_well_formed = op._verified is inner and CONTROL not in types
-    types.append(CONTROL)
-
-    body, last = Block(), Op(YIELD, op._results, (), EMPTY, (), location)
-    body._link(op, None)
-    body._link(last, None)
-    island = Island(Island.NAME, operands, types, EMPTY, (Region((body,)),), location)
-
-    last._record = new_record(OpRecord, (last.id, YIELD, inner.results, (), EMPTY, location, (), (), ()))
-    regions = ((new_record(BlockRecord, (body.id, (), (), (inner, last._record))),),)
-    taken, results = records_of(operands), records_of(island._results)
-    island._record = new_record(OpRecord, (island.id, Island.NAME, taken, results, EMPTY, location, regions, (), ()))
-    if is_well_formed:
-        last._verified, island._verified = last._record, island._record
-    return island
 
 
 def print_island(printer: Printer, op: OpRecord) -> None:

@@ -15,11 +15,12 @@ SWITCH, SWITCH_N, MERGE = "tf_executor.Switch", "tf_executor._SwitchN", "tf_exec
 ENTER, EXIT, LOOP_COND = "tf_executor.Enter", "tf_executor.Exit", "tf_executor.LoopCond"
 SOURCE, SINK = "tf_executor.NextIteration.Source", "tf_executor.NextIteration.Sink"
 TRIGGER = "tf_executor.ControlTrigger"
+V1_CONTROL_FLOW = SWITCH, SWITCH_N, MERGE, ENTER, EXIT, LOOP_COND, SOURCE
 
 
 def has_v1_control_flow(scope: Op) -> bool:
     """Return whether a graph in `scope` has TensorFlow 1's nodes for branches or loops."""
-    return any(scope.walk(SWITCH, SWITCH_N, MERGE, ENTER, EXIT, LOOP_COND, SOURCE))
+    return any(scope.walk(*V1_CONTROL_FLOW))
 
 
 def is_control(value: Value) -> bool:

@@ -59,7 +59,6 @@ _node(
     regions=1,
     terminator=YIELD,
     hides_regions=graph_syntax.wraps_flat_op,
-    wrap=graph_syntax.wrap_in_island,
 )
 
 _PLAIN = v1_syntax.parse_plain, v1_syntax.print_plain
