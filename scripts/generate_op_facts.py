@@ -12,7 +12,7 @@ from typing import Any
 
 import tensorflow as tf
 from op_constraints import constraints
-from tensorflow.python.framework import op_def_registry
+from tensorflow.python.framework import kernels, op_def_registry
 
 from workbench.dialects.tf import ShapeAttribute
 from workbench.ir import Dictionary, Type, element_type
@@ -106,10 +106,17 @@ def dtype(number: int) -> Type:
     return Type(f"!tf_type.{known.name}") if is_tensorflows_own else element_type(known.as_numpy_dtype)
 
 
+def ops_with_xla_kernels() -> set[str]:
+    """Some have no public function. TensorFlow registers these kernels when it first compiles."""
+    tf.function(tf.square, jit_compile=True)(tf.ones(()))
+    names = {kernel.op for kernel in kernels.get_all_registered_kernels().kernel if kernel.device_type == "XLA_CPU_JIT"}
+    return {name for name in names if not name.startswith("_")}
+
+
 def main() -> None:
     ops = dict(mlir_ops(HEADER.read_text()))
     with OUTPUT.open("w") as output:
-        for name in sorted({*ops, *dir(tf.raw_ops)}):
+        for name in sorted({*ops, *dir(tf.raw_ops), *ops_with_xla_kernels()}):
             definition = op_def_registry.get(name)
             if name not in ops and definition is None:
                 continue

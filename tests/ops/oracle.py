@@ -1,16 +1,17 @@
 """Running a call in TensorFlow, and spelling it as an op of ours."""
 
 import inspect
+from functools import partial
 
 import numpy as np
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.ops import gen_xla_ops
-from tensorflow.python.framework import op_def_registry
+from tensorflow.python.framework import op_def_library, op_def_registry
 
 from tests.ops.single_ops import make_op, type_for
-from tests.ops.table import Callee
+from tests.ops.table import Callee, Quantized
 from workbench.dialects.tf import VARIANT, ShapeAttribute, facts, variant_of
-from workbench.ir import DenseArray, Symbol, TensorType, element_type
+from workbench.ir import DenseArray, Symbol, TensorType, Type, element_type
 from workbench.ir.types import I32
 from workbench.ops.handles import OptionalValue, TensorList, Variable
 
@@ -30,18 +31,30 @@ def run_in_tensorflow(name, call, xla):
     attributes = {
         key: _function(value) if isinstance(value, Callee) else value for key, value in call.attributes.items()
     }
-    function = getattr(raw, name, None) or getattr(gen_xla_ops, name)
+    function = getattr(raw, name, None) or getattr(gen_xla_ops, name, None)
+    if is_public := function is not None:
+        names = list(inspect.signature(function).parameters)[: len(call.inputs)]
+    else:
+        function, names = (
+            partial(op_def_library.apply_op, name, name="op"),
+            [argument.name for argument in definition.input_arg],
+        )
+        attributes = {given.name: None for given in definition.attr if _takes_default(given, definition)} | attributes
 
     def run(inputs):
-        names = list(inspect.signature(function).parameters)[: len(inputs)]
         inputs = tf.nest.map_structure(lambda x: x.handle if isinstance(x, tf.Variable) else x, inputs)
         results = function(**dict(zip(names, inputs, strict=True)), **attributes)
         return tf.nest.flatten(results) if definition.output_arg else []
 
     # As arguments, not constants, which XLA would fold with other code than it runs.
     inputs = tf.nest.map_structure(lambda value: _tensor(value, variables), list(call.inputs))
-    results = (tf.function(run, jit_compile=True, autograph=False) if xla else run)(inputs)
+    results = (tf.function(run, jit_compile=xla, autograph=False) if xla or not is_public else run)(inputs)
     return results, [np.asarray(variable.numpy(), variable.dtype.as_numpy_dtype) for variable in variables.values()]
+
+
+def _takes_default(attribute, definition):
+    derived = {name for argument in definition.input_arg for name in (argument.type_attr, argument.number_attr)}
+    return attribute.HasField("default_value") and attribute.name not in derived
 
 
 def run_under_xla(name, call):
@@ -66,6 +79,8 @@ def _tensor(value, variables):
         for index, item in enumerate(value.items):
             handle = handle if item is None else raw.TensorListSetItem(input_handle=handle, index=index, item=item)
         return handle
+    if isinstance(value, Quantized):
+        return tf.bitcast(np.asarray(value), f"q{value.dtype}")
     return tf.constant(value, tf.string if value.dtype == object else None)
 
 
@@ -103,7 +118,7 @@ def our_op(name, call, results, operand_types=None, as_update=False):
         attributes["operandSegmentSizes"] = DenseArray([len(flatten([group])) for group in call.inputs], I32)
     held = call.attributes.get("element_dtype")
     variant = TensorType((), VARIANT) if held is None else variant_of(TensorType(None, element_type(held)))
-    types = [variant if result.dtype == tf.variant else result.dtype.as_numpy_dtype for result in results]
+    types = [variant if result.dtype == tf.variant else _result_type(result.dtype) for result in results]
     if not as_update:
         operand_types = operand_types or list(map(type_for, operands))
         return make_op(f"tf.{name}", operand_types, types, attributes, " ".join(functions))
@@ -112,6 +127,10 @@ def our_op(name, call, results, operand_types=None, as_update=False):
     types += [values[index].dtype for index in variables]
     attributes |= {"op": f"tf.{name}", "variables": variables}
     return make_op("workbench.update", list(map(type_for, values)), types, attributes)
+
+
+def _result_type(dtype):
+    return TensorType(None, Type(f"!tf_type.{dtype.name}")) if dtype.is_quantized else dtype.as_numpy_dtype
 
 
 def contents(theirs, ours):
@@ -134,4 +153,6 @@ def contents(theirs, ours):
 
 
 def _array(tensor):
+    if tf.is_tensor(tensor) and tensor.dtype.is_quantized:
+        tensor = tf.bitcast(tensor, tensor.dtype.name.removeprefix("q"))
     return np.asarray(tensor.numpy(), tensor.dtype.as_numpy_dtype) if tf.is_tensor(tensor) else tensor

@@ -4,6 +4,7 @@ from unittest import mock
 
 import numpy as np
 
+from tests.ops.table import Quantized
 from workbench import parse
 from workbench.dialects import tf
 from workbench.ir import Builder, Function, TensorType, Type, element_type, restore, type_of
@@ -20,6 +21,8 @@ from workbench.xla.executable import Executable
 
 
 def type_for(value):
+    if isinstance(value, Quantized):
+        return TensorType(value.shape, Type(f"!tf_type.q{value.dtype}"))
     if isinstance(value, Variable):
         return TensorType((), tf.RESOURCE) if value.value is None else tf.resource_of(type_of(value.value))
     return TensorType((), tf.VARIANT) if isinstance(value, TensorList | OptionalValue) else type_of(value)

@@ -87,6 +87,10 @@ class Callee:
     pairs: tuple = ((0, 1),)
 
 
+class Quantized(np.ndarray):
+    """Marks a view of integers as a tensor of the quantized type that they store."""
+
+
 def ints(*values):
     return np.array(values, i32)
 

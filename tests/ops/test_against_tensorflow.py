@@ -49,7 +49,9 @@ for _path in sorted((HERE / "rows").glob("*.py")):
 
 
 def test_every_kernel_has_a_row_or_a_test_of_its_own():
-    own_tests = "".join((HERE / f"test_{name}.py").read_text() for name in ("host_ops", "called_modules", "tables"))
+    own_tests = "".join(
+        (HERE / f"test_{name}.py").read_text() for name in ("host_ops", "called_modules", "tables", "xla_kernels")
+    )
     assert [
         name
         for name, found in built_in_definitions().items()

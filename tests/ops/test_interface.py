@@ -92,7 +92,8 @@ def test_all_unsupported_ops_are_reported_at_once():
     [
         ("tf.AddV2", "f32 f32", None),
         ("tf.Add", "!tf_type.string !tf_type.string", "works on strings, which XLA does not have"),
-        ("tf.Identity", "!tf_type.qint8", "works on !tf_type.qint8, which XLA does not have"),
+        ("tf.Identity", "!tf_type.qint8", None),
+        ("tf.Identity", "!my.number", "works on !my.number, which XLA does not have"),
         ("tf.Where", "2xf32", "has a result whose shape depends on the data, and XLA needs shapes in advance"),
         ("tf.Print", "2xf32", "prints, an effect that only the host has"),
         ("tf.MatrixSquareRoot", "2x2xf32", "has a kernel only for the host, written in NumPy"),

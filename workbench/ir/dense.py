@@ -15,7 +15,7 @@ from workbench.ir.errors import WorkbenchError
 from workbench.ir.limits import MAX_CONSTANT_BYTES, MAX_RANK
 from workbench.ir.numbers import spell_float
 from workbench.ir.strings import from_bytes, quote, to_bytes
-from workbench.ir.types import I1, STRING, TensorType, Type, element_type, is_float
+from workbench.ir.types import I1, STRING, TensorType, Type, element_type, is_float, is_quantized
 
 LONGEST_LIST = 100
 """A constant with more elements is spelled in hex."""
@@ -43,7 +43,8 @@ class Dense(Attribute):
         else:
             self._stored = np.array(np.broadcast_to(array, self.shape) if array.ndim == 0 else array)
             self._stored = self._stored.reshape(self.shape)
-        self.text = f"dense<{self._spell_elements()}> : {type_}"
+        spelling = self._spell_proto() if is_quantized(type_) else f"dense<{self._spell_elements()}>"
+        self.text = f"{spelling} : {type_}"
 
     @classmethod
     def from_hex(cls, digits: str, type_: TensorType) -> Dense:
@@ -73,6 +74,13 @@ class Dense(Attribute):
     @cached_property
     def _stored(self) -> NDArray[Any]:
         return np.frombuffer(bytes.fromhex(self.text[self._hex]), self.type.dtype).reshape(self.shape)
+
+    def _spell_proto(self) -> str:
+        """MLIR has no `dense` of quantized numbers. TensorFlow writes the text of a `TensorProto`, in hex."""
+        sizes = "".join(f"dim {{ size: {size} }} " for size in self.shape)
+        values = "".join(f" int_val: {value}" for value in self._stored.flat if self.type.size)
+        proto = f"dtype: DT_{self.type.element.text.partition('.')[2].upper()} tensor_shape {{ {sizes}}}{values}"
+        return f'#tf_type<tensor_proto : "0x{f"tftensor${proto}".encode().hex().upper()}">'
 
     def _spell_elements(self) -> str:
         stored, element = self._stored, self.type.element

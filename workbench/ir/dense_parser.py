@@ -12,7 +12,7 @@ from workbench.ir.attributes import Attribute, Opaque
 from workbench.ir.dense import Dense, Encoded
 from workbench.ir.limits import MAX_CONSTANT_BYTES, MAX_RANK
 from workbench.ir.strings import to_bytes
-from workbench.ir.types import I64, STRING, TensorType, Type
+from workbench.ir.types import I64, STRING, TensorType, Type, is_quantized
 
 if TYPE_CHECKING:
     from workbench.ir.attribute_parser import AttributeParser
@@ -27,7 +27,7 @@ def read_dense(parser: AttributeParser) -> Attribute:
     body = hexadecimal[0] if hexadecimal else parser.balanced()
     parser.expect(":")
     type_ = parser.type()
-    if not isinstance(type_, TensorType) or type_.dtype is None:
+    if not isinstance(type_, TensorType) or type_.dtype is None or is_quantized(type_):
         return Opaque(f"dense{body}", type_)
     _check_type(parser, type_, start)
     if hexadecimal and type_.element is not STRING:

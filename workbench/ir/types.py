@@ -127,7 +127,9 @@ BF16, F16, F32, F64 = map(Type, ("bf16", "f16", "f32", "f64"))
 STRING = Type("!tf_type.string")
 
 _SMALL_FLOATS = ("8E3M4", "8E4M3", "8E4M3FN", "8E4M3FNUZ", "8E4M3B11FNUZ", "8E5M2", "8E5M2FNUZ", "8E8M0FNU", "4E2M1FN")
+_QUANTIZED = {f"!tf_type.q{name}": name for name in ("int8", "int16", "int32", "uint8", "uint16")}
 _NUMPY_NAMES = {
+    **_QUANTIZED,
     "index": "int64",
     **{f"si{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
     **{f"i{bits}": f"int{bits}" for bits in (2, 4, 8, 16, 32, 64)},
@@ -165,6 +167,11 @@ def is_float(type_: Type) -> bool:
 def is_integer(type_: Type) -> bool:
     """Whether `type_`, or its element type, is an integer type other than the boolean `i1`."""
     return type_.element is not I1 and type_.element.text.startswith(("i", "ui", "si"))
+
+
+def is_quantized(type_: Type) -> bool:
+    """Whether `type_`, or its element type, is quantized. Its arrays are those of the integers that store it."""
+    return type_.element.text in _QUANTIZED
 
 
 def element_type(dtype: DTypeLike) -> Type:

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ops.arrays import Array, DType, Library, along, float_info, unsigned
-from workbench.ops.lazy_jax import jnp, lax, on_host_device
+from workbench.ops.arrays import Array, DType, Library, along, float_info, require, unsigned, widened
+from workbench.ops.lazy_jax import jnp, lax, on_host_device, special
 
 PHILOX, THREEFRY, AUTO_SELECT = 1, 2, 3
 BLOCKS_PER_SAMPLE = 256
@@ -19,6 +19,8 @@ _LOW = np.uint64(0xFFFFFFFF)
 _MULTIPLIERS = np.uint64(0xD2511F53), np.uint64(0xCD9E8D57)
 _KEY_STEPS = np.uint32(0x9E3779B9), np.uint32(0xBB67AE85)
 _TRUNCATION = 2.0
+_FAR_TAIL = -80.0
+"""The logarithm of a probability below which float32 soon underflows."""
 
 Sizes = tuple[int, ...]
 
@@ -168,11 +170,42 @@ class XlaGenerator:
         samples = self._with_jax(lambda: jnp.clip(math.sqrt(2) * lax.erf_inv(centred), -_TRUNCATION, _TRUNCATION))
         return _cut_to(samples, dtype)
 
+    def bounded_normal(self, shape: Sizes, dtype: DType, *parameters: Array) -> Array:
+        """As `truncated_normal`, for a mean, a deviation, a lower and an upper bound that broadcast to `shape`."""
+        shapes = [given.shape for given in parameters]
+        require(np.broadcast_shapes(shape, *shapes) == shape, f"the parameters must broadcast to {list(shape)}")
+        mean, deviation, low, high = map(widened, parameters)
+        if self.xp is np:
+            require((deviation > 0).all() and (low < high).all(), "deviations must be positive, and bounds in order")
+        uniform = widened(self.positive_uniform(shape, drawn_as(dtype)))
+        standard = self._with_jax(
+            lambda: _normal_quantile(uniform, (low - mean) / deviation, (high - mean) / deviation)
+        )
+        return self.xp.clip(mean + deviation * standard, low, high)
+
     def _with_jax(self, compute: Any) -> Array:
         if self.xp is not np:
             return compute()
         with on_host_device():
             return np.asarray(compute())
+
+
+def _normal_quantile(share: Array, low: Array, high: Array) -> Array:
+    """Return the point that has `share` of a standard normal distribution's mass from `low` to `high` below it.
+
+    Logarithms of the nearer tail keep it exact for bounds that are far out, where the mass itself underflows.
+    """
+    logs = jnp.log1p(-share), jnp.log(share)
+    below, above = (
+        jnp.logaddexp(logs[0] + special.log_ndtr(side * low), logs[1] + special.log_ndtr(side * high))
+        for side in (1, -1)
+    )
+    tail = jnp.minimum(below, above)
+    far = -jnp.sqrt(-2 * tail - jnp.log(-4 * math.pi * tail))
+    for _ in range(2):  # Newton's steps, with the slope that the logarithm has far out.
+        far += (special.log_ndtr(far) - tail) / (far + 1 / far)
+    point = jnp.where(tail < _FAR_TAIL, far, special.ndtri(jnp.exp(tail)))
+    return jnp.where(below < above, point, -point)
 
 
 def drawn_as(dtype: DType) -> DType:

@@ -54,6 +54,8 @@ if TYPE_CHECKING:
 
     class PrecisionConfig(_Open): ...
 
+    class QuantizedConvolutionDimensions(_Open): ...
+
     class ShapeProto(_Open): ...
 
     class TensorProto(_Open): ...
@@ -74,6 +76,7 @@ else:
     OpSharding = _message("xla.OpSharding")
     PaddingMap = _message("tensorflow.tpu.PaddingMap")
     PrecisionConfig = _message("xla.PrecisionConfig")
+    QuantizedConvolutionDimensions = _message("tensorflow.UniformQuantizedConvolutionDimensionNumbersAttr")
     ShapeProto = _message("xla.ShapeProto")
     TensorProto = _message("tensorflow.TensorProto")
     TensorShapeProto = _message("tensorflow.TensorShapeProto")

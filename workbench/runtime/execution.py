@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workbench.dialects.tf import is_resource, resource_of
+from workbench.dialects.tf.types import quantized_as
 from workbench.ir import Module, Op, TensorType, Type, element_type, type_of
 from workbench.ops.handles import Variable
 from workbench.runtime.blocks import call
@@ -100,9 +101,9 @@ class Replica:
         compiled, types = self.first.compile_result.types, tuple(map(_type, self.shards[0]))
         if len(self.shards) == 1 and types == compiled:
             return types
-        wholes = []
+        wholes, types = [], tuple(map(quantized_as, types, compiled))
         for index, (tiling, expected) in enumerate(zip(self.compiler.argument_tilings, compiled, strict=True)):
-            whole, given = expected, {_type(shards[index]) for shards in self.shards}
+            whole, given = expected, {quantized_as(_type(shards[index]), expected) for shards in self.shards}
             # The compile op sees the shapes of replica 0, and not what a handle holds.
             if is_resource(expected) or (self.number and not tiling.counts):
                 whole = types[index] if types[index].element is expected.element or is_resource(expected) else expected

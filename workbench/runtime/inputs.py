@@ -76,6 +76,8 @@ class Parameter:
     def _converted(self, array: Any, is_literal: bool) -> Any:
         if array.dtype.kind in "SUO":
             array = _strings(array)
+        elif len(array.dtype.names or ()) == 1:  # TensorFlow's NumPy types for quantized numbers.
+            array = array[array.dtype.names[0]]
         elif not array.dtype.isnative:
             array = array.astype(array.dtype.newbyteorder("="))
         wanted, element = self._dtype, element_type(array.dtype)

@@ -9,7 +9,7 @@ from typing import Self
 from workbench.ir import STRING, TensorType, Type, shapes_agree
 from workbench.ir.attribute_parser import AttributeParser
 from workbench.ir.registry import OLD_NAMES, TYPE_PARSERS
-from workbench.ir.types import spell_types
+from workbench.ir.types import is_quantized, spell_types
 
 
 class HandleType(Type):
@@ -123,6 +123,14 @@ def most_general(first: Type, second: Type) -> Type | None:
 def are_cast_compatible(first: Type, second: Type) -> bool:
     """Whether one value could have both types."""
     return most_refined(first, second) is not None
+
+
+def quantized_as(given: Type, declared: Type) -> Type:
+    """Return `given`, the type of an array or its variable, as quantized if it stores the elements of `declared`."""
+    if is_resource(given) and (held := held_type(given)) and (declared_held := held_type(declared)):
+        return TensorType(given.shape, HandleType("resource", [quantized_as(held, declared_held)]))
+    is_stored = is_quantized(declared) and given.dtype == declared.dtype
+    return TensorType(given.shape, declared.element) if is_stored else given
 
 
 def _parse_type(parser: AttributeParser, name: str) -> Type:

@@ -52,7 +52,7 @@ class Tensors:
 
     def value(self, tensor: Any) -> Any:
         """Return a result of TensorFlow's as a NumPy array if there is such an array."""
-        if tensor.dtype in (self.tf.resource, self.tf.variant) or tensor.dtype.is_quantized:
+        if tensor.dtype in (self.tf.resource, self.tf.variant):
             return ForeignValue(tensor)
         return np.asarray(tensor.numpy(), object if tensor.dtype == self.tf.string else None)
 

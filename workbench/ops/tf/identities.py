@@ -11,7 +11,8 @@ from workbench.ops.definition import kernel
 from workbench.ops.interfaces import Checks, Forwards, MustExecute
 from workbench.ops.list_constants import decode_list
 from workbench.ops.partial import Partial
-from workbench.ops.shape_rules import like_each, like_first, merge, spell_shape, unchanged
+from workbench.ops.shape_rules import like_each, like_first, merge, scalars, spell_shape, unchanged
+from workbench.ops.xla_sampling import SamplesOtherwiseUnderXla
 
 
 def _constant(*, value: Any, results: tuple[Type, ...]) -> Partial | None:
@@ -43,6 +44,7 @@ def constant(*, value: Any) -> Any:
 @kernel(
     "tf.RefIdentity",
     "tf.DeepCopy",
+    "tf._EagerConst",
     "tf.DebugGradientIdentity",
     "tf.DebugIdentity",
     "tf.PlaceholderWithDefault",
@@ -61,6 +63,7 @@ def identity(x: Any, *hints: Any) -> Any:
 
 
 @kernel("tf.IdentityN", shape=like_each, forwards=True, traits=[Forwards()])
+@kernel("tf._ArrayToList", "tf._ListToArray", shape=like_each, forwards=True)
 def identity_n(inputs: list[Any]) -> list[Any]:
     return inputs
 
@@ -68,6 +71,12 @@ def identity_n(inputs: list[Any]) -> list[Any]:
 @kernel("tf.NoOp", "tf.ControlTrigger", forwards=True)
 def no_op() -> None:
     return None
+
+
+@kernel("tf.DeviceIndex", shape=scalars, forwards=True, traits=[SamplesOtherwiseUnderXla()])
+def device_index(*, device_names: tuple[str, ...], _xla_sampling: bool = False) -> int:
+    """The place of the CPU among the names, or else their number. What TensorFlow compiles is on none of them."""
+    return device_names.index("CPU") if "CPU" in device_names and not _xla_sampling else len(device_names)
 
 
 def _ensured_shape(x: Partial, *, shape: Shape | None) -> Shape | None:

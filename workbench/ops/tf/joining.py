@@ -109,9 +109,15 @@ def split_unevenly(x: Array, sizes: Constant, axis: Constant, *, xp: Library) ->
     return list(xp.split(x, list(accumulate(parts[:-1])), position))
 
 
+def _require_grid(rank: int, counts: tuple[int, ...], paddings: tuple[int, ...]) -> None:
+    require(len(counts) == rank and min(counts, default=1) > 0, "there must be a positive count for each dimension")
+    require(len(paddings) in (0, rank), "there must be one padding for each dimension, or none at all")
+    require(min(paddings, default=0) >= 0, "a padding is negative")
+
+
 @kernel("tf.XlaSplitND")
 def split_nd(x: Array, *, num_splits: tuple[int, ...], paddings: tuple[int, ...], xp: Library) -> list[Array]:
-    require(len(num_splits) == x.ndim, "there must be one count of splits for each dimension")
+    _require_grid(x.ndim, num_splits, paddings)
     tiles = [pad(x, np.array([(0, high) for high in paddings]), xp=xp) if any(paddings) else x]
     for axis, count in enumerate(num_splits):
         tiles = [part for tile in tiles for part in xp.split(tile, count, axis)]
@@ -121,9 +127,13 @@ def split_nd(x: Array, *, num_splits: tuple[int, ...], paddings: tuple[int, ...]
 @kernel("tf.XlaConcatND")
 def concat_nd(tiles: list[Array], *, num_concats: tuple[int, ...], paddings: tuple[int, ...], xp: Library) -> Array:
     require(np.prod(num_concats) == len(tiles), f"{len(tiles)} tiles do not fill a grid of {list(num_concats)}")
+    require(len({tile.shape for tile in tiles}) == 1, "all tiles must have the same shape")
+    _require_grid(tiles[0].ndim, num_concats, paddings)
     for axis, count in reversed(list(enumerate(num_concats))):
         tiles = [xp.concatenate(tiles[start : start + count], axis) for start in range(0, len(tiles), count)]
-    return tiles[0][*[slice(size - high) for size, high in zip(tiles[0].shape, paddings, strict=False)]]
+    sizes = [size - high for size, high in zip(tiles[0].shape, paddings, strict=False)]
+    require(min(sizes, default=0) >= 0, "a padding is larger than its dimension")
+    return tiles[0][*map(slice, sizes)]
 
 
 @kernel("tf.ReadVariableXlaSplitND")

@@ -143,24 +143,39 @@ def batch_to_space(x: Array, crops: Constant, *, block_size: int, xp: Library) -
 def _rescaled(x: Partial, data_format: str, factor: Fraction) -> Shape:
     """The shape of an image whose sides grow by `factor` at the cost of its depth."""
     factors = {"H": factor, "W": factor, "C": factor**-2}
-    sizes = zip(data_format, x.sizes(4), strict=True)
+    letters = data_format.replace("_VECT_C", "c")
+    sizes = zip(letters, x.sizes(len(letters)), strict=True)
     return tuple(size and int(size * factors.get(letter, 1)) for letter, size in sizes)
+
+
+def _channels_last(x: Array, data_format: str, xp: Library) -> Array:
+    is_vectorized = data_format == "NCHW_VECT_C"
+    require(x.ndim == 4 + is_vectorized, f"an image in {data_format} must have rank {4 + is_vectorized}")
+    x = xp.moveaxis(x, data_format.index("C"), 3)
+    return x.reshape(*x.shape[:3], math.prod(x.shape[3:]))
+
+
+def _laid_out_like(x: Array, model: Array, data_format: str, xp: Library) -> Array:
+    """Undo `_channels_last`, with as many channels to a vector as `model` has."""
+    if data_format == "NCHW_VECT_C":
+        x = x.reshape(*x.shape[:3], _quotient(x.shape[3], model.shape[4]), model.shape[4])
+    return xp.moveaxis(x, 3, data_format.index("C"))
 
 
 @kernel(
     "tf.SpaceToDepth", shape=lambda x, *, block_size, data_format: _rescaled(x, data_format, Fraction(1, block_size))
 )
 def space_to_depth(x: Array, *, block_size: int, data_format: str, xp: Library) -> Array:
-    x = xp.moveaxis(x, data_format.index("C"), 3)
-    batch, height, width, depth = x.shape
-    rows, columns = height // block_size, width // block_size
-    blocks = x.reshape(batch, rows, block_size, columns, block_size, depth).transpose(0, 1, 3, 2, 4, 5)
-    return xp.moveaxis(blocks.reshape(batch, rows, columns, depth * block_size**2), 3, data_format.index("C"))
+    image = _channels_last(x, data_format, xp)
+    batch, height, width, depth = image.shape
+    rows, columns = _quotient(height, block_size), _quotient(width, block_size)
+    blocks = image.reshape(batch, rows, block_size, columns, block_size, depth).transpose(0, 1, 3, 2, 4, 5)
+    return _laid_out_like(blocks.reshape(batch, rows, columns, depth * block_size**2), x, data_format, xp)
 
 
 @kernel("tf.DepthToSpace", shape=lambda x, *, block_size, data_format: _rescaled(x, data_format, Fraction(block_size)))
 def depth_to_space(x: Array, *, block_size: int, data_format: str, xp: Library) -> Array:
-    x = xp.moveaxis(x, data_format.index("C"), 3)
-    (batch, rows, columns), depth = x.shape[:3], x.shape[3] // block_size**2
-    blocks = x.reshape(batch, rows, columns, block_size, block_size, depth).transpose(0, 1, 3, 2, 4, 5)
-    return xp.moveaxis(blocks.reshape(batch, rows * block_size, columns * block_size, depth), 3, data_format.index("C"))
+    image = _channels_last(x, data_format, xp)
+    (batch, rows, columns), depth = image.shape[:3], _quotient(image.shape[3], block_size**2)
+    blocks = image.reshape(batch, rows, columns, block_size, block_size, depth).transpose(0, 1, 3, 2, 4, 5)
+    return _laid_out_like(blocks.reshape(batch, rows * block_size, columns * block_size, depth), x, data_format, xp)

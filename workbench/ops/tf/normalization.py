@@ -30,12 +30,12 @@ def _image_and_channels(x: Partial, scale: Partial, data_format: str) -> tuple[S
     return replaced(shape, axis % len(shape), channels) if shape[axis] is None else shape, (channels,)
 
 
-def _forward_shapes(x: Partial, scale: Partial, *others: Partial, data_format: str, results: Results) -> list[Shape]:
+def batch_norm_shapes(x: Partial, scale: Partial, *others: Partial, data_format: str, results: Results) -> list[Shape]:
     image, channels = _image_and_channels(x, scale, data_format)
     return [image, *[channels] * 4, ()][: len(results)]
 
 
-@kernel("tf.FusedBatchNorm", "tf.FusedBatchNormV2", "tf.FusedBatchNormV3", shape=_forward_shapes, widens=True)
+@kernel("tf.FusedBatchNorm", "tf.FusedBatchNormV2", "tf.FusedBatchNormV3", shape=batch_norm_shapes, widens=True)
 def batch_norm(
     x: Array,
     scale: Array,

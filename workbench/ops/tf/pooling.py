@@ -44,7 +44,11 @@ class _Window:
         values = {**attributes, **dict(zip(("ksize", "strides"), map(integers, operands), strict=False))}
         require(values.keys() >= {"ksize", "strides", "padding"}, "it needs 'ksize', 'strides' and 'padding'")
         require(min(*values["ksize"], *values["strides"]) > 0, "window sizes and strides must be positive")
-        return _Window(values["ksize"], values["strides"], values["padding"], values.get("explicit_paddings", ()))
+        sizes, strides = values["ksize"], values["strides"]
+        if values.get("data_format") == "NCHW_VECT_C":
+            require(sizes[1] == strides[1] == 1, "vectorized channels cannot be pooled")
+            sizes, strides = (*sizes, 1), (*strides, 1)
+        return _Window(sizes, strides, values["padding"], values.get("explicit_paddings", ()))
 
     def dilated(self, rates: tuple[int, ...]) -> "_Window":
         return _Window(tuple(map(dilated, self.sizes, rates)), self.strides, self.padding)
@@ -208,8 +212,9 @@ def avg_pool(x: Array, **attributes: Any) -> Array:
     return _Window.of(attributes).average(x)
 
 
-def _spelled_input(shape: Partial, dy: Partial, *, ksize: tuple[int, ...]) -> Shape:
-    return shape.as_shape() or (None,) * len(ksize)
+def _spelled_input(shape: Partial, dy: Partial, **attributes: Any) -> Shape:
+    window = _Window.of(attributes)
+    return shape.as_shape() or (None,) * len(window.sizes)
 
 
 @kernel("tf.AvgPoolGrad", "tf.AvgPool3DGrad", needs={"shape": VALUE}, shape=_spelled_input, widens=True)

@@ -5,13 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from workbench.dialects.tf import attribute, operand_groups
-from workbench.ir import Op, Shape
+from workbench.ir import Shape
 from workbench.ops.arrays import Array, Library, require
-from workbench.ops.definition import define, kernel
+from workbench.ops.definition import kernel
 from workbench.ops.numerics import round_half_away, round_half_up
 from workbench.ops.partial import Partial
-from workbench.ops.shape_rules import broadcasts, like_first
+from workbench.ops.shape_rules import like_first
 from workbench.ops.tf.activations import masked
 from workbench.ops.tf.reductions import sum_over
 
@@ -90,19 +89,3 @@ def fake_quantize_fixed(x: Array, *, xp: Library, **attributes: Any) -> Array:
 @kernel("tf.FakeQuantWithMinMaxArgsGradient", shape=like_first)
 def fake_quantize_fixed_grad(dy: Array, x: Array, *, xp: Library, **attributes: Any) -> Array:
     return masked(dy, _fixed_grid(attributes).holds(x), xp)
-
-
-def _verify_granularity(op: Op) -> None:
-    """Scales and zero points are scalars for a whole tensor, and vectors along a quantization axis."""
-    for name, (operand,) in operand_groups(op).items():
-        if (prefix := name.removesuffix("scales").removesuffix("zero_points")) != name:
-            axis = attribute(op, f"{prefix}quantization_axis")
-            if operand.type.rank not in (None, rank := int(axis != -1)):
-                raise op.error(f"has {prefix}quantization_axis = {axis}, so '{name}' must have rank {rank}")
-
-
-_ELEMENTWISE = "Quantize", "Dequantize", "Requantize", "QuantizedClipByValue"
-_PRODUCTS = [f"Quantized{product}{kind}" for product in ("Dot", "Convolution") for kind in ("", "Hybrid")]
-define(*[f"tf.Uniform{name}" for name in _ELEMENTWISE], shape=like_first, verify=_verify_granularity)
-define("tf.UniformQuantizedAdd", shape=lambda lhs, rhs, *others: broadcasts(lhs, rhs), verify=_verify_granularity)
-define(*[f"tf.Uniform{name}" for name in _PRODUCTS], verify=_verify_granularity)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from workbench.ir import Op
-from workbench.ops.arrays import Array, Constant, DType, Library, require, sizes_of, unsigned
+from workbench.ops.arrays import Array, Constant, DType, Library, extremes, padded_to_rank, require, sizes_of, unsigned
 from workbench.ops.categorical import categorical
 from workbench.ops.context import Context
 from workbench.ops.definition import VALUE, Random, define, kernel
@@ -25,6 +25,7 @@ from workbench.ops.generators import (
     Sizes,
     XlaGenerator,
     advanced,
+    drawn_as,
     generator_for,
     joined,
 )
@@ -149,6 +150,36 @@ _register(
 )
 _register(_method("bits"), None, "tf.StatelessRandomUniformFullInt", "tf.StatefulUniformFullInt")
 _register(_integers, "tf.RandomUniformInt", "tf.StatelessRandomUniformInt", "tf.StatefulUniformInt")
+
+
+@_kernel("tf.ParameterizedTruncatedNormal", needs={"shape": VALUE}, shape=spelled_by_first, random=True)
+def parameterized(shape: Constant, *parameters: Array, dtype: DType, op: Op, context: Context, xp: Library) -> Array:
+    """Each parameter is one number, or one for each index along the first dimension."""
+    sizes = sizes_of(shape)
+    require(sizes, "the shape must not be empty")
+    require(all(given.ndim <= 1 for given in parameters), "the parameters must be scalars or vectors")
+    source = _own_generator(op, math.prod(sizes) * BLOCKS_PER_SAMPLE, context, xp)
+    generator = XlaGenerator(PHILOX, source.key, (source.low, source.high), xp)
+    return generator.bounded_normal(sizes, dtype, *[padded_to_rank(given, len(sizes)) for given in parameters])
+
+
+@_kernel("tf.StatelessParameterizedTruncatedNormal", needs={"shape": VALUE}, shape=spelled_by_first)
+def stateless_parameterized(shape: Constant, seed: Array, *parameters: Array, dtype: DType, xp: Library) -> Array:
+    key, counter = _key_and_counter(seed, True, xp)
+    return XlaGenerator(PHILOX, key[0], (counter[0], counter[1]), xp).bounded_normal(
+        sizes_of(shape), dtype, *parameters
+    )
+
+
+@_kernel("tf.StochasticCastToInt", needs={"algorithm": VALUE}, shape=like_first)
+def stochastic_cast(x: Array, key: Array, counter: Array, algorithm: Constant, *, dtype: DType, xp: Library) -> Array:
+    """Round away from zero with the probability of the fraction. NaN gives 0, and the rest stay within `dtype`."""
+    chance = generator_for(algorithm.item(), key, counter, xp, as_xla=True).uniform(x.shape, x.dtype)
+    x, chance = x.astype(drawn_as(x.dtype)), chance.astype(drawn_as(x.dtype))
+    rounded = xp.where(x == xp.floor(x), x, xp.floor(xp.where(x < 0, x + chance, x + 1 - chance)))
+    if xp is not np:
+        return rounded
+    return np.clip(np.nan_to_num(rounded.astype(np.float64)), *extremes(dtype))
 
 
 @_kernel("tf.StatelessRandomGetAlg", shape=scalars, forwards=True)

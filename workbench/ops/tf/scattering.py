@@ -130,5 +130,8 @@ def dynamic_stitch(indices: list[Constant], data: list[Array], *, xp: Library) -
 
 @kernel("tf.SparseToDense", needs={"shape": VALUE}, shape=lambda indices, shape, *values: shape.as_shape())
 def sparse_to_dense(indices: Array, shape: Constant, values: Array, default: Array, *, xp: Library) -> Array:
+    require(indices.ndim <= 2 and shape.ndim == 1, "the indices must be at most a matrix, and the shape a vector")
+    require(default.ndim == 0, "the default value must be a scalar")
     points = indices if indices.ndim == 2 else indices.reshape(-1, 1)
+    require(points.shape[1] == len(shape), "an index must have one number for each dimension")
     return scatter_points(xp.broadcast_to(default, sizes_of(shape)), points, values, "Update", "", xp)

@@ -43,6 +43,19 @@ def dot(lhs: Array, rhs: Array, *, dimension_numbers: str, precision_config: str
     return lax.dot_general(lhs, rhs, pairs, _precision(precision_config), dtype)
 
 
+def convolution_layouts(numbers: Any) -> Any:
+    """Return JAX's form of a message of dimension numbers."""
+    return lax.ConvDimensionNumbers(
+        (numbers.input_batch_dimension, numbers.input_feature_dimension, *numbers.input_spatial_dimensions),
+        (
+            numbers.kernel_output_feature_dimension,
+            numbers.kernel_input_feature_dimension,
+            *numbers.kernel_spatial_dimensions,
+        ),
+        (numbers.output_batch_dimension, numbers.output_feature_dimension, *numbers.output_spatial_dimensions),
+    )
+
+
 @kernel("tf.XlaConv", "tf.XlaConvV2", needs=_values("strides", "padding", "lhs_dilation", "rhs_dilation", "groups"))
 def convolve(
     lhs: Array,
@@ -58,16 +71,7 @@ def convolve(
     batch_group_count: int = 1,
     dtype: DType,
 ) -> Array:
-    numbers = _message("convolution_dimension_numbers", dimension_numbers)
-    layouts = lax.ConvDimensionNumbers(
-        (numbers.input_batch_dimension, numbers.input_feature_dimension, *numbers.input_spatial_dimensions),
-        (
-            numbers.kernel_output_feature_dimension,
-            numbers.kernel_input_feature_dimension,
-            *numbers.kernel_spatial_dimensions,
-        ),
-        (numbers.output_batch_dimension, numbers.output_feature_dimension, *numbers.output_spatial_dimensions),
-    )
+    layouts = convolution_layouts(_message("convolution_dimension_numbers", dimension_numbers))
     window = integers(strides), padding.tolist(), integers(lhs_dilation) or None, integers(rhs_dilation) or None
     counts = groups.item(), batch_group_count
     return lax.conv_general_dilated(
@@ -217,7 +221,9 @@ def sort_together(inputs: list[Array], axis: Constant, *, comparator: Function) 
 
 @kernel("tf.XlaReducePrecision", shape=like_first)
 def reduce_precision(x: Array, *, exponent_bits: int, mantissa_bits: int) -> Array:
-    return lax.reduce_precision(x, exponent_bits, mantissa_bits)
+    require(exponent_bits > 0 and mantissa_bits >= 0, "it needs an exponent bit, and no fewer than 0 mantissa bits")
+    width = 8 * x.dtype.itemsize
+    return lax.reduce_precision(x, min(exponent_bits, width), min(mantissa_bits, width))
 
 
 @kernel("tf.XlaOptimizationBarrier", shape=like_each)

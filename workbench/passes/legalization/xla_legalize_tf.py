@@ -16,6 +16,7 @@ from workbench.ops.xla_sampling import decide_sampling
 from workbench.passes import ModulePass, expand, register_pass
 from workbench.passes.legalization.integer_products import widen_integer_products
 from workbench.passes.legalization.precision import apply_precision
+from workbench.passes.legalization.quantized_types import store_quantized_as_integers
 from workbench.passes.legalization.shape_resolver import resolve_shapes
 from workbench.passes.legalization.templates import template
 
@@ -73,6 +74,7 @@ class LegalizeTensorFlow(ModulePass):
             for step in expand(pipeline) if any(map(is_needed_by, main.walk(*suspects))) else ():
                 step.pass_.apply(module)
         resolve_shapes(main)
+        store_quantized_as_integers(main)
         # Users come first: they still find tf constants as their operands, and those that they drop are never made.
         for op in reversed(list(main.walk())):
             if op.regions and op.has(ControlFlow):

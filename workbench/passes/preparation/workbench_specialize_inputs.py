@@ -1,6 +1,7 @@
 from dataclasses import dataclass
 
 from workbench.dialects import tf
+from workbench.dialects.tf.types import quantized_as
 from workbench.dialects.tf_executor import FETCH, YIELD
 from workbench.ir import Builder, Module, Type, Value, parse_type
 from workbench.passes import ModulePass, register_pass
@@ -35,7 +36,7 @@ class SpecializeInputs(ModulePass):
             raise function.error(f"takes {len(function.arguments)} arguments, not {len(self.types)}")
         types = list(function.signature.inputs)
         for argument, given in zip(function.arguments, map(parse_type, self.types), strict=False):
-            if (refined := tf.most_refined(argument.type, given)) is None:
+            if (refined := tf.most_refined(argument.type, quantized_as(given, argument.type))) is None:
                 raise function.error(f"takes a {argument.type} as argument {argument.index}, not a {given}")
             types[argument.index] = refined
         if is_pure_stablehlo(module):

@@ -7,8 +7,9 @@ import numpy as np
 
 from workbench.dialects.tf import are_cast_compatible, facts, is_constant
 from workbench.ir import I1, Dense, Op, Type, is_float, is_integer
+from workbench.ops.definition import definition
 from workbench.ops.effects import is_effect_free
-from workbench.ops.infer import fold
+from workbench.ops.infer import fold, infer_types
 from workbench.ops.patterns.editing import dense_of, replace_by_constants
 from workbench.ops.patterns.rules import Declared
 from workbench.ops.xla_sampling import is_undecided
@@ -41,7 +42,7 @@ def fold_pattern() -> Pattern:
         if not operands or not op.results:
             return
         if _is_empty(op.results[0].type) and all(map(_is_empty, op.result_types)):
-            if may_fold(op) and op.name in _REGISTERED and _is_worth_folding(op):
+            if may_fold(op) and op.name in _REGISTERED and _is_worth_folding(op) and not _is_refused(op):
                 empty = [Dense(np.zeros(type_.static_shape or ()), type_) for type_ in op.result_types]
                 replace_by_constants(op, empty, "its results have no elements")
         elif is_constant(operands[0]) and may_fold(op):
@@ -65,6 +66,11 @@ def _evaluate(op: Op, operands: Sequence[Dense]) -> list[Dense] | None:
         return None
     folded = [Dense(np.asarray(array), type_.element) for array, type_ in zip(arrays, op.result_types, strict=True)]
     return folded if all(map(are_cast_compatible, [dense.type for dense in folded], op.result_types)) else None
+
+
+def _is_refused(op: Op) -> bool:
+    """Return whether the op's shape rule objects to it. It then stays, so that running it reports why."""
+    return definition(op.name).shape is not None and infer_types(op, {}) is None
 
 
 def _is_worth_folding(op: Op) -> bool:

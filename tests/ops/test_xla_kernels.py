@@ -1,0 +1,93 @@
+"""Ops that TensorFlow's XLA kernels have, as far as the table of rows cannot compare them."""
+
+import numpy as np
+import pytest
+
+import workbench as wb
+from tests.ops.single_ops import legalized, make_op, on_device, on_host, type_for
+from workbench.dialects.tf import ShapeAttribute
+from workbench.ir import Dense, InvalidArgumentError, Type
+
+f32 = np.float32
+
+
+@pytest.mark.parametrize("run", [on_host, on_device])
+def test_a_truncated_normal_has_its_mean_however_far_out_its_bounds_are(run):
+    low, high = f32([-1, 6, -41, 100]), f32([np.inf, 7, -40, np.inf])
+    samples = run(
+        "tf.ParameterizedTruncatedNormal", np.int32([4, 5000]), f32(0), f32(1), low, high, results=[f32], seed=1
+    )[0]
+    assert ((samples >= low[:, None]) & (samples <= high[:, None])).all()
+    # From scipy.stats.truncnorm. The deviations are 0.79, 0.15, 0.025 and 0.01; these are four standard errors.
+    assert (
+        abs(samples.mean(1, np.float64) - [0.28760, 6.15721, -40.02497, 100.01]) < [0.045, 0.009, 0.0015, 0.0006]
+    ).all()
+
+
+def test_the_first_version_of_quantize_and_dequantize_takes_its_range_as_attributes():
+    x, attributes = f32([-3, -0.3, 0.2, 0.6]), {"num_bits": 3, "range_given": True, "input_min": -1.0, "input_max": 1.0}
+    for run in on_host, on_device:
+        np.testing.assert_array_equal(run("tf.QuantizeAndDequantize", x, **attributes)[0], f32([-4, -1, 1, 2]) / 3)
+
+
+def test_a_quantized_tensor_is_an_input_a_constant_and_a_result_of_a_device_program():
+    constant = Dense([[3, -4]], Type("!tf_type.qint8"))
+    module = wb.parse(f"""
+        func.func @main(%q: tensor<?x2x!tf_type.qint8>, %range: tensor<f32>) -> (tensor<*xf32>, tensor<*x!tf_type.qint8>) {{
+          %more = "tf.Const"() {{value = {constant}}} : () -> tensor<1x2x!tf_type.qint8>
+          %axis = "tf.Const"() {{value = dense<0> : tensor<i32>}} : () -> tensor<i32>
+          %all = "tf.ConcatV2"(%q, %more, %axis)
+            : (tensor<?x2x!tf_type.qint8>, tensor<1x2x!tf_type.qint8>, tensor<i32>) -> tensor<*x!tf_type.qint8>
+          %x = "tf.Dequantize"(%all, %range, %range) {{mode = "SCALED"}}
+            : (tensor<*x!tf_type.qint8>, tensor<f32>, tensor<f32>) -> tensor<*xf32>
+          return %x, %all : tensor<*xf32>, tensor<*x!tf_type.qint8>
+        }}""")
+    trace = wb.trace(module, inputs=[np.int8([[1, -128]]).view([("qint8", np.int8)]), f32(254)])
+    x, steps = trace.run().outputs
+    np.testing.assert_array_equal(steps, np.int8([[1, -128], [3, -4]]), strict=True)
+    np.testing.assert_array_equal(x, 2 * steps.astype(f32))
+    assert "stablehlo.concatenate" in trace[-1].text()
+
+
+@pytest.mark.parametrize(
+    ("name", "attributes"),
+    [
+        ("tf.XlaCustomCall", {"target_name": "mine", "shape": ShapeAttribute([3, 2])}),
+        (
+            "tf.XlaCustomCallV2",
+            {"call_target_name": "mine", "result_shapes": [ShapeAttribute([3, 2])], "has_side_effect": False},
+        ),
+    ],
+)
+def test_a_custom_call_becomes_xlas(name, attributes):
+    x = np.ones(4, f32)
+    (call,) = legalized(make_op(name, [type_for(x)], [f32], {**attributes, "backend_config": "how"}), [x]).walk(
+        "stablehlo.custom_call"
+    )
+    assert (call["call_target_name"], call["backend_config"], call.result.type.shape) == ("mine", "how", (3, 2))
+
+
+_TILE, _PIXELS = np.ones((2, 2), f32), np.ones((2, 2, 3), f32)
+
+
+@pytest.mark.parametrize(
+    ("name", "operands", "attributes", "problem"),
+    [
+        ("tf.XlaConcatND", [_TILE, _TILE[:1]], {"num_concats": [2, 1]}, "the same shape"),
+        ("tf.XlaConcatND", [_TILE], {"num_concats": [1, 1], "paddings": [0]}, "one padding for each"),
+        ("tf.XlaConcatND", [_TILE], {"num_concats": [1, 1], "paddings": [0, -1]}, "negative"),
+        ("tf.XlaConcatND", [_TILE], {"num_concats": [1, 1], "paddings": [0, 3]}, "larger than its dimension"),
+        ("tf.XlaSplitND", [_TILE], {"num_splits": [1, 1], "paddings": [0]}, "one padding for each"),
+        ("tf.SparseToDense", [np.int32([1]), np.int32([3]), f32(1), f32([0])], {}, "default value must be a scalar"),
+        ("tf.RGBToHSV", [_TILE], {}, "3 channels"),
+        ("tf.AdjustHue", [_PIXELS[0], f32(0)], {}, "rank of 3 or more"),
+        ("tf.AdjustContrastv2", [_PIXELS, f32([1])], {}, "must be a scalar"),
+        ("tf.QuantizeAndDequantizeV4", [_TILE, f32(0), f32(1)], {"num_bits": 62}, "num_bits must be from 1 to 61"),
+        ("tf.QuantizeAndDequantizeV4", [_TILE, f32(0), f32(1)], {"axis": 2}, "axis must be -1 or a dimension"),
+        ("tf.SpaceToDepth", [np.ones((1, 3, 2, 1), f32)], {"block_size": 2}, "do not divide"),
+    ],
+)
+@pytest.mark.parametrize("run", [on_host, on_device])
+def test_what_tensorflow_refuses_is_refused(run, name, operands, attributes, problem):
+    with pytest.raises(InvalidArgumentError, match=problem):
+        run(name, *operands, **attributes)

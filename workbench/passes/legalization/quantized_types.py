@@ -1,0 +1,17 @@
+"""XLA has no quantized types: a device holds the integers that store them."""
+
+from workbench.ir import Dense, Function, TensorType, element_type
+from workbench.ir.types import is_quantized
+
+
+def store_quantized_as_integers(function: Function) -> None:
+    for op in (function, *function.walk()):
+        arguments = [argument for region in op.regions for block in region.blocks for argument in block.arguments]
+        for value in (*op.results, *arguments):
+            if is_quantized(value.type):
+                value.type = TensorType(
+                    value.type.shape, element_type(value.type.dtype), getattr(value.type, "encoding", "")
+                )
+                if isinstance(constant := op.get("value"), Dense):
+                    op["value"] = Dense(constant.array, value.type)
+    function.update_signature()
