@@ -5,6 +5,8 @@ import pytest
 
 from tests.runtime.building import f32, module, outputs, run
 from workbench.ir import WorkbenchError
+from workbench.kernels import kernel
+from workbench.ops.interfaces import Exchange
 from workbench.runtime import Runner
 
 ON_TPU = '_tpu_replicate = "c"'
@@ -202,3 +204,16 @@ def test_a_padding_map_cuts_each_replica_to_its_size():
       return %0#0, %0#1 : $D, $D
     }}"""
     assert outputs(text, f32(1, 2, 0), f32(3, 0, 0), 2, 1) == [[-1, -2], [-3]]
+
+
+def test_a_collective_that_is_defined_after_the_runtime_was_imported_gets_the_rule_of_its_trait(no_added_kernels):
+    swap = Exchange(lambda op, operands: [own[0] for own in reversed(operands)])
+    kernel("tf.SwapReplicas", traits=[swap])(lambda x: x)
+    text = """func.func @main(%a: $T, %b: $T) -> ($T, $T) {
+      %r:2 = tf_device.replicate([%a, %b] as %x: $T) {n = 2 : i32} {
+        %y = "tf.SwapReplicas"(%x) : ($T) -> $T
+        tf_device.return %y : $T
+      }
+      return %r#0, %r#1 : $T, $T
+    }"""
+    assert outputs(text, f32(1, 2), f32(3, 4)) == [[3, 4], [1, 2]]

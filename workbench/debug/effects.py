@@ -24,7 +24,7 @@ from workbench.ops.definition import Random, definition
 from workbench.ops.effects import Access, is_effect_free, own_effects
 from workbench.ops.handles import ForeignValue, Variable
 from workbench.ops.interfaces import CallsPython, Fails, Reports
-from workbench.runtime.rules import RULES
+from workbench.runtime.rules import rule_named
 from workbench.runtime.scopes import Kernel
 
 
@@ -32,7 +32,7 @@ from workbench.runtime.scopes import Kernel
 def _may_have_effects(name: str) -> bool:
     # What a dataset is made from reaches the results only through calls that may be replayed.
     has_effects = not is_effect_free(name) or CallsPython in definition(name).trait_by_class or "Dataset" in name
-    return name.startswith("tf.") and name not in RULES and has_effects
+    return name.startswith("tf.") and not rule_named(name) and has_effects
 
 
 def is_recorded(name: str) -> bool:

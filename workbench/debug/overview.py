@@ -24,15 +24,10 @@ class Overview(Finding):
         rows, phase = [], ""
         for index, stage in enumerate(stages):
             if self.is_complete or not stage.is_idle:
-                row = [
-                    str(index),
-                    stage.name,
-                    _changes(stage) if counts else "",
-                    stage.phase if stage.phase != phase else "",
-                ]
-                time = [f"{stage.seconds * 1000:.1f}" if stage.seconds else ""] * self.is_complete
                 whose = [stage.compiler or ""] * trace.has_foreign_passes
-                rows.append([*row[:2], *whose, row[2], *time, row[3]])
+                time = [f"{stage.seconds * 1000:.1f}" if stage.seconds else ""] * self.is_complete
+                changes, new_phase = _changes(stage) if counts else "", stage.phase if stage.phase != phase else ""
+                rows.append([str(index), stage.name, *whose, changes, *time, new_phase])
                 phase = stage.phase
         header = [
             "#",

@@ -1,7 +1,8 @@
 """The traits of ops that run no other ops. `control_flow.py` has the rest."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from workbench.ir import Function, Op, WorkbenchError, parse_module
 from workbench.ops.arrays import Constant
@@ -166,10 +167,12 @@ class Exchange(Collective):
     """A collective that combines the first operands of all replicas.
 
     `combine` is its meaning in NumPy, against which the lowering is checked. It takes the op and the operands of each
-    replica, and returns each replica's result.
+    replica of one group, and returns each one's result. `groups` takes the op, the operands of the replicas that have
+    reached it, and the number of replicas, and returns the groups that these show. By default, all are one group.
     """
 
     combine: Callable[[Op, Sequence[Sequence[Constant]]], Sequence[Constant]]
+    groups: Callable[[Op, Mapping[int, Sequence[Any]], int], Iterable[Sequence[int]]] = lambda op, _, n: [range(n)]
 
 
 @dataclass

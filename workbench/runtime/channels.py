@@ -94,7 +94,7 @@ class Channels:
         )
 
 
-@rule(*HostTransfer.names())
+@rule(HostTransfer)
 async def transfer(op: Op, operands: Values, scope: Scope) -> Values:
     keys = HostTransfer.cast(op).keys
     if not op.get("manual_sharding") or (cores := _core_count(op, operands)) == 1:

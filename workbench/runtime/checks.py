@@ -7,7 +7,7 @@ from workbench.runtime.rules import Values, call_kernel, rule
 from workbench.runtime.scopes import Scope, Settings
 
 
-@rule(*Fails.names(), *Checks.names())
+@rule(Fails, Checks)
 def check(op: Op, operands: Values, scope: Scope) -> Values:
     if op in scope.run.settings.prepared(_ignored, Module.around(op)):
         return operands[: len(op.results)]

@@ -18,7 +18,7 @@ from workbench.runtime.scopes import Scope
 Body = Callable[[Values], Awaitable[Values]]
 
 
-@rule(*Call.names(), "tf.TPUPartitionedCall")
+@rule(Call, "tf.TPUPartitionedCall")
 async def call_function(op: Op, operands: Values, scope: Scope) -> Values:
     (body,) = _bodies(op, scope)
     return await body(operands[Caller.cast(op).passed])
@@ -29,16 +29,14 @@ async def launch_function(op: Op, operands: Values, scope: Scope) -> Values:
     return await call(callee(op, "function"), operands, _inside(op, scope))
 
 
-@rule(*Branch.names())
-async def branch(op: Op, operands: Values, scope: Scope) -> Values:
-    return await take_branch(Branch.cast(op), op, operands, scope)
+@rule(Branch)
+async def branch(op: Op, operands: Values, scope: Scope, kind: Branch | None = None) -> Values:
+    """`kind` is for StableHLO's branches. They declare no trait, since passes would then rewrite them as tf ops."""
+    flow = kind.bound_to(op) if kind else Branch.cast(op)
+    return await _bodies(op, scope)[flow.taken(_choice(op, operands[0]))](operands[1:])
 
 
-async def take_branch(kind: Branch, op: Op, operands: Values, scope: Scope) -> Values:
-    return await _bodies(op, scope)[kind.bound_to(op).taken(_choice(op, operands[0]))](operands[1:])
-
-
-@rule(*Loop.names())
+@rule(Loop)
 async def loop(op: Op, operands: Values, scope: Scope) -> Values:
     condition, body = _bodies(op, scope)
     while True:

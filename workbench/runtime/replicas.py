@@ -20,14 +20,14 @@ def in_replica(value: Any, replica: int) -> Any:
     return value[replica] if isinstance(value, PerReplica) else value
 
 
-Combine = Callable[[list[Any]], Sequence[Any]]
-"""From the share of each replica, what each gets."""
-CombineSome = Callable[[Mapping[int, Any]], Mapping[int, Any]]
-"""From the shares of some replicas, what those get that need no others."""
+Combine = Callable[[Mapping[int, Any]], Mapping[int, Any]]
+"""From the shares of some replicas, what those get that need no others. Given all, it answers all."""
 
 
-def whole_groups(groups: Sequence[Sequence[int]], combine: Combine, shares: Mapping[int, Any]) -> dict[int, Any]:
-    """Return what the members of each of `groups` get, if all of that group have a share."""
+def whole_groups(
+    groups: Sequence[Sequence[int]], combine: Callable[[list[Any]], Sequence[Any]], shares: Mapping[int, Any]
+) -> dict[int, Any]:
+    """Return what the members of each of `groups` get, if all of them have a share. `combine` takes all."""
     members = [member for group in groups if shares.keys() >= set(group) for member in group]
     if not members:
         return {}
@@ -60,26 +60,22 @@ class Replicas:
             self.hand_out(copies)
         return copies[replica]
 
-    async def rendezvous(
-        self, scheduler: Scheduler, op: Op, replica: int, share: Any, combine: Combine, combine_some: CombineSome
-    ) -> Any:
+    async def rendezvous(self, scheduler: Scheduler, op: Op, replica: int, share: Any, combine: Combine) -> Any:
         """Wait until every replica is at `op`, or else this one's group, and return what this replica gets."""
         waiting = self._waiting_at.setdefault(op, {})
         outcome: Future[Any] = Future()
         waiting[replica] = share, outcome
 
-        def release(results: Mapping[int, Any]) -> bool:
-            for member, result in results.items():
+        def go_ahead() -> bool:
+            results = combine({member: own for member, (own, _) in waiting.items()})
+            for member, result in sorted(results.items()):
                 scheduler.resolve(waiting.pop(member)[1], result)
             return bool(results)
-
-        def go_ahead() -> bool:
-            return release(combine_some({member: own for member, (own, _) in waiting.items()}))
 
         def absentees() -> str:
             missing = [str(index) for index in range(self.count) if index not in waiting]
             return f"replica{'s' * (len(missing) > 1)} {', '.join(missing)} of {self.count} to reach it"
 
         if len(waiting) == self.count:
-            release(dict(enumerate(combine([waiting[index][0] for index in range(self.count)]))))
+            go_ahead()
         return await scheduler.wait(outcome, op, absentees, go_ahead)

@@ -6,6 +6,7 @@ from time import perf_counter
 from typing import Any, TypeVar
 
 from workbench.ir import Op
+from workbench.ops.definition import Trait, definition
 from workbench.ops.evaluate import evaluate
 from workbench.runtime.job_effects import in_our_kernel, in_tensorflows_kernel
 from workbench.runtime.scopes import Kernel, Scope
@@ -17,8 +18,7 @@ Rule = Callable[[Op, Values, Scope], Any]
 
 AnyRule = TypeVar("AnyRule", bound=Rule)
 
-RULES: dict[str, Rule] = {}
-"""By the name of an op, or of a whole dialect."""
+_rules: dict[str | type[Trait], Rule] = {}
 
 
 class PerCore(tuple[Any, ...]):
@@ -27,16 +27,23 @@ class PerCore(tuple[Any, ...]):
     __slots__ = ()
 
 
-def rule(*names: str) -> Callable[[AnyRule], AnyRule]:
+def rule(*subjects: str | type[Trait]) -> Callable[[AnyRule], AnyRule]:
+    """Make a function the rule for ops of these names, for those that declare these traits, or for these dialects."""
+
     def register(function: AnyRule) -> AnyRule:
-        RULES.update(dict.fromkeys(names, function))
+        _rules.update(dict.fromkeys(subjects, function))
         return function
 
     return register
 
 
 def find_rule(op: Op) -> Rule | None:
-    return RULES.get(op.name) or RULES.get(op.dialect)
+    return rule_named(op.name)
+
+
+def rule_named(name: str) -> Rule | None:
+    """Return the rule for the ops called `name`: their own, or else that of a trait, or else that of their dialect."""
+    return next(filter(None, map(_rules.get, (name, *definition(name).trait_by_class, name.partition(".")[0]))), None)
 
 
 def call_kernel(op: Op, operands: Values, scope: Scope) -> Values:

@@ -7,7 +7,7 @@ from workbench.runtime.rules import Values, call_kernel, rule
 from workbench.runtime.scopes import Scope, Settings
 
 
-@rule(*SamplesOtherwiseUnderXla.names(), UPDATE)
+@rule(SamplesOtherwiseUnderXla, UPDATE)
 def sample(op: Op, operands: Values, scope: Scope) -> Values:
     if is_undecided(op) and is_under_xla(op, scope.is_under_xla):
         op = scope.run.settings.prepared(_as_under_xla, op)

@@ -11,14 +11,7 @@ from typing import Any
 import numpy as np
 
 from workbench.dialects.stablehlo import TOKEN
-from workbench.ir import (
-    Function,
-    Module,
-    Op,
-    TupleType,
-    Type,
-    type_of,
-)
+from workbench.ir import Function, Module, Op, TupleType, Type, type_of
 from workbench.ops.context import Context
 from workbench.ops.control_flow import Case, If
 from workbench.passes.legalization.precision import callers_precision
@@ -31,7 +24,7 @@ from workbench.passes.legalization.workbench_legalize_host_transfers import (
 )
 from workbench.runtime.blocks import call
 from workbench.runtime.channels import exchange_with_host
-from workbench.runtime.control_flow import loop, take_branch
+from workbench.runtime.control_flow import branch, loop
 from workbench.runtime.divergence import COLLECTIVES, replica_groups
 from workbench.runtime.launches import launch
 from workbench.runtime.loading import HLO_DIALECTS, LoadedProgram
@@ -43,8 +36,8 @@ from workbench.runtime.stablehlo_programs import evaluable_entry, single_op_prog
 from workbench.xla.signatures import leaf_types
 
 _CONTROL_FLOW: dict[str, Callable[[Op, Values, Scope], Awaitable[Values]]] = {
-    "stablehlo.if": partial(take_branch, If()),
-    "stablehlo.case": partial(take_branch, Case()),
+    "stablehlo.if": partial(branch, kind=If()),
+    "stablehlo.case": partial(branch, kind=Case()),
     "stablehlo.while": loop,
 }
 _REPLICATED = (*COLLECTIVES, "stablehlo.replica_id")
@@ -157,7 +150,7 @@ async def single_op(op: Op, operands: Values, scope: Scope) -> Values:
         results = scope.compute(op, values, partial(_run_alone, program, scope.run.context, (op.id, *scope.calls)))
     else:
         in_groups = partial(whole_groups, replica_groups(op, replicas.count), program.run)
-        results = await replicas.rendezvous(scope.run.scheduler, op, scope.replica, values, program.run, in_groups)
+        results = await replicas.rendezvous(scope.run.scheduler, op, scope.replica, values, in_groups)
     scope.record(op, start)
     return _packed(op.result_types, iter(results))
 

@@ -5,6 +5,7 @@ XLA's collectives need one program for all. So each replica runs its own, and th
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from workbench.passes.legalization.workbench_legalize_host_transfers import (
     new_token,
 )
 from workbench.runtime.divergence import COLLECTIVES
-from workbench.runtime.replicas import Combine, CombineSome, Replicas
+from workbench.runtime.replicas import Combine, Replicas, whole_groups
 from workbench.runtime.scheduling import Scheduler
 
 
@@ -57,14 +58,12 @@ class UnevenReplicas(Replicas):
         super().__init__(count)
         self._execute_op = execute_op
 
-    async def rendezvous(
-        self, scheduler: Scheduler, op: Op, replica: int, share: Any, combine: Combine, combine_some: CombineSome
-    ) -> Any:
-        arrivals = await super().rendezvous(
-            scheduler, self._execute_op, replica, (op, share), lambda everyone: [everyone] * self.count, lambda _: {}
-        )
+    async def rendezvous(self, scheduler: Scheduler, op: Op, replica: int, share: Any, combine: Combine) -> Any:
+        to_everyone = partial(whole_groups, [range(self.count)], lambda everyone: [everyone] * self.count)
+        arrivals = await super().rendezvous(scheduler, self._execute_op, replica, (op, share), to_everyone)
         if len(shapes := dict.fromkeys(np.shape(own[0]) for _, own in arrivals)) > 1:
             listed = " and ".join(str(list(shape)) for shape in shapes)
             raise op.error(f"needs one shape in all replicas, but gets {listed}; give all replicas the same sizes")
         # While a stage is checked, one replica may be at a tf op and another at the StableHLO that it becomes.
-        return combine([own if other.name == op.name else [own[0], *share[1:]] for other, own in arrivals])[replica]
+        shares = [own if other.name == op.name else [own[0], *share[1:]] for other, own in arrivals]
+        return combine(dict(enumerate(shares)))[replica]

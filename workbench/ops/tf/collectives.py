@@ -3,8 +3,9 @@
 Each has its meaning in NumPy and its StableHLO, which share no code, so that each is a check on the other.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
@@ -33,19 +34,14 @@ def _define_grouped(name: str, meaning: WithinGroup, lower: Lowering, shape: Cal
     """Define an exchange within groups of replicas. The op lists the groups, or gives a group's size and key."""
 
     def combine(op: Op, operands: ByReplica) -> list[Constant]:
-        groups, others = (_groups_by_key(operands), ()) if _is_keyed(op) else (operands[0][1], operands[0][2:])
-        results: dict[int, Constant] = {}
-        for group in _checked(groups, len(operands)).tolist():
-            results.update(zip(group, meaning(op, [operands[replica][0] for replica in group], *others), strict=True))
-        return [results[replica] for replica in range(len(operands))]
+        return meaning(op, [own[0] for own in operands], *(() if _is_keyed(op) else operands[0][2:]))
 
     operands = (tf.facts(name) or tf.OpFacts()).operands
     needs = {operand: VALUE for operand in operands if operand in _NEEDED}
     # Ordering tokens, where an op has them, take the place of the order that all keyed collectives share.
     order = Stateful("collective", instance=lambda op: None if any(map(tf.is_resource, op.operand_types)) else "")
-    define(
-        name, traits=[Exchange(combine), *[order] * ("group_key" in operands)], needs=needs, shape=shape, lower=lower
-    )
+    traits = [Exchange(combine, _groups), *[order] * ("group_key" in operands)]
+    define(name, traits=traits, needs=needs, shape=shape, lower=lower)
 
 
 def _is_keyed(op: Op) -> bool:
@@ -61,13 +57,16 @@ def _checked(groups: Constant, replicas: int) -> Constant:
     return groups
 
 
-def _groups_by_key(operands: ByReplica) -> Constant:
+def _groups(op: Op, present: Mapping[int, Sequence[Any]], replicas: int) -> list[list[int]]:
+    given = np.asarray(next(iter(present.values()))[1])
+    if not _is_keyed(op):
+        return list(_checked(given, replicas).tolist())
     groups: dict[int, list[int]] = {}
-    for replica, (_, _, key, *_) in enumerate(operands):
+    for replica, (_, _, key, *_) in sorted(present.items()):
         groups.setdefault(key.item(), []).append(replica)
-    size = operands[0][1].item()
-    require(all(len(group) == size for group in groups.values()), f"the groups {groups} are not of size {size}")
-    return np.array(list(groups.values()))
+    whole = [group for group in groups.values() if len(group) == given.item()]
+    require(len(whole) == len(groups) or len(present) < replicas, f"the groups {groups} are not of size {given.item()}")
+    return whole
 
 
 def _known(op: Op, index: int) -> Constant:
