@@ -103,8 +103,9 @@ class SideEffects:
         if block in self._sinks:
             return
         order, position = EffectOrder(), dict[Op, int]()
+        is_graph = isinstance(block.parent, Graph)
         for op in block.ops:
-            if isinstance(block.parent, Graph):
+            if is_graph:
                 order.enter(parallel_branches(op.body.first or op) if isinstance(op, Island) else {})
             if accesses := self.accesses(op):
                 position[op] = len(position)

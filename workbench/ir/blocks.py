@@ -127,7 +127,7 @@ class Block:
             return op
         if before is not None and before._block is not self:
             raise before.error("is not in the block that is being inserted into")
-        parent = self.parent
+        parent = self.region and self.region.op
         if op._regions and parent is not None and (op is parent or op.contains(parent)):
             raise op.error("cannot be moved into itself")
         edit: Edit = "inserted"
@@ -148,6 +148,7 @@ class Block:
         return self.insert(op, before=self._first)
 
     def extend(self, ops: Iterable[Op], *, before: Op | None = None) -> None:
+        """Insert each of `ops`, in order."""
         for op in ops:
             self.insert(op, before=before)
 
@@ -179,7 +180,7 @@ class Block:
         op._verified = op._verified and _MOVED  # Its new place may not suit it.
         if self._symbols is not None and self._symbols.get(op.get("sym_name")) is op:
             del self._symbols[op.get("sym_name")]
-        if (parent := self.parent) is not None and parent._record is not None:
+        if self.region is not None and (parent := self.region.op) is not None and parent._record is not None:
             parent._invalidate()
 
     def _edited(self) -> None:

@@ -11,6 +11,7 @@ from workbench.ir.blocks import Block, Region
 from workbench.ir.errors import Diagnostic, Severity, WorkbenchError
 from workbench.ir.journal import Edit, current_journal
 from workbench.ir.locations import UNKNOWN, Location
+from workbench.ir.reclaiming import note_erased
 from workbench.ir.records import OpRecord, new_record
 from workbench.ir.types import Type
 from workbench.ir.values import Value, inserted, new_values, next_id, omit, records_of, renumbered, types_of
@@ -149,7 +150,7 @@ class Op:
 
     def set_operand(self, index: int, value: Value) -> None:
         # A list while edits go on: a tuple would be copied for each of a fetch's thousands of operands.
-        operands = self._operands if isinstance(self._operands, list) else list(self._operands)
+        operands = self._operands if type(self._operands) is list else list(self._operands)
         if operands[index] is not value:
             use = (self, index % len(operands))
             del operands[index]._uses[use]
@@ -174,7 +175,7 @@ class Op:
 
     @property
     def result_types(self) -> tuple[Type, ...]:
-        return types_of(self._results)
+        return (self._results[0]._record.type,) if len(self._results) == 1 else types_of(self._results)
 
     @property
     def is_used(self) -> bool:
@@ -380,15 +381,17 @@ class Op:
         return copy
 
     def _drop_operands(self) -> None:
-        for index, operand in enumerate(self._operands):
+        index = 0
+        for operand in self._operands:
             del operand._uses[self, index]
+            index += 1  # noqa: SIM113
         self._operands = ()
 
     def _invalidate(self) -> None:
         op: Op | None = self
         while op is not None and op._record is not None:
             op._record = None
-            op = op.parent
+            op = None if (block := op._block) is None or block.region is None else block.region.op
 
     def _edited(self, edit: Edit) -> None:
         if self._record is not None:
@@ -454,8 +457,8 @@ class Op:
 def erase_all(ops: Iterable[Op], reason: str | None = None) -> None:
     """Erase ops that only each other use, in any order."""
     ops = list(ops)
-    doomed = dict.fromkeys(ops)
-    doomed.update(dict.fromkeys([nested for op in ops if op._regions for nested in op.walk()]))
+    blocks = [block for op in ops for region in op._regions for block in region.blocks]
+    doomed = dict.fromkeys([*ops, *walk_blocks(blocks, (), post_order=False)])
     for op in doomed:
         for result in op._results:
             for user, _ in result._uses:
@@ -470,6 +473,7 @@ def _erase(ops: Iterable[Op], with_nested: Iterable[Op], reason: str | None) -> 
             op.explain(reason)
         op.detach()._edited("erased")
     journal = current_journal()
+    note_erased(with_nested)
     for op in with_nested:
         op._drop_operands()
         op._block = None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Collection, Iterable, Sequence
+from operator import attrgetter, itemgetter
 from typing import TYPE_CHECKING, TypeVar
 
 from workbench.ir.locations import Location
@@ -19,6 +20,7 @@ Use = tuple["Op", int]
 """An op, and the index of one of its operands."""
 
 next_id = itertools.count(1).__next__
+_record_of, _type_of, _user_of = attrgetter("_record"), attrgetter("_record.type"), itemgetter(0)
 
 
 class Value:
@@ -67,7 +69,7 @@ class Value:
     @property
     def users(self) -> list[Op]:
         """The ops that use this value, each once, in no particular order."""
-        return list(dict.fromkeys([user for user, _ in self._uses]))
+        return list(dict.fromkeys(map(_user_of, self._uses)))
 
     @property
     def use_count(self) -> int:
@@ -107,7 +109,7 @@ class Value:
 
 
 def types_of(values: Iterable[Value]) -> tuple[Type, ...]:
-    return tuple([value._record.type for value in values])
+    return tuple(map(_type_of, values))
 
 
 def records_of(values: Sequence[Value]) -> tuple[ValueRecord, ...]:
@@ -115,7 +117,7 @@ def records_of(values: Sequence[Value]) -> tuple[ValueRecord, ...]:
     count = len(values)
     if count < 2:
         return (values[0]._record,) if count else ()
-    return (values[0]._record, values[1]._record) if count == 2 else tuple([value._record for value in values])
+    return (values[0]._record, values[1]._record) if count == 2 else tuple(map(_record_of, values))
 
 
 def new_values(types: Iterable[Type], owner: Op | Block, op: Op | None = None, index: int = 0) -> tuple[Value, ...]:

@@ -28,7 +28,7 @@ def _collect(blocks: Iterable[Block], names: frozenset[str], post_order: bool, f
     for block in blocks:
         op = block._first
         while op is not None:
-            if post_order:
+            if post_order and op._regions:
                 for region in op._regions:
                     _collect(region.blocks, names, post_order, found)
             if not names or op._name in names:

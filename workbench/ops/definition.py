@@ -67,13 +67,13 @@ class Trait:
 
     @classmethod
     def holds_for(cls, op: Op) -> bool:
-        declared = definition(op.name).trait_by_class.get(cls)
+        declared = definition(op._name).trait_by_class.get(cls)
         return declared is not None and declared.applies_to(op)
 
     @classmethod
     def of(cls, op: Op) -> Self | None:
         """The trait bound to `op`, or None if `op` lacks it."""
-        declared: Self | None = definition(op.name).trait_by_class.get(cls)
+        declared: Self | None = definition(op._name).trait_by_class.get(cls)
         return declared.bound_to(op) if declared is not None and declared.applies_to(op) else None
 
     @classmethod
@@ -248,7 +248,12 @@ def built_in_definitions() -> Mapping[str, OpDef]:
 @cache
 def definition(name: str) -> OpDef:
     """The definition of the ops called `name`. For one that nothing defines, it holds only TensorFlow's facts."""
-    return _added.get(name) or built_in_definitions().get(name) or OpDef(name)
+    return _added.get(name) or built_in_definitions().get(name) or _undefined(name)
+
+
+@cache
+def _undefined(name: str) -> OpDef:
+    return OpDef(name)
 
 
 @cache

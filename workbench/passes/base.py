@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from typing import ClassVar, NamedTuple
 
 from workbench.ir import Function, Journal, Module, collector_paused, verify
+from workbench.ir.reclaiming import reclaiming_erased_ops
 
 WORKBENCH = "workbench"
 
@@ -90,7 +91,7 @@ class FunctionPass(Pass):
 def run_pass(pass_: Pass, module: Module, journal: Journal | None = None) -> Journal:
     """Apply `pass_`, verify what it leaves, and return the journal of what it did."""
     journal = journal or Journal()
-    with collector_paused(), journal.recording():
+    with collector_paused(), reclaiming_erased_ops(), journal.recording():
         pass_.apply(module)
         verify(module)
     return journal

@@ -57,7 +57,7 @@ class _Driver:
         name = op.name
         if name not in self.patterns_by_name:
             self.patterns_by_name[name] = [p for p in self.patterns if not p.op_names or name in p.op_names]
-        operands, parent = op.operands, op.parent
+        operands, block = op.operands, op.block
         for candidate in self.patterns_by_name[name]:
             candidate.rule(op)
             if self.touched:
@@ -67,7 +67,7 @@ class _Driver:
                 if self.journal.on_rewrite:
                     self.journal.on_rewrite(candidate.name, op)
                 self.enqueue([*self.touched, op, *op.users, *(value.op for value in operands if value.op)])
-                self.enqueue_last(parent)
+                self.enqueue_last(block.parent)
                 self.touched.clear()
                 return
 

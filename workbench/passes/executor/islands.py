@@ -83,5 +83,9 @@ def set_controls(node: Op, controls: Iterable[Value]) -> None:
 
 def input_nodes(node: Op) -> list[Op]:
     """The other ops of its graph that `node` reads or waits for, each once."""
-    values = (*node.operands, *node.captured_values())
-    return list(dict.fromkeys([value.op for value in values if value.op and value.block is node.block]))
+    block, values = node.block, node.operands
+    if isinstance(node, Island) and (op := node.wrapped) and not op.regions:  # Nearly all are.
+        values += op.operands
+    else:
+        values += tuple(node.captured_values())
+    return list(dict.fromkeys([value.op for value in values if value.op and value.op.block is block]))
