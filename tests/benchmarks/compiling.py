@@ -10,20 +10,20 @@ from workbench.passes.pipelines import CLUSTERING
 
 
 def parsing(name, text):
-    yield _beside_tensorflow(f"Parse and print {name}", lambda: str(wb.parse(text)), text, "", rounds=5, target=1.5)
+    yield _beside_tensorflow(f"Parse and print {name}", lambda: str(wb.parse(text)), text, "", target=1)
 
 
 def clustering(name, text):
     def ours():
         return str(wb.trace(wb.parse(text), CLUSTERING).last)
 
-    yield _beside_tensorflow(f"Parse, cluster and print {name}", ours, text, CLUSTERING, rounds=3, target=2)
+    yield _beside_tensorflow(f"Parse, cluster and print {name}", ours, text, CLUSTERING, target=1.25)
 
 
-def _beside_tensorflow(work, ours, text, pipeline, rounds, target):
+def _beside_tensorflow(work, ours, text, pipeline, target):
     import tensorflow as tf
 
-    seconds = timings([ours, lambda: tf.mlir.experimental.run_pass_pipeline(text, pipeline)], rounds)
+    seconds = timings([ours, lambda: tf.mlir.experimental.run_pass_pipeline(text, pipeline)], rounds=3)
     return Row(work, *map(median, seconds), "s", target)
 
 

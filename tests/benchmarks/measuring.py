@@ -27,13 +27,22 @@ HEADER = "| Work | Ours | Peer | Ratio | Target |\n|---|---|---|---|---|"
 
 
 def timings(actions, rounds, *, collects=True):
-    """For each action, its seconds in each round. They take turns, so that a busy spell slows all of them."""
+    """For each action, its seconds in each round. They take turns, so that a busy spell slows all of them.
+
+    If it `collects`, an action also pays for the garbage that it leaves: a full collection, less one that finds none.
+    """
     seconds = [[] for _ in actions]
+    if collects:
+        gc.collect()
     for _ in range(rounds):
         for action, spent in zip(actions, seconds, strict=True):
+            spent.append(_seconds(action))
             if collects:
-                gc.collect()
-            start = time.perf_counter()
-            action()
-            spent.append(time.perf_counter() - start)
+                spent[-1] += max(0, _seconds(gc.collect) - _seconds(gc.collect))
     return seconds
+
+
+def _seconds(action):
+    start = time.perf_counter()
+    action()
+    return time.perf_counter() - start
