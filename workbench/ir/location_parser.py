@@ -9,7 +9,12 @@ from workbench.ir.scanner import BLANK
 
 _START = re.compile(rf"{BLANK}loc\((?:(#[\w$.]+)\))?")
 _ALIAS = re.compile(r"#[\w$.]+")
-_DEFINITION = re.compile(r"^[ \t]*(#[\w$.]+)[ \t]*=[ \t]*loc\(", re.MULTILINE)
+_DEFINITION = re.compile(
+    rf"^[ \t]*({_ALIAS.pattern})[ \t]*=[ \t]*loc\("
+    r'(?:(?:callsite\((#\w+) at (#\w+)\)|fused\[(#\w+), (#\w+)\]|"([^"\\\n]*+)"\((#\w+)\))\)\n)?',
+    re.MULTILINE,
+)
+"""The start of a definition, or all of one in the three forms that TensorFlow writes for each node."""
 _RANGE_END = re.compile(r"to [0-9]*:[0-9]+")
 
 
@@ -18,6 +23,14 @@ class LocationParser(AttributeParser):
         super().__init__(text, file, first_line)
         self.has_locations = "loc(" in text
         self._locations: dict[str, Location] | None = None
+        self._read_ahead: dict[int, int] = {}
+        """Where each run of lines that `_read_definitions` has read whole starts and ends."""
+
+    def skip_location_definitions(self) -> bool:
+        """Move past a run of definitions that have been read already, and return whether the cursor was at one."""
+        if end := self._read_ahead.get(self.skip_blanks()):
+            self.position = end
+        return bool(end)
 
     def optional_location(self) -> Location | None:
         start = _START.match(self.text, self.position)
@@ -30,16 +43,32 @@ class LocationParser(AttributeParser):
         self.expect(")")
         return location
 
+    def _read_definitions(self) -> dict[str, Location]:
+        known: dict[str, Location] = {}
+        self._locations = known
+        resume, run_start, run_end = self.position, 0, -1
+        for definition in _DEFINITION.finditer(self.text):
+            alias, callee, caller, first, second, name, child = definition.groups()
+            if callee in known and caller in known:
+                known[alias] = CallSiteLocation(known[callee], known[caller])
+            elif first in known and second in known:
+                known[alias] = FusedLocation((known[first], known[second]))
+            elif child in known:
+                known[alias] = NameLocation(name, known[child])
+            else:
+                self.position = self.text.index("(", definition.end(1)) + 1
+                known[alias] = self._location()
+                continue
+            run_start = run_start if definition.start() == run_end else definition.start(1)
+            self._read_ahead[run_start] = run_end = definition.end()
+        self.position = resume
+        return known
+
     def _aliased(self, alias: str) -> Location:
-        if self._locations is None:
-            self._locations, resume = {}, self.position
-            for definition in _DEFINITION.finditer(self.text):
-                self.position = definition.end()
-                self._locations[definition[1]] = self._location()
-            self.position = resume
-        if alias not in self._locations:
+        known = self._read_definitions() if self._locations is None else self._locations
+        if alias not in known:
             raise self.error(f"the location {alias} is not defined; is the text cut short?", self.position - 1)
-        return self._locations[alias]
+        return known[alias]
 
     def _location(self) -> Location:
         if alias := self.accept_pattern(_ALIAS):

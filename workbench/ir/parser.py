@@ -102,6 +102,8 @@ class Parser(LocationParser):
             raise self.error("this is half of a surrogate pair, not a character", half.start())
         module = Module.empty(location=FileLocation(self.file, 0, 0))
         while not self.at_end():
+            if self.skip_location_definitions():
+                continue
             if definition := self.accept_pattern(_ALIAS_DEFINITION):
                 self._alias_definition(definition[1])
             elif not self.accept_pattern(_TRAILER) and not self._op_into(module.body):

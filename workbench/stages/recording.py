@@ -18,6 +18,7 @@ def record_stages(start: Stage, steps: Sequence[Step]) -> tuple[list[Stage], Pas
         return stages, None
     with collector_paused(makes_room=True):
         module, previous = start.module, start
+        _ = module.regions  # Its editable ops are made now, and not in the time of the first pass.
         for pass_, phase in progress(steps, "compiling", label=lambda step: step.pass_.name):
             journal, began, failure = Journal(), time.perf_counter(), None
             try:
