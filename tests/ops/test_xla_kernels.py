@@ -46,7 +46,7 @@ def test_a_quantized_tensor_is_an_input_a_constant_and_a_result_of_a_device_prog
     x, steps = trace.run().outputs
     np.testing.assert_array_equal(steps, np.int8([[1, -128], [3, -4]]), strict=True)
     np.testing.assert_array_equal(x, 2 * steps.astype(f32))
-    assert "stablehlo.concatenate" in trace[-1].text()
+    assert "stablehlo.concatenate" in trace.programs[0].stages[-1].text()
 
 
 @pytest.mark.parametrize(
