@@ -1,3 +1,5 @@
+from collections import OrderedDict
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,6 +12,7 @@ from workbench.dialects.tf import resource_of
 from workbench.ir import Journal, from_bytes, type_of
 from workbench.ops.definition import kernel
 from workbench.passes import expand, run_pass
+from workbench.passes.legalization import templates
 from workbench.passes.legalization.pipeline import device_passes, value_arguments
 from workbench.xla import jaxlib
 
@@ -35,6 +38,26 @@ def test_each_op_comes_from_its_tf_op():
     made = [op for op in module.entry().walk() if op.name != "func.return"]
     assert {op.dialect for op in made} == {"stablehlo"}
     assert {op.origins: op.location for op in made} == sources
+
+
+def test_kernels_are_lowered_together_into_what_each_gives_alone(monkeypatch):
+    text = """func.func @main(%x: tensor<2x3xf32>, %i: tensor<2xi32>) -> (tensor<2x3xf32>, tensor<2x2xf32>) {
+      %one = "tf.Const"() {value = dense<1> : tensor<i32>} : () -> tensor<i32>
+      %0 = "tf.Softmax"(%x) : (tensor<2x3xf32>) -> tensor<2x3xf32>
+      %1:2 = "tf.SparseSoftmaxCrossEntropyWithLogits"(%0, %i)
+        : (tensor<2x3xf32>, tensor<2xi32>) -> (tensor<2xf32>, tensor<2x3xf32>)
+      %2 = "tf.GatherV2"(%0, %i, %one) : (tensor<2x3xf32>, tensor<2xi32>, tensor<i32>) -> tensor<2x2xf32>
+      return %1#1, %2 : tensor<2x3xf32>, tensor<2x2xf32>
+    }"""
+    lower, calls = jaxlib.lower, []
+    monkeypatch.setattr(jaxlib, "lower", lambda *given, **named: calls.append(given) or lower(*given, **named))
+    monkeypatch.setattr(templates, "_kept", OrderedDict())
+    together = str(transformed(text, "xla-legalize-tf"))
+    assert len(calls) == 1
+    templates._kept.clear()
+    monkeypatch.setattr(templates, "_is_plain", lambda op: False)
+    assert str(transformed(text, "xla-legalize-tf")) == together
+    assert len(calls) == 4
 
 
 def test_a_kernel_is_traced_once_for_each_signature_and_again_when_it_is_replaced():

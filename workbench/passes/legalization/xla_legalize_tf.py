@@ -18,9 +18,10 @@ from workbench.passes.legalization.integer_products import widen_integer_product
 from workbench.passes.legalization.precision import apply_precision
 from workbench.passes.legalization.quantized_types import store_quantized_as_integers
 from workbench.passes.legalization.shape_resolver import resolve_shapes
-from workbench.passes.legalization.templates import template
+from workbench.passes.legalization.templates import prepare_templates, template
 
 _ALIAS = "tf.aliasing_output"
+_CONSTANTS = ("tf.Const", "arith.constant")
 _NO_DEVICE_TYPE = "INVALID_DEVICE_TYPE"
 _PLATFORMS = {"XLA_CPU_JIT": "cpu", "XLA_GPU_JIT": "gpu", "XLA_TPU_JIT": "tpu"}
 _PREPARATIONS: dict[str, Callable[[Op], bool]] = {
@@ -75,15 +76,17 @@ class LegalizeTensorFlow(ModulePass):
                 step.pass_.apply(module)
         resolve_shapes(main)
         store_quantized_as_integers(main)
+        ops = list(main.walk())
+        prepare_templates(filter(_is_computation, ops), platform)
         # Users come first: they still find tf constants as their operands, and those that they drop are never made.
-        for op in reversed(list(main.walk())):
+        for op in reversed(ops):
             if op.regions and op.has(ControlFlow):
                 _legalize_control_flow(op)
-            elif op.name in ("tf.Const", "arith.constant"):
+            elif op.name in _CONSTANTS:
                 _legalize_constant(op)
             elif op.name == "tf.Yield":
                 _legalize_yield(op)
-            elif op.dialect not in STABLEHLO_DIALECTS and op.name != "func.return" and not op.has(HostTransfer):
+            elif _is_computation(op):
                 self._legalize_computation(op, platform)
         if platform == "gpu":
             widen_integer_products(main)
@@ -109,6 +112,11 @@ class LegalizeTensorFlow(ModulePass):
         if "_XlaSharding" in op and op.name != "tf.XlaSharding" and len(results) == 1:
             results = [annotate(Builder.before(op), op, results[0])]
         op.replace_with(results)
+
+
+def _is_computation(op: Op) -> bool:
+    is_left_alone = op.dialect in STABLEHLO_DIALECTS or op.name == "func.return" or op.has(HostTransfer)
+    return not (is_left_alone or op.name in _CONSTANTS)
 
 
 def _copy_before(op: Op, block: Block) -> list[Value]:
