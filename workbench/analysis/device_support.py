@@ -6,6 +6,7 @@ from workbench.ops.containers import Container, Itemwise, ListOp, Placeholder
 from workbench.ops.control_flow import ControlFlow
 from workbench.ops.definition import ON_STRINGS, VALUE, Random, definition
 from workbench.ops.interfaces import Forwards, HostTransfer
+from workbench.ops.stores import StoreOp
 from workbench.ops.support import needs, why_not_compilable
 
 STABLEHLO_DIALECTS = ("stablehlo", "chlo", "mhlo")
@@ -40,7 +41,7 @@ def value_operands(op: Op) -> list[int]:
 
 def folding_inputs(op: Op) -> list[Value] | None:
     """The operands whose values, with the shapes of the rest, give the results of `op`; None if no values do."""
-    if (access := ListOp.of(op)) and access.measures:
+    if (access := ListOp.of(op) or StoreOp.of(op)) and access.measures:
         return []
     if op.name == "tf.CollectiveAssignGroupV2":
         return [op.operands[0]]

@@ -18,6 +18,7 @@ from workbench.ir import Block, Op, Value, is_integer
 from workbench.ops.containers import is_placeholder
 from workbench.ops.control_flow import Branch, ControlFlow, Loop, forwarded_from
 from workbench.ops.interfaces import Checks, Collective, HostTransfer, Measures
+from workbench.ops.stores import is_store
 
 _LARGEST_SPECIALIZATION = 64
 """A program is compiled anew for each value that it is specialized on, which suits shapes and axes but not data."""
@@ -65,7 +66,7 @@ def _objection(op: Op) -> str | None:
     if "device" in op and (name := parse_device(op.require("device", str))) and name.type == "CPU":
         return f"is placed on {op['device']} by the program"
     for result in op.results:
-        if tf.is_resource(result.type) and forwarded_from(result) is result:
+        if tf.is_resource(result.type) and forwarded_from(result) is result and not is_store(result):
             return "gives a variable's handle, which only the host has"
     return None
 

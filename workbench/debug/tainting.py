@@ -18,8 +18,9 @@ from numpy.typing import NDArray
 from workbench.dialects.stablehlo import TOKEN
 from workbench.ir import Function, Op, WorkbenchError, is_float, type_of
 from workbench.ops.definition import Random, definition
-from workbench.ops.handles import OptionalValue, TensorList, Variable
+from workbench.ops.handles import ItemStore, OptionalValue, TensorList, Variable
 from workbench.ops.interfaces import Collective, Forwards, Stateful
+from workbench.ops.stores import StoreOp
 from workbench.runtime.divergence import COLLECTIVES
 from workbench.runtime.loading import HLO_DIALECTS
 from workbench.runtime.rules import Rule, Values
@@ -241,7 +242,7 @@ class Tainter:
 def _is_repeatable(op: Op) -> bool:
     """Whether evaluating `op` again, on variables of its own, leaves no mark on the run or the world."""
     defined = definition(op.name)
-    return defined.compute is not None and not (defined.host_only or op.has(Random) or op.has(Stateful))
+    return defined.compute is not None and not (defined.host_only or any(map(op.has, (Random, Stateful, StoreOp))))
 
 
 def _evaluated(rule: Rule, op: Op, operands: Values, scope: Scope) -> Values | None:
@@ -269,6 +270,8 @@ def _arrays(value: Any) -> list[Any]:
     def leaves(value: Any) -> Iterator[Any]:
         match value:
             case Variable(value=inner) | TensorList(items=inner) | OptionalValue(components=inner):
+                yield from leaves(inner)
+            case ItemStore(contents=inner):
                 yield from leaves(inner)
             case list() | tuple():
                 for item in value:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -66,6 +66,19 @@ class OptionalValue:
     components: tuple[Array, ...] | None
 
 
+@dataclass(eq=False)
+class ItemStore:
+    """What the handle of a stack or a TensorArray points to on the host: a list that is changed in place."""
+
+    contents: TensorList
+    may_grow: bool = False
+    has_one_shape: bool = False
+    """Whether the first item that is written decides the shape of all."""
+    accumulates: bool = False
+    """Whether a write adds to what is there, as it does for a gradient."""
+    gradients: dict[str, ItemStore] = field(default_factory=dict, repr=False)
+
+
 class StaticTable:
     """A lookup table that is filled once. `entries` is None until then."""
 
@@ -102,7 +115,7 @@ class ForeignValue:
         return f"<TensorFlow's {self.tensor.dtype.name}>"
 
 
-HANDLES = (Variable, TensorList, OptionalValue, StaticTable, ForeignValue)
+HANDLES = (Variable, TensorList, OptionalValue, ItemStore, StaticTable, ForeignValue)
 
 
 def unshared(value: Any) -> Any:

@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar
 
-from workbench.dialects.tf import held_type, most_refined, resource_of
+from workbench.dialects.tf import held_type, is_resource, most_refined, resource_of
 from workbench.dialects.tf.variables import ASSIGN, read
 from workbench.ir import Builder, Op, TensorType, Type, Value
+from workbench.ops.control_flow import forwarded_from
 from workbench.ops.definition import Trait
 from workbench.ops.list_buffers import known_operand, zeros
 
@@ -79,6 +80,8 @@ class StoreOp(Trait):
     """What the op tells of the items' type."""
     companion_attribute: str = ""
     """For an op whose first result is a companion, the attribute that names that."""
+    measures: bool = False
+    """The result is the store's size, which a device knows at compile time."""
 
     @property
     def makes(self) -> bool:
@@ -98,3 +101,8 @@ class StackOp(StoreOp):
 
 class TensorArrayOp(StoreOp):
     NOUN = "TensorArray"
+
+
+def is_store(handle: Value) -> bool:
+    """Return whether `handle` is known to be that of a stack or a TensorArray."""
+    return is_resource(handle.type) and (op := forwarded_from(handle).op) is not None and op.has(StoreOp)

@@ -10,7 +10,6 @@ from typing import TypeVar
 from workbench.dialects.hlo import is_hlo
 from workbench.dialects.tf import is_resource
 from workbench.ir import Builder, Dense, Integer, Module, Shape, TensorType, Type, WorkbenchError, restore
-from workbench.ops.stores import StoreOp
 from workbench.passes import run_pass
 from workbench.passes.legalization.precision import callers_precision
 from workbench.protos import HloProto
@@ -108,9 +107,7 @@ class Compiler:
         if isinstance(replacement, Module) and is_hlo(replacement):
             replacement = as_written(replacement, observable=self._settings.op_by_op)
         if isinstance(replacement, Module) and (self._settings.op_by_op or not is_stablehlo(replacement)):
-            # Until a pass has decomposed them, stacks and TensorArrays have no kernels but TensorFlow's.
-            tensorflow = self._settings.tensorflow if any(StoreOp.within(replacement)) else None
-            require_support(replacement.entry("main"), tensorflow=tensorflow)
+            require_support(replacement.entry("main"))
             return replacement
         program, warnings = self.program, []
         if replacement is not None:

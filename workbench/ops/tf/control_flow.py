@@ -13,11 +13,11 @@ define("tf.TPUPartitionedCall", traits=[DeviceCall("f", passed=slice(None, -1))]
 define("tf_device.cluster_func", "tf_device.launch_func", traits=[DeviceCall("func")])
 define("tf.SymbolicGradient", traits=[StaysOnDevice()])
 
-define("tf.If", traits=[If(), Caller("then_branch", "else_branch", passed=_AFTER_SELECTOR)])
+define("tf.If", "tf.XlaIf", traits=[If(), Caller("then_branch", "else_branch", passed=_AFTER_SELECTOR)])
 define("tf.IfRegion", traits=[If()])
 define("tf.Case", traits=[Case(), Caller("branches", passed=_AFTER_SELECTOR)])
 define("tf.CaseRegion", traits=[Case()])
-define("tf.While", traits=[Loop(), Caller("cond", "body")])
+define("tf.While", "tf.XlaWhile", traits=[Loop(), Caller("cond", "body")])
 define("tf.WhileRegion", traits=[Loop()])
 
 define("tf_device.cluster", "tf_device.launch", "tf_executor.graph", "tf_executor.island", traits=[Wrapper()])

@@ -1,7 +1,12 @@
-"""TensorFlow 1's stacks. The host runs them in TensorFlow's kernels; for a device, each op has a decomposition."""
+"""TensorFlow 1's stacks. Each op has a kernel for the host, and a decomposition for the device."""
+
+from dataclasses import replace
+from typing import Any
 
 from workbench.ir import Builder, Op, Type, Value
-from workbench.ops.definition import VALUE, define
+from workbench.ops.arrays import Constant, require
+from workbench.ops.definition import VALUE, kernel
+from workbench.ops.handles import ItemStore, TensorList
 from workbench.ops.interfaces import StaysOnDevice
 from workbench.ops.list_buffers import SIZE, read_item, vector, write_item, zeros
 from workbench.ops.stores import COUNT, StackOp, Store
@@ -34,11 +39,37 @@ def _pop(builder: Builder, op: Op, stack: Store) -> list[Value]:
     return [item]
 
 
-define(
+@kernel(
     "tf.StackV2",
     needs={"max_size": VALUE},
+    shape=lambda max_size: None,
+    forwards=True,
     traits=[StaysOnDevice(), StackOp(decompose=_make, element_attribute="elem_type")],
 )
-define("tf.StackPushV2", traits=[StaysOnDevice(), StackOp(decompose=_push, item=lambda op: op.operands[1].type)])
-define("tf.StackPopV2", traits=[StaysOnDevice(), StackOp(decompose=_pop)])
-define("tf.StackCloseV2", traits=[StaysOnDevice(), StackOp(decompose=lambda builder, op, stack: [])])
+def new_stack(max_size: Constant) -> ItemStore:
+    return ItemStore(TensorList((), None, None, max_size.item() if max_size >= 0 else None))
+
+
+@kernel(
+    "tf.StackPushV2",
+    forwards=True,
+    traits=[StaysOnDevice(), StackOp(decompose=_push, item=lambda op: op.operands[1].type)],
+)
+def push(stack: ItemStore, item: Any) -> Any:
+    items, capacity = stack.contents.items, stack.contents.capacity
+    require(capacity is None or len(items) < capacity, f"the stack is full at {capacity} items")
+    stack.contents = replace(stack.contents, items=(*items, item))
+    return item
+
+
+@kernel("tf.StackPopV2", forwards=True, traits=[StaysOnDevice(), StackOp(decompose=_pop)])
+def pop(stack: ItemStore) -> Any:
+    items = stack.contents.items
+    require(items, "the stack is empty")
+    stack.contents = replace(stack.contents, items=items[:-1])
+    return items[-1]
+
+
+@kernel("tf.StackCloseV2", forwards=True, traits=[StaysOnDevice(), StackOp(decompose=lambda builder, op, stack: [])])
+def close(stack: ItemStore) -> None:
+    """The items go with the last use of the handle."""

@@ -30,6 +30,11 @@ def _shape(element_shape: Constant | None) -> Shape | None:
     return tuple(size if size >= 0 else None for size in integers(element_shape))
 
 
+def spelled(shape: Shape | None) -> Constant:
+    """Return `shape` as an `element_shape` operand."""
+    return np.array(-1 if shape is None else [-1 if size is None else size for size in shape], np.int64)
+
+
 def _stated_shape(element_shape: Partial) -> Shape | None:
     """As `_shape`. A vector that is not known still gives the rank."""
     return element_shape.as_shape() if element_shape.rank == 1 else None
@@ -194,8 +199,7 @@ def _decompose_element_shape(builder: Builder, op: Op, buffer: Buffer) -> list[V
     traits=[ListOp(measures="item shape", decompose=_decompose_element_shape)],
 )
 def element_shape_of(items: TensorList) -> Constant:
-    shape = items.element_shape
-    return np.array(-1 if shape is None else [-1 if size is None else size for size in shape], np.int64)
+    return spelled(items.element_shape)
 
 
 # Writing items
@@ -475,4 +479,4 @@ def concat(items: TensorList, element_shape: Constant, leading_dims: Constant, *
 
 @kernel("tf.TensorListConcat", shape=_concatenated, host_only=DATA_DEPENDENT, traits=_CONCATENATES)
 def concat_v1(items: TensorList, *, element_shape: Shape | None, dtype: DType) -> list[Array]:
-    return concat(items, element_shape_of(TensorList((), dtype, element_shape)), np.zeros(0, np.int64), dtype=dtype)
+    return concat(items, spelled(element_shape), np.zeros(0, np.int64), dtype=dtype)

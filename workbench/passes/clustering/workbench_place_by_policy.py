@@ -1,4 +1,4 @@
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from workbench.analysis.clusters import Cluster, create_clusters, find_clusters
@@ -17,6 +17,7 @@ from workbench.ir import I1, Block, Function, Journal, Module, Op, Type, Value, 
 from workbench.ops.control_flow import Branch, Call, ControlFlow, Loop, forwarded_from
 from workbench.ops.definition import VALUE, definition
 from workbench.ops.interfaces import Collective, Forwards
+from workbench.ops.stores import StoreOp, is_store
 from workbench.passes import ModulePass, register_pass
 from workbench.passes.clustering.trial_legalization import legalization_failure
 from workbench.passes.control_flow.loop_conditions import normalize_loops
@@ -47,8 +48,9 @@ _ONE_TPU_CORE = {
 class PlaceByPolicy(ModulePass):
     """Put what `policy` accepts of a program without TPU annotations on the device, in as few clusters as can be.
 
-    A list or an optional never crosses a cluster's edge. Those and control flow are placed only if a trial shows that
-    they compile. A cluster that would only move values or count stays on the host, unless the program has no other.
+    A list, an optional, a stack or a TensorArray never crosses a cluster's edge. Those and control flow are placed only
+    if a trial shows that they compile.
+    A cluster that would only move values or count stays on the host, unless the program has no other.
     Control flow that stays on the host gets clusters inside it. Under the `xla` policy, a function with
     `jit_compile=True` becomes one cluster if it compiles as one.
 
@@ -111,7 +113,7 @@ def _forward_handles(module: Module) -> None:
 
 def _plan(block: Block, policies: PolicySet, side_effects: SideEffects) -> list[Cluster]:
     barred = dict(_variable_objections(block, side_effects.aliases))
-    groups = _variant_groups(block)
+    groups = _container_groups(block)
     for group in groups:
         if reason := _list_objection(group, block):
             barred |= dict.fromkeys(group, reason)
@@ -130,14 +132,15 @@ def _plan(block: Block, policies: PolicySet, side_effects: SideEffects) -> list[
         homes = {op: number for number, cluster in enumerate(clusters) for op in cluster.ops}
         torn = [group for group in groups if len({homes.get(op) for op in group}) > 1]
         placed = [group for group in untried if all(op in homes for op in group)]
-        failed = {op: reason for group in placed if (reason := legalization_failure(group)) for op in group}
+        trials = [(group, legalization_failure(_with_shape_sources(group, groups, homes))) for group in placed]
+        failed = {op: reason for group, reason in trials if reason for op in group}
         if not torn and not failed:
             break
         untried = [group for group in untried if not all(op in homes for op in group)]
         for group in torn:
             apart = next((op for op in group if op not in homes), group[-1])
             barred |= dict.fromkeys(
-                group, f"shares a list or an optional with {apart.name}, which cannot be in its cluster"
+                group, f"shares {_container_noun(group)} with {apart.name}, which cannot be in its cluster"
             )
         barred |= failed
     if policies is XLA and _must_be_whole(block, clusters):
@@ -176,35 +179,47 @@ def _needs_trial(op: Op) -> bool:
     """Whether `op` may run on the host and yet not compile, though each op that it holds has a kernel."""
     if op.has(Call):
         return any(map(tf.is_resource, op.operand_types))
-    return op.has(Branch) or op.has(Loop) or any(map(tf.is_variant, op.result_types))
+    return op.has(Branch) or op.has(Loop) or any(map(_is_container, op.results))
 
 
 def _variable_objections(block: Block, aliases: ResourceAliases) -> Iterator[tuple[Op, str]]:
     """A cluster reads its variables before it starts and writes them when it ends, one for each handle."""
     first_handles: dict[Resource, Value] = {}
     for op in block.ops:
-        for handle in _inputs(op, tf.is_resource):
+        for handle in _inputs(op, _is_variable):
             others = [first_handles.setdefault(resource, handle) for resource in aliases.resources(handle)]
             if aliases.is_unknown(handle) or any(other is not handle for other in others):
                 yield op, "uses a handle that may refer to the same variable as another"
         assigned = (nested.operands[0] for nested in (op, *op.walk()) if nested.name == "tf.AssignVariableOp")
         if any(handle.producer("tf.VarHandleOp") for handle in assigned):
             yield op, "may give a variable its first value, and a device can only update one that has a value"
-        if any(tf.is_resource(result.type) and result.is_used for result in op.results):
+        if any(_is_variable(result) and result.is_used for result in op.results):
             yield op, "gives a variable's handle, which cannot leave a device"
 
 
-def _inputs(op: Op, is_wanted: Callable[[Type], bool]) -> list[Value]:
+def _is_variable(value: Value) -> bool:
+    return tf.is_resource(value.type) and not is_store(value)
+
+
+def _is_container(value: Value) -> bool:
+    return tf.is_variant(value.type) or is_store(value)
+
+
+def _container_noun(group: list[Op]) -> str:
+    return next((f"a {access.NOUN}" for access in map(StoreOp.of, group) if access), "a list or an optional")
+
+
+def _inputs(op: Op, is_wanted: Callable[[Value], bool]) -> list[Value]:
     inputs = (*op.operands, *op.captured_values()) if op.regions else op.operands
-    return [value for value in inputs if is_wanted(value.type)]
+    return [value for value in inputs if is_wanted(value)]
 
 
-def _variant_groups(block: Block) -> list[list[Op]]:
-    """The ops that hand lists and optionals to each other, or use them inside. Each group goes to one place."""
+def _container_groups(block: Block) -> list[list[Op]]:
+    """The ops that hand lists, optionals and stores to each other, or use them inside. Each group goes to one place."""
     sets, members = DisjointSets[Op](), []
     for op in block.ops:
-        used = _inputs(op, tf.is_variant)
-        if used or op.has(ControlFlow) or any(map(tf.is_variant, op.result_types)):
+        used = _inputs(op, _is_container)
+        if used or op.has(ControlFlow) or any(map(_is_container, op.results)):
             members.append(op)
         for value in used:
             if value.op and value.block is block:
@@ -212,9 +227,21 @@ def _variant_groups(block: Block) -> list[list[Op]]:
     return sets.groups(members)
 
 
+def _with_shape_sources(group: list[Op], groups: list[list[Op]], homes: Mapping[Op, int]) -> list[Op]:
+    """Return `group`, and the ops of its cluster from which follow the shapes that its inputs do not declare."""
+    found, pending = set(group), list(group)
+    for op in pending:
+        for value in _inputs(op, lambda value: not value.type.is_static):
+            if value.op and value.op not in found and homes.get(value.op) == homes[group[0]]:
+                sources = next((other for other in groups if value.op in other), [value.op])
+                found.update(sources)
+                pending += sources
+    return group if len(found) == len(group) else [op for op in group[0].block.ops if op in found]
+
+
 def _list_objection(group: list[Op], block: Block) -> str | None:
-    if any(value.op is None or value.block is not block for op in group for value in _inputs(op, tf.is_variant)):
-        return "works on a list or an optional from the host"
+    if any(value.op is None or value.block is not block for op in group for value in _inputs(op, _is_container)):
+        return f"works on {_container_noun(group)} from the host"
     families = Families(ops_run_by(group))
     for op, reason in (*families.misuses(), *families.run_time_lengths()):
         return f"shares a list or an optional with {op.name}, which {reason}"
@@ -231,7 +258,7 @@ def _only_moves(op: Op) -> bool:
     """Whether `op` hands values on, or reads their shapes, without computing on their elements."""
     defined = definition(op.name)
     reads_shapes = bool(defined.needs) and VALUE not in defined.needs.values() and is_integer(op.results[0].type)
-    return op.has(Forwards) or reads_shapes or (defined.forwards and not any(map(tf.is_variant, op.operand_types)))
+    return op.has(Forwards) or reads_shapes or (defined.forwards and not any(map(_is_container, op.operands)))
 
 
 def _is_counter(type_: Type) -> bool:

@@ -49,7 +49,8 @@ class FunctionalToRegions(FunctionPass):
         for op in function.walk(*Branch.names(), *Loop.names(), *generators):
             if op.regions:
                 continue
-            name, operands = f"{op.name}Region", op.operands
+            name = "tf.WhileRegion" if op.has(Loop) else "tf.IfRegion" if op.has(If) else f"{op.name}Region"
+            operands = op.operands
             attributes = carried_attributes(op, name)
             if op.has(Loop):
                 blocks = [self._condition(op), _calling_block(op, callee(op, "body"))]
