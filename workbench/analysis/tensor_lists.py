@@ -29,9 +29,21 @@ class Families:
         for access in self._list_ops:
             if access.updates:
                 self._sets.join(access.container, access.op.results[0])
+        self._join_items()
         self._members: dict[Value, list[ListOp]] = {}
         for access in self._list_ops:
             self._members.setdefault(self.head(access.container), []).append(access)
+
+    def _join_items(self) -> None:
+        """The lists that go into the lists of one family, and those that come out, are a family too."""
+        held = [(access.container, item) for access in self._list_ops for item in _variant_items(access)]
+        is_settled = False
+        while not is_settled:
+            is_settled, first_items = True, dict[Value, Value]()
+            for container, item in held:
+                if self.head(first := first_items.setdefault(self.head(container), item)) is not self.head(item):
+                    self._sets.join(first, item)
+                    is_settled = False
 
     def head(self, value: Value) -> Value:
         """The value that stands for the family of `value`."""
@@ -52,11 +64,15 @@ class Families:
         for access in self._list_ops:
             if reason := access.misuse and access.misuse(access.op, self.members(access.container)):
                 yield access.op, reason
-            elif access.writes and any(map(self.members, access.op.operands[1:])):
-                yield access.op, "puts a list in a list"
 
     def run_time_lengths(self) -> Iterator[tuple[Op, str]]:
         """As `misuses`, the ops that ask for the length of a list that is pushed onto or popped."""
         for access in self._list_ops:
             if access.measures == "length" and not self.has_fixed_length(access.container):
                 yield access.op, "asks for a length that is known only at run time"
+
+
+def _variant_items(access: ListOp) -> list[Value]:
+    written = access.op.operands[1:] if access.writes else ()
+    read = access.op.results[-1:] if access.reads else ()
+    return [item for item in (*written, *read) if is_variant(item.type) and not is_placeholder(forwarded_from(item))]

@@ -37,9 +37,14 @@ class ListOp(Container):
     """On a device, a tensor list is a `Buffer`."""
 
     decompose: Callable[..., Sequence[Buffer | Value]]
-    """Builds the op's results out of tensor ops, from a builder, the op and, unless it makes one, the list's buffer."""
-    reads: Literal["item", "items"] | None = None
-    """What the last result is: one item, or several that are stacked."""
+    """Builds the op's results out of tensor ops, from a builder, the op and, unless it makes one, the list's buffer.
+
+    A list that the op writes as an item follows as a second buffer.
+    """
+    reads: Literal["item", "items", "concatenation"] | None = None
+    """What the last result is: one item, or several that are stacked. A concatenation is followed by the lengths."""
+    counted_by: int = 0
+    """For an op that makes a list and fills it, the operand that is as long as the list."""
     measures: Literal["length", "item shape"] | None = None
     """What the result tells of the list."""
     is_stack_op: bool = False

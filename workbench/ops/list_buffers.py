@@ -1,4 +1,7 @@
-"""A tensor list as XLA can hold it: a tensor with a row for each item that it may ever have, and a count."""
+"""A tensor list as XLA can hold it: a tensor with a row for each item that it may ever have, and a count.
+
+A list of lists has the rows of an inner list in each of its own, and the counts of all inner lists after its own.
+"""
 
 from __future__ import annotations
 
@@ -7,24 +10,38 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.dialects.tf import constant, constant_value, most_refined
+from workbench.dialects.tf import constant, constant_value, held_type, most_refined
 from workbench.ir import I32, Builder, Op, TensorType, Type, Value
 from workbench.ops.arrays import Constant
 from workbench.ops.control_flow import forwarded_from
 
 SIZE = TensorType([1], I32)
+INNER_LISTS = "_inner_lists"
+"""On an op that makes a list of lists: `capacity` and `is_full` for its items, then for their items, and so on."""
 
 
 class Layout(NamedTuple):
     type: Type
     is_full: bool
     """Whether every row is an item, always. A list that is pushed onto is not full."""
+    inner: Layout | None = None
+    """In a list of lists, the layout of the items."""
+
+    @property
+    def counts(self) -> int:
+        """How many lists there are, with those inside."""
+        return 1 + ((self.type.static_shape or (0,))[0] * self.inner.counts if self.inner else 0)
+
+    @property
+    def size_type(self) -> Type:
+        return TensorType([self.counts], I32)
 
 
 class Buffer(NamedTuple):
     rows: Value
     size: Value
     is_full: bool
+    inner: Layout | None = None
 
     @staticmethod
     def full(builder: Builder, rows: Value) -> Buffer:
@@ -32,7 +49,7 @@ class Buffer(NamedTuple):
 
     @property
     def layout(self) -> Layout:
-        return Layout(self.rows.type, self.is_full)
+        return Layout(self.rows.type, self.is_full, self.inner)
 
     @property
     def capacity(self) -> int:
@@ -46,10 +63,13 @@ class Buffer(NamedTuple):
         """The type of items that are stacked to these sizes."""
         return TensorType([*leading, *self.item_shape], self.rows.type.element)
 
-    def require_room(self, op: Op, item: Value | None = None) -> None:
+    def require_room(self, op: Op, item: Buffer | Value | None = None) -> None:
         """Raise at `op` unless the buffer has a row, and one that `item` fits."""
         if self.capacity == 0:
             raise op.error("uses an item of a list that has room for none; under XLA, a list keeps its first size")
+        if item and isinstance(item, Buffer) != bool(self.inner):
+            raise op.error("mixes lists and tensors in one list, which XLA cannot hold in a buffer")
+        item = item.rows if isinstance(item, Buffer) else item
         if item and most_refined(item.type, self.shaped()) is None:
             raise op.error(f"puts a {item.type} into a list of {self.shaped()}; under XLA, all items have one shape")
 
@@ -57,11 +77,26 @@ class Buffer(NamedTuple):
         if self.is_full:
             raise op.error("changes the length of a list whose size is fixed; make the list with tf.EmptyTensorList")
 
-    def read(self, builder: Builder, index: Value) -> Value:
-        return read_item(builder, self.rows, index)
+    def length(self, builder: Builder) -> Value:
+        """How many items the list has, as a vector of one number."""
+        return read_row(builder, self.size, vector(builder, [0])) if self.inner else self.size
 
-    def written(self, builder: Builder, index: Value, item: Value) -> Buffer:
-        return self._replace(rows=write_item(builder, self.rows, index, item))
+    def with_length(self, builder: Builder, length: Value) -> Buffer:
+        return self._replace(size=write_row(builder, self.size, vector(builder, [0]), length) if self.inner else length)
+
+    def read(self, builder: Builder, index: Value) -> Buffer | Value:
+        item = read_item(builder, self.rows, index)
+        if self.inner is None:
+            return item
+        bounds = [_inner_counts_at(builder, self.inner, index), vector(builder, [self.inner.counts])]
+        size = builder.value("tf.Slice", [self.size, *bounds], self.inner.size_type)
+        return Buffer(item, size, self.inner.is_full, self.inner.inner)
+
+    def written(self, builder: Builder, index: Value, item: Buffer | Value) -> Buffer:
+        if not isinstance(item, Buffer):
+            return self._replace(rows=write_item(builder, self.rows, index, item))
+        size = write_row(builder, self.size, _inner_counts_at(builder, item.layout, index), item.size)
+        return self._replace(rows=write_item(builder, self.rows, index, item.rows), size=size)
 
     def scattered(self, builder: Builder, indices: Value, items: Value) -> Buffer:
         column = reshape(builder, indices, [-1 if indices.type.size is None else indices.type.size, 1])
@@ -79,6 +114,22 @@ class Buffer(NamedTuple):
 
 
 _SCATTER = {"bad_indices_policy": ""}
+
+
+def _inner_counts_at(builder: Builder, inner: Layout, index: Value) -> Value:
+    before = builder.value("tf.Mul", [index, vector(builder, [inner.counts])], SIZE)
+    return builder.value("tf.AddV2", [before, vector(builder, [1])], SIZE)
+
+
+def inner_layout(op: Op) -> Layout | None:
+    """Return the layout that `INNER_LISTS` states for the items of the list that `op` makes, if it has that."""
+    levels, item, layout = op.get(INNER_LISTS, ()), held_type(op.result.type), None
+    for _ in levels:
+        item = item and held_type(item)
+    for level in reversed(levels):
+        item = TensorType([level["capacity"], *static_shape(op, item)], (item or op.result.type).element)
+        layout = Layout(item, bool(level["is_full"]), layout)
+    return layout
 
 
 def read_row(builder: Builder, rows: Value, index: Value) -> Value:

@@ -11,9 +11,9 @@ from workbench.ir import I32, I64, Builder, Op, Shape, TensorType, Type, Value, 
 from workbench.ops import list_buffers as buffers
 from workbench.ops.arrays import Array, Constant, DType, integers, require, require_indices, zeros
 from workbench.ops.containers import ListOp, holding
-from workbench.ops.definition import DATA_DEPENDENT, VALUE, kernel
+from workbench.ops.definition import VALUE, kernel
 from workbench.ops.handles import TensorList
-from workbench.ops.list_buffers import SIZE, Buffer, known_count, known_operand, reshape, static_shape, vector
+from workbench.ops.list_buffers import SIZE, Buffer, Layout, known_count, known_operand, reshape, static_shape, vector
 from workbench.ops.partial import Partial, only_type, shape_elements
 from workbench.ops.shape_rules import merge, product, scalars, spell_shape
 
@@ -59,14 +59,19 @@ def _made(results: Results, element_shape: Partial, count: int | None, rows: Par
     return Partial.of(holding(results[0], items), count=count)
 
 
-def _zero_rows(builder: Builder, op: Op, what: str) -> Value:
-    capacity, held = known_count(op, what), held_type(op.result.type)
+def _zeroed(builder: Builder, op: Op, what: str, *, is_full: bool) -> Buffer:
+    """The buffer of a new list. `what` names its capacity in errors."""
+    capacity, held, inner = known_count(op, what), held_type(op.result.type), buffers.inner_layout(op)
     held = held and (most_refined(held, TensorType(_shape(known_operand(op, 0)), held.element)) or held)
-    return buffers.zeros(builder, [capacity, *static_shape(op, held)], (held or op.result.type).element)
+    item = inner.type if inner else held
+    rows = buffers.zeros(builder, [capacity, *static_shape(op, item)], (item or op.result.type).element)
+    if inner:
+        return Buffer(rows, buffers.zeros(builder, [Layout(rows.type, is_full, inner).counts], I32), is_full, inner)
+    return Buffer(rows, reshape(builder, op.operands[1], [1]) if is_full else vector(builder, [0]), is_full)
 
 
 def _decompose_empty(builder: Builder, op: Op) -> list[Buffer]:
-    return [Buffer(_zero_rows(builder, op, "max_num_elements"), vector(builder, [0]), False)]
+    return [_zeroed(builder, op, "max_num_elements", is_full=False)]
 
 
 @kernel(
@@ -81,7 +86,7 @@ def empty_list(element_shape: Constant, capacity: Constant, *, results: Results)
 
 
 def _decompose_reserve(builder: Builder, op: Op) -> list[Buffer]:
-    return [Buffer(_zero_rows(builder, op, "number of elements"), reshape(builder, op.operands[1], [1]), True)]
+    return [_zeroed(builder, op, "number of elements", is_full=True)]
 
 
 @kernel(
@@ -138,8 +143,10 @@ def scatter(x: Array, indices: Constant, element_shape: Constant, size: Constant
     return scatter_into(TensorList((None,) * max(int(size), 0), x.dtype, _shape(element_shape)), x, indices)
 
 
-def _pieces(x: Partial, *others: Partial) -> list[Partial]:
-    return [only_type(TensorType(x.shape and (None, *x.shape[1:]), x.type.element))]
+def _pieces(x: Partial, element_shape: Partial, lengths: Partial) -> list[Partial]:
+    sizes = set() if lengths.value is None else set(integers(lengths.value))
+    length = sizes.pop() if len(sizes) == 1 else None
+    return [only_type(TensorType(x.shape and (length, *x.shape[1:]), x.type.element))]
 
 
 def _decompose_split(builder: Builder, op: Op) -> list[Buffer]:
@@ -152,13 +159,15 @@ def _decompose_split(builder: Builder, op: Op) -> list[Buffer]:
 
 @kernel(
     "tf.TensorListSplit",
+    needs={"lengths": VALUE},
     shape=scalars,
-    host_only=_IRREGULAR,
-    traits=[ListOp(makes=True, writes=_pieces, decompose=_decompose_split)],
+    forwards=True,
+    traits=[ListOp(makes=True, writes=_pieces, counted_by=2, decompose=_decompose_split)],
 )
 def split(x: Array, element_shape: Constant, lengths: Constant) -> TensorList:
+    lengths = np.asarray(lengths)
     require((lengths >= 0).all() and lengths.sum() == len(x), f"the lengths do not add up to {len(x)}")
-    return TensorList(tuple(np.split(x, np.cumsum(lengths))[:-1]), x.dtype, _shape(element_shape))
+    return TensorList(tuple(np.split(np.asarray(x), np.cumsum(lengths))[:-1]), x.dtype, _shape(element_shape))
 
 
 @kernel("tf.TensorListConcatLists", shape=scalars, host_only=_IRREGULAR)
@@ -170,7 +179,7 @@ def concat_lists(first: TensorList, second: TensorList) -> TensorList:
 
 
 def _decompose_length(builder: Builder, op: Op, buffer: Buffer) -> list[Value]:
-    return [constant(builder, buffer.capacity, I32) if buffer.is_full else reshape(builder, buffer.size, [])]
+    return [constant(builder, buffer.capacity, I32) if buffer.is_full else reshape(builder, buffer.length(builder), [])]
 
 
 @kernel(
@@ -228,11 +237,12 @@ def _misused_push(op: Op, family: Family) -> str | None:
     return "grows a list that was made with a fixed size" if is_fixed else None
 
 
-def _decompose_push(builder: Builder, op: Op, buffer: Buffer) -> list[Buffer]:
+def _decompose_push(builder: Builder, op: Op, buffer: Buffer, inner: Buffer | None = None) -> list[Buffer]:
+    item, top = inner or op.operands[1], buffer.length(builder)
     buffer.require_stack(op)
-    buffer.require_room(op, op.operands[1])
-    pushed = buffer.written(builder, buffer.size, op.operands[1])
-    return [pushed._replace(size=builder.value("tf.AddV2", [buffer.size, vector(builder, [1])], SIZE))]
+    buffer.require_room(op, item)
+    pushed = buffer.written(builder, top, item)
+    return [pushed.with_length(builder, builder.value("tf.AddV2", [top, vector(builder, [1])], SIZE))]
 
 
 @kernel(
@@ -257,14 +267,14 @@ def _after_set(items: Partial, index: Partial, item: Partial, *, resize_if_index
     return _with_count(items, None if resize_if_index_out_of_bounds else items.count)
 
 
-def _decompose_set(builder: Builder, op: Op, buffer: Buffer) -> list[Buffer]:
-    index = known_operand(op, 1)
+def _decompose_set(builder: Builder, op: Op, buffer: Buffer, inner: Buffer | None = None) -> list[Buffer]:
+    index, item = known_operand(op, 1), inner or op.operands[2]
     is_inside = buffer.is_full and index is not None and index < buffer.capacity
     if op.get("resize_if_index_out_of_bounds") and not is_inside:
         advice = "give the TensorArray its final size, and dynamic_size=False"
         raise op.error(f"may grow a list of size {buffer.capacity}, which XLA cannot do; {advice}")
-    buffer.require_room(op, op.operands[2])
-    return [buffer.written(builder, reshape(builder, op.operands[1], [1]), op.operands[2])]
+    buffer.require_room(op, item)
+    return [buffer.written(builder, reshape(builder, op.operands[1], [1]), item)]
 
 
 @kernel(
@@ -373,8 +383,9 @@ def _decompose_pop(builder: Builder, op: Op, buffer: Buffer) -> list[Buffer | Va
     buffer.require_stack(op)
     buffer.require_room(op)
     rows = builder.value("tf.Identity", [buffer.rows], buffer.rows.type)
-    popped = Buffer(rows, builder.value("tf.Sub", [buffer.size, vector(builder, [1])], SIZE), False)
-    return [popped, popped.read(builder, popped.size)]
+    top = builder.value("tf.Sub", [buffer.length(builder), vector(builder, [1])], SIZE)
+    popped = buffer._replace(rows=rows).with_length(builder, top)
+    return [popped, popped.read(builder, top)]
 
 
 @kernel(
@@ -389,7 +400,7 @@ def pop_back(items: TensorList, element_shape: Constant, *, results: Results) ->
     return [_resized(items, last), _read(items, last, element_shape, results[1].dtype)]
 
 
-def _decompose_get(builder: Builder, op: Op, buffer: Buffer) -> list[Value]:
+def _decompose_get(builder: Builder, op: Op, buffer: Buffer) -> list[Buffer | Value]:
     buffer.require_room(op)
     return [buffer.read(builder, reshape(builder, op.operands[1], [1]))]
 
@@ -460,10 +471,10 @@ def _decompose_concat(builder: Builder, op: Op, buffer: Buffer) -> list[Value]:
     return [joined, constant(builder, length, TensorType([buffer.capacity], I64))]
 
 
-_CONCATENATES = [ListOp(decompose=_decompose_concat)]
+_CONCATENATES = [ListOp(reads="concatenation", decompose=_decompose_concat)]
 
 
-@kernel("tf.TensorListConcatV2", shape=_concatenated, host_only=DATA_DEPENDENT, traits=_CONCATENATES)
+@kernel("tf.TensorListConcatV2", shape=_concatenated, forwards=True, traits=_CONCATENATES)
 def concat(items: TensorList, element_shape: Constant, leading_dims: Constant, *, dtype: DType) -> list[Array]:
     shapes = [items.element_shape, _shape(element_shape), *[item.shape for item in items.items if item is not None]]
     row = _item_shape(TensorList((), dtype, None), merge(*[shape and shape[1:] for shape in shapes]))
@@ -477,6 +488,6 @@ def concat(items: TensorList, element_shape: Constant, leading_dims: Constant, *
     return [np.concatenate([zeros((0, *row), dtype), *parts]), np.array([len(part) for part in parts], np.int64)]
 
 
-@kernel("tf.TensorListConcat", shape=_concatenated, host_only=DATA_DEPENDENT, traits=_CONCATENATES)
+@kernel("tf.TensorListConcat", shape=_concatenated, forwards=True, traits=_CONCATENATES)
 def concat_v1(items: TensorList, *, element_shape: Shape | None, dtype: DType) -> list[Array]:
     return concat(items, spelled(element_shape), np.zeros(0, np.int64), dtype=dtype)

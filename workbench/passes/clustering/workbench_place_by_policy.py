@@ -114,6 +114,7 @@ def _forward_handles(module: Module) -> None:
 def _plan(block: Block, policies: PolicySet, side_effects: SideEffects) -> list[Cluster]:
     barred = dict(_variable_objections(block, side_effects.aliases))
     groups = _container_groups(block)
+    group_of = {op: members for members in map(set, groups) for op in members}
     for group in groups:
         if reason := _list_objection(group, block):
             barred |= dict.fromkeys(group, reason)
@@ -123,7 +124,10 @@ def _plan(block: Block, policies: PolicySet, side_effects: SideEffects) -> list[
         verdict = policies.match(op, results)
         if isinstance(verdict, UnprovenShapes):  # The trial decides.
             verdict = verdict.needs
-        return Refusal(barred[op]) if op in barred and not isinstance(verdict, Refusal) else verdict
+        if isinstance(verdict, Refusal) or op in barred:
+            return verdict if isinstance(verdict, Refusal) else Refusal(barred[op])
+        # It also decides whether the groups know the values that they need of each other.
+        return {value: need for value, need in verdict.items() if not (op in group_of and value.op in group_of)}
 
     untried = [group for group in groups if any(map(_needs_trial, ops_run_by(group)))]
     while True:
@@ -132,7 +136,7 @@ def _plan(block: Block, policies: PolicySet, side_effects: SideEffects) -> list[
         homes = {op: number for number, cluster in enumerate(clusters) for op in cluster.ops}
         torn = [group for group in groups if len({homes.get(op) for op in group}) > 1]
         placed = [group for group in untried if all(op in homes for op in group)]
-        trials = [(group, legalization_failure(_with_shape_sources(group, groups, homes))) for group in placed]
+        trials = [(group, legalization_failure(_with_shape_sources(group, group_of, homes))) for group in placed]
         failed = {op: reason for group, reason in trials if reason for op in group}
         if not torn and not failed:
             break
@@ -227,16 +231,21 @@ def _container_groups(block: Block) -> list[list[Op]]:
     return sets.groups(members)
 
 
-def _with_shape_sources(group: list[Op], groups: list[list[Op]], homes: Mapping[Op, int]) -> list[Op]:
-    """Return `group`, and the ops of its cluster from which follow the shapes that its inputs do not declare."""
+def _with_shape_sources(group: list[Op], group_of: Mapping[Op, set[Op]], homes: Mapping[Op, int]) -> list[Op]:
+    """Return `group`, and the ops of its cluster that decide shapes or sizes which its inputs do not declare."""
     found, pending = set(group), list(group)
     for op in pending:
-        for value in _inputs(op, lambda value: not value.type.is_static):
-            if value.op and value.op not in found and homes.get(value.op) == homes[group[0]]:
-                sources = next((other for other in groups if value.op in other), [value.op])
+        for value in _inputs(op, lambda value: value.op not in found):
+            is_size = is_integer(value.type) and (op not in group_of or _is_read_from_container(value))
+            if value.op and (is_size or not value.type.is_static) and homes.get(value.op) == homes[group[0]]:
+                sources = group_of.get(value.op, {value.op})
                 found.update(sources)
                 pending += sources
     return group if len(found) == len(group) else [op for op in group[0].block.ops if op in found]
+
+
+def _is_read_from_container(value: Value) -> bool:
+    return value.op is not None and not value.op.has(ControlFlow) and any(map(_is_container, value.op.operands))
 
 
 def _list_objection(group: list[Op], block: Block) -> str | None:

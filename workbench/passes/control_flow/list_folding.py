@@ -15,6 +15,7 @@ from workbench.ops.patterns.editing import constant_for
 from workbench.passes import pattern
 
 _LONGEST_HISTORY = 256
+_DEEPEST_NESTING = 8
 
 
 @pattern("tf.TensorListLength")
@@ -49,7 +50,7 @@ def _replace(op: Op, result: Value, value: Dense) -> None:
         result.replace_uses(constant_for(op, value, result.type))
 
 
-def _history(list_: Value, *, through_zeros: bool = False) -> list[ListOp]:
+def _history(list_: Value, *, through_zeros: bool = False, depth: int = 0) -> list[ListOp]:
     """The ops that may have made or updated `list_`; nothing if not all can be seen."""
     steps, values = [], [list_]
     for value in values:
@@ -65,6 +66,12 @@ def _history(list_: Value, *, through_zeros: bool = False) -> list[ListOp]:
         elif op and (step := ListOp.of(op)) and (step.makes or step.updates) and value.index == 0:
             steps.append(step)
             earlier = [] if step.makes else [step.container]
+        elif op and (step := ListOp.of(op)) and step.is_stack_op and depth < _DEEPEST_NESTING:
+            # Popped from a list of lists, it is one of those that were pushed.
+            outer = _history(step.container, depth=depth + 1)
+            if not outer or not all(other.is_stack_op for other in outer):
+                return []
+            earlier = [other.op.operands[-1] for other in outer if other.writes]
         else:
             return []
         values += [source for source in dict.fromkeys(earlier) if source not in values]

@@ -7,7 +7,7 @@ from workbench.ir.symbols import add_private_copy
 from workbench.ops.containers import Itemwise, ListOp
 from workbench.ops.control_flow import Call, Caller, ControlFlow, Loop
 from workbench.ops.interfaces import Forwards
-from workbench.ops.list_buffers import SIZE, Buffer, Layout
+from workbench.ops.list_buffers import Buffer, Layout
 from workbench.passes import ModulePass, register_pass
 from workbench.passes.control_flow.loop_conditions import normalize_loops
 
@@ -71,12 +71,12 @@ class _Decomposer:
         """Retype results or arguments, and add one for each size."""
         for index, layout in layouts.items():
             if isinstance(holder, Op):
-                rows, size = holder.results[index], holder.add_result(SIZE)
+                rows, size = holder.results[index], holder.add_result(layout.size_type)
             else:
                 rows = holder.arguments[index]
-                size = holder.add_argument(SIZE, rows.location)
+                size = holder.add_argument(layout.size_type, rows.location)
             rows.type = layout.type
-            self.buffers[rows] = Buffer(rows, size, layout.is_full)
+            self.buffers[rows] = Buffer(rows, size, layout.is_full, layout.inner)
 
     def block(self, block: Block, inputs: Layouts) -> Layouts:
         self.become_buffers(block, inputs)
@@ -91,7 +91,7 @@ class _Decomposer:
         if access := ListOp.of(op):
             if not access.makes and access.container not in self.buffers:
                 raise op.error("uses a list whose size is not known, since it is not made in the compiled program")
-            self.replace(op, access.decompose(Builder.before(op), op, *([] if access.makes else lists[:1])))
+            self.replace(op, access.decompose(Builder.before(op), op, *([] if access.makes else lists)))
         elif op.has(Loop):
             self.loop(op)
         elif op.has(ControlFlow) or isinstance(op, Cluster | Launch):
@@ -152,7 +152,7 @@ class _Decomposer:
         for choice in choices:
             if _spell(choice) != _spell(choices[0]):
                 raise op.error(f"has branches whose lists differ: {_spell(choices[0])} and {_spell(choice)}")
-        merged = {i: Layout(layout.type, all(c[i].is_full for c in choices)) for i, layout in choices[0].items()}
+        merged = {i: layout._replace(is_full=all(c[i].is_full for c in choices)) for i, layout in choices[0].items()}
         self.become_buffers(op, merged)
 
     def function(self, user: Op, function: Function, inputs: Layouts) -> Layouts:
