@@ -13,7 +13,7 @@ from workbench.ops.arrays import WIDE_TYPES
 from workbench.ops.binding import needs_64_bits
 from workbench.ops.definition import VALUE
 from workbench.ops.evaluate import evaluate
-from workbench.ops.handles import OptionalValue, TensorList, Variable
+from workbench.ops.handles import ItemStore, OptionalValue, TensorList, Variable
 from workbench.ops.support import needs
 from workbench.passes.legalization.xla_legalize_tf import LegalizeTensorFlow
 from workbench.xla import choose_devices, jaxlib
@@ -23,6 +23,8 @@ from workbench.xla.executable import Executable
 def type_for(value):
     if isinstance(value, Quantized):
         return TensorType(value.shape, Type(f"!tf_type.q{value.dtype}"))
+    if isinstance(value, ItemStore):
+        return TensorType(None, tf.RESOURCE)
     if isinstance(value, Variable):
         return TensorType((), tf.RESOURCE) if value.value is None else tf.resource_of(type_of(value.value))
     return TensorType((), tf.VARIANT) if isinstance(value, TensorList | OptionalValue) else type_of(value)

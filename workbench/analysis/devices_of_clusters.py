@@ -61,6 +61,22 @@ def place(cluster: Op, replicas: int | None = None) -> Placement:
         raise cluster.error(f"cannot be given TPU devices: {error.message}") from None
 
 
+def first_core(computation: Op, replica: int) -> tuple[int, int]:
+    """Return the task and the ordinal of the first core of `replica`. The module need not list its devices."""
+    from workbench.protos import TopologyProto, decode
+
+    topology = decode(TopologyProto, str(computation.get("topology", "")))
+    if topology is None or not topology.num_tasks:
+        tpus = sorted((tpu.task or 0, tpu.id or 0) for tpu in module_devices(computation) if tpu.type == "TPU")
+        return tpus[replica] if replica < len(tpus) else (0, replica)
+    start = replica * core_count(computation) * _MESH_RANK
+    point = tuple(computation.require("device_assignment", tuple)[start : start + _MESH_RANK])
+    _, mesh = _read_topology(computation["topology"], topology.num_tasks, topology.num_tpu_devices_per_task)
+    if point not in mesh:
+        raise computation.error(f"has a 'device_assignment' that gives replica {replica} no core of its 'topology'")
+    return divmod(mesh[point], topology.num_tpu_devices_per_task)
+
+
 def host_devices(cluster: Op) -> list[str]:
     """The host of each logical core: an alias under replication, and the module's CPU if it has no TPU."""
     if cluster.enclosing(Replicate):

@@ -17,6 +17,7 @@ from workbench.dialects import tf
 from workbench.ir import Block, Op, Value, is_integer
 from workbench.ops.containers import is_placeholder
 from workbench.ops.control_flow import Branch, ControlFlow, Loop, forwarded_from
+from workbench.ops.feeds import DeviceFeed
 from workbench.ops.interfaces import Checks, Collective, HostTransfer, Measures
 from workbench.ops.stores import is_store
 
@@ -55,7 +56,7 @@ def _needs(op: Op, results: ConstraintSet, entered: tuple[Block, ...]) -> Needs 
 
 
 def _objection(op: Op) -> str | None:
-    if op.has(Collective) or op.has(HostTransfer):
+    if op.has(Collective) or (op.has(HostTransfer) and not op.has(DeviceFeed)):
         return "communicates, which only a TPU computation can do on the device"
     if op.regions and not op.has(ControlFlow) and op.dialect not in STABLEHLO_DIALECTS:
         return "holds other ops, and is neither a branch nor a loop"

@@ -20,7 +20,7 @@ from workbench.debug.versions import Version
 from workbench.ir import Op, WorkbenchError, collector_paused
 from workbench.ops.handles import OptionalValue, TensorList, Variable
 from workbench.ops.lazy_jax import jax
-from workbench.runtime import Runner, Specialization
+from workbench.runtime import Result, Runner, Specialization
 from workbench.runtime.result import by_name
 from workbench.runtime.scopes import Kernel, Monitor, Scope
 from workbench.stages.stage import untouched
@@ -84,6 +84,15 @@ def _arrays(name: str, value: Any) -> Iterator[tuple[str, NDArray[Any]]]:
         yield name, np.asarray(value)
 
 
+def _queued(result: Result) -> dict[str, Any]:
+    return {
+        f"tensor {index} of entry {place} in {queue}": tensor
+        for queue, messages in result.queued.items()
+        for place, message in enumerate(messages)
+        for index, tensor in enumerate(message)
+    }
+
+
 class Trials:
     """Creating this runs `first`, which is the only run that has effects outside the program."""
 
@@ -109,7 +118,7 @@ class Trials:
             return Outcome(error=error)
         self.devices |= dict.fromkeys(result.devices)
         self.tensorflow_kernels |= dict.fromkeys(result.tensorflow_kernels)
-        values = comparable(by_name(result.outputs, result.variables) | effects.results())
+        values = comparable(by_name(result.outputs, result.variables) | _queued(result) | effects.results())
         return Outcome(values, None, effects.dropped(), result.specializations)
 
     def _new_runner(self, version: Version) -> Runner:

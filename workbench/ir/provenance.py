@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from workbench.ir.errors import WorkbenchError
 from workbench.ir.locations import UNKNOWN, Location
@@ -23,6 +23,8 @@ class Provenance(NamedTuple):
     """By file and line number, the Python that built its ops. No other line that a location names is ever read."""
     origins: tuple[object, ...] = ()
     """The objects of this process that it was made from, which keep its Python callbacks and its tables alive."""
+    queued: Mapping[Any, Any] = {}
+    """What waited in the queues of infeed and outfeed when it was first called. Each run starts with that."""
 
     def including(self, other: "Provenance") -> "Provenance":
         """Return the provenance of a program with parts from both. It is trusted only if both are."""
@@ -34,6 +36,7 @@ class Provenance(NamedTuple):
             tuple(dict.fromkeys(self.files + other.files)),
             {**other.source_lines, **self.source_lines},
             tuple({id(origin): origin for origin in self.origins + other.origins}.values()),
+            {**other.queued, **self.queued},
         )
 
 

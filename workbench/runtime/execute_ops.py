@@ -141,6 +141,7 @@ async def _arrive(op: Op, operands: Values, scope: Scope, updates: Updates) -> V
         raise op.error(f"gets the key of core {core} of a program that has {program.cores}")
     device = parse_device(scope.device) or DeviceName()
     endpoint = _endpoint(program, scope, scope.replica if device.id is None else device.id)
+    scope.run.part(Channels).executors[endpoint] = op, scope
     arrival = Arrival(op, scope, compile_result, core, operands[:-1], endpoint, updates)
     if program.replicas == program.cores == 1:
         return (await execute({0: [arrival]}))[0][0]

@@ -50,6 +50,8 @@ class Result:
     """The names of the host ops that ran in TensorFlow's own kernels. All others ran in the workbench's."""
     recompilations: tuple[Trigger, ...] = ()
     """The changes of shape or value, since its last launch, for which a device program was compiled anew."""
+    queued: Mapping[str, Sequence[Sequence[NDArray[Any]]]] = field(default_factory=dict)
+    """What is left in each queue, such as `the outfeed of TPU 0`: the tensors of each enqueue op, oldest first."""
 
     @property
     def uncopied_outputs(self) -> Sequence[Any]:

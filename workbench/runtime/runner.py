@@ -18,6 +18,7 @@ from workbench.ops.handles import Variable
 from workbench.runtime.blocks import call
 from workbench.runtime.compiling import Replacement
 from workbench.runtime.donation import ResidentVariable
+from workbench.runtime.feeds import Queues
 from workbench.runtime.inputs import accept_inputs, parameters_of
 from workbench.runtime.job import Peers, digest_in_job, is_in_job
 from workbench.runtime.loading import HLO_DIALECTS, is_stablehlo
@@ -81,15 +82,21 @@ class Runner:
         return runner
 
     def run(
-        self, inputs: Sequence[Any] = (), observer: Observer | None = None, monitor: Monitor | None = None
+        self,
+        inputs: Sequence[Any] = (),
+        observer: Observer | None = None,
+        monitor: Monitor | None = None,
+        queues: Queues | None = None,
     ) -> Result:
         """Call the entry with one array for each argument.
 
         A resource argument takes its initial value, or a `Variable`, which is updated and stays on its device.
         The result leaves out each `ResidentVariable`, whose memory the next run may reuse.
+        `queues` are those of infeed and outfeed, if they are to last from run to run.
         """
         peers = Peers(self._settings.prepared(_digest, self.function)) if is_in_job() else None
         started, run = perf_counter(), Run(self._settings, observer, monitor, peers)
+        run.queues = Queues(self._guard.provenance.queued) if queues is None else queues
         try:
             with peers.taking_part() if peers else nullcontext(), run.cleanup:
                 arguments = accept_inputs(self.function, self._parameters, inputs)
@@ -114,6 +121,7 @@ class Runner:
             started,
             tuple(run.tensorflow_kernels),
             tuple(run.recompilations),
+            {str(feed): messages for feed, messages in run.queues.snapshot().items()},
         )
 
 

@@ -15,6 +15,7 @@ from workbench.ir import Diagnostic, Function, Op, Value, WorkbenchError, collec
 from workbench.ops.context import Context
 from workbench.ops.handles import Variable
 from workbench.ops.xla_sampling import is_under_xla
+from workbench.runtime.feeds import Queues
 from workbench.runtime.job import Peers
 from workbench.runtime.programs import Specialization
 from workbench.runtime.replicas import PerReplica, Replicas, in_replica
@@ -96,6 +97,7 @@ class Run:
         self.specializations: dict[int, dict[Specialization, None]] = {}
         self.recompilations: list[Trigger] = []
         self.has_split_values = False
+        self.queues = Queues()
         self.tensorflow_kernels: dict[str, None] = {}
         self.cleanup = ExitStack()
         """Closed when the run ends, however it does."""

@@ -187,3 +187,26 @@ def test_one_new_list_and_one_blank_can_serve_lists_of_different_shapes():
       return %xs, %ys : tensor<*xf32>, tensor<*xf32>
     }"""
     assert results(text, np.array(True), f32(1), f32([2, 3])) == [[1], [[2, 3]]]
+
+
+def test_xlas_own_loop_and_branch():
+    text = """!i = tensor<i32>
+    func.func @main(%n: !i) -> !i {
+      %r = "tf.XlaWhile"(%n) {cond = @is_odd, body = @step} : (!i) -> !i
+      return %r : !i
+    }
+    func.func private @is_odd(%n: !i) -> tensor<i1> {
+      %one = "tf.Const"() {value = dense<1> : !i} : () -> !i
+      %bit = "tf.BitwiseAnd"(%n, %one) : (!i, !i) -> !i
+      %r = "tf.Equal"(%bit, %one) : (!i, !i) -> tensor<i1>
+      return %r : tensor<i1>
+    }
+    func.func private @step(%n: !i) -> !i {
+      %ten = "tf.Const"() {value = dense<10> : !i} : () -> !i
+      %big = "tf.Greater"(%n, %ten) : (!i, !i) -> tensor<i1>
+      %r = "tf.XlaIf"(%big, %n) {then_branch = @doubled, else_branch = @squared} : (tensor<i1>, !i) -> !i
+      return %r : !i
+    }
+    func.func private @doubled(%n: !i) -> !i { %r = "tf.AddV2"(%n, %n) : (!i, !i) -> !i return %r : !i }
+    func.func private @squared(%n: !i) -> !i { %r = "tf.Square"(%n) : (!i) -> !i return %r : !i }"""
+    assert results(text, i32(3)) == [162]

@@ -6,7 +6,9 @@ import pytest
 import workbench as wb
 from tests.helpers import names, only, transformed
 from tests.passes.tpu_modules import mark
+from workbench.dialects.tf_device import Cluster
 from workbench.ir import WorkbenchError
+from workbench.ops.stores import StoreOp
 from workbench.passes import run_pass
 from workbench.passes.legalization.pipeline import device_passes
 from workbench.runtime import Runner
@@ -150,6 +152,24 @@ def test_they_compile(text, expected):
     np.testing.assert_array_equal(Runner(module).run([X]).outputs[0], expected)
 
 
+@pytest.mark.parametrize(("text", "expected"), [*CASES.values(), (MAPPED, X**2)], ids=[*CASES, "shape from another"])
+def test_they_run_on_the_host_and_the_policy_places_them(text, expected):
+    trace = wb.trace(wb.parse(text), "workbench-placement")
+    result = trace.first.run(X)
+    np.testing.assert_array_equal(result.outputs[0], expected)
+    assert not result.tensorflow_kernels
+    assert {bool(access.op.enclosing(Cluster)) for access in StoreOp.within(trace.last.module)} == {True}
+
+
+def test_an_array_that_grows_stays_on_the_host():
+    text = program(
+        array("a", ", dynamic_size = true").replace("%three", "%one") + scatter("f", "a", "back") + gather("a")
+    )
+    trace = wb.trace(wb.parse(text))
+    assert "may grow" in str(trace.why(trace.first.ops("tf.TensorArrayV3")[0]))
+    np.testing.assert_array_equal(trace.run(X).outputs[0], X[::-1])
+
+
 @pytest.mark.parametrize(
     ("body", "message"),
     [
@@ -165,7 +185,6 @@ def test_what_xla_cannot_allocate_is_an_error(body, message):
 
 
 def test_check_covers_a_cluster_with_tensor_arrays():
-    pytest.importorskip("tensorflow")  # Until they are decomposed, the ops run in its kernels.
     body = array("a") + array("b") + scatter("f", "a", "all") + region_loop(SQUARE) + gather("b")
     options = 'num_cores_per_replica = 1, topology = "", device_assignment = [], step_marker_location = ""'
     text = f"""{PRELUDE} func.func @main(%x: !rows) -> !any {{

@@ -9,9 +9,11 @@ from functools import cached_property
 from typing import Any, Generic, Self, TypeVar
 from weakref import WeakSet
 
+from workbench.dialects.tf.replication import METADATA
 from workbench.importers.tensorflow_package import import_tensorflow
 from workbench.importers.virtual_tpu import internals
 from workbench.importers.virtual_tpu.discovery import TpuSystem
+from workbench.importers.virtual_tpu.feeds import Feeds
 from workbench.importers.virtual_tpu.functions import TpuFunction
 from workbench.importers.virtual_tpu.variables import Variables
 from workbench.ir import Diagnostic, Module, WorkbenchError
@@ -46,6 +48,8 @@ class VirtualTpu(Generic[AnyTrace]):
         self._device, self._compile = device, compile_
         self._system = TpuSystem(import_tensorflow("a virtual TPU"), cores)
         self._variables = Variables(self._system.tf)
+        self._feeds = Feeds(self._system.tf, cores)
+        self._tpu_ops = {METADATA.removeprefix("tf."), *self._feeds.op_names}
         self._functions: dict[Any, TpuFunction] = {}
         self._others: WeakSet[Any] = WeakSet()
         self._warned: set[Diagnostic] = set()
@@ -69,6 +73,7 @@ class VirtualTpu(Generic[AnyTrace]):
             patches.enter_context(internals.placing_on_the_host(self._variables.requested_device))
             patches.enter_context(internals.allowing_partly_known_batches())
             patches.enter_context(internals.watching_eager_ops(self._variables))
+            patches.enter_context(internals.answering_eager_ops(self._feeds.op_names, self._feeds.run))
             patches.enter_context(internals.intercepting_calls(self._call))
             patches.callback(self._variables.hand_back)
             self._patches = patches.pop_all()
@@ -95,10 +100,12 @@ class VirtualTpu(Generic[AnyTrace]):
     def _call(self, concrete: Any, tensors: Sequence[Any]) -> list[Any] | None:
         """Return the flat results of a TPU function, or None for any other, which is left to TensorFlow."""
         if (function := self._functions.get(concrete)) is None:
-            if concrete in self._others or not internals.has_tpu_computation(concrete):
+            if concrete in self._others or not internals.has_any_op(concrete, self._tpu_ops):
                 self._others.add(concrete)
                 return None
-            function = TpuFunction(self._system.tf, concrete, tensors, self._variables, self._keep_trace, self._device)
+            function = TpuFunction(
+                self._system.tf, concrete, tensors, self._variables, self._feeds.queues, self._keep_trace, self._device
+            )
             self._functions[concrete] = function
         outputs, result = function.call(tensors)
         self.devices = tuple(dict.fromkeys([*self.devices, *result.devices]))

@@ -17,6 +17,7 @@ from workbench.importers.virtual_tpu.variables import SharedVariable, Variables
 from workbench.ir import InvalidArgumentError, Module, UnsupportedError, WorkbenchError
 from workbench.ops.handles import ForeignValue
 from workbench.runtime import Result
+from workbench.runtime.feeds import Queues
 from workbench.stages import Compilation
 
 SUMMARY_WRITER = "SummaryWriterInterface"
@@ -47,14 +48,16 @@ class TpuFunction:
         concrete: Any,
         tensors: Sequence[Any],
         variables: Variables,
+        queues: Queues,
         compile_: Callable[[Module], Compilation],
         device: str | None,
     ) -> None:
         """`tensors` are the inputs of the first call: the function's own, and then those that it captures."""
         self._tf, self._dtypes = tf, [output.dtype for output in concrete.outputs]
         self._variables, self._converter = variables, Tensors(tf, ExitStack())
+        self._queues = queues
         module = load_concrete(tf, concrete, tensors[: len(tensors) - len(concrete.captured_inputs)], concrete)
-        module.provenance = module.provenance._replace(source_lines=source_lines(module))
+        module.provenance = module.provenance._replace(source_lines=source_lines(module), queued=queues.snapshot())
         assert module.sample is not None
         module.sample = module.sample._replace(inputs=tuple(_detached(tf, value) for value in module.sample.inputs))
         if any(op["num_replicas"] == 1 for op in module.walk(METADATA)):
@@ -79,7 +82,7 @@ class TpuFunction:
             variable.invalidate()
         try:
             with self._raising_as_tensorflow():
-                result = self._runner.run(inputs)
+                result = self._runner.run(inputs, queues=self._queues)
         finally:
             for variable in unwatched:
                 variable.store()

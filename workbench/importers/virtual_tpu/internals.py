@@ -3,7 +3,7 @@
 import importlib
 import math
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import reduce
 from typing import Any, NamedTuple, NoReturn, Protocol
@@ -21,6 +21,7 @@ _NEEDED = (
     f"{_VARIABLE}.device",
     "distribute.failure_handling.failure_handling_util:on_gcp",
     "distribute.tpu_strategy:TPUStrategyV2",
+    "eager.core:_FallbackException",
     "eager.record:record_operation",
     "framework.ops:EagerTensor",
     "ops.handle_data_util:set_handle_data",
@@ -29,6 +30,10 @@ _NEEDED = (
     "pywrap_tfe:TFE_Py_FastPathExecute",
     "tpu.client.client:Client",
 )
+
+
+EagerOp = Callable[[str, str, Sequence[Any], dict[str, Any]], list[Any]]
+"""From an op's name, the device that was asked for, the inputs and the attributes, to the results."""
 
 
 class Answers(NamedTuple):
@@ -64,10 +69,10 @@ def require_support(tf: Any) -> None:
         raise WorkbenchError("a virtual TPU needs eager execution; open it outside any tf.function or tf.Graph")
 
 
-def has_tpu_computation(concrete: Any) -> bool:
-    """Return whether the function, or one that it calls, holds what `tpu.replicate` or `strategy.run` makes."""
+def has_any_op(concrete: Any, names: Container[str]) -> bool:
+    """Return whether the function, or one that it calls, holds an op with one of these `names`."""
     definitions = [concrete.function_def, *(callee.cached_definition for callee in concrete.graph._functions.values())]
-    return any(node.op == "TPUReplicateMetadata" for definition in definitions for node in definition.node_def)
+    return any(node.op in names for definition in definitions for node in definition.node_def)
 
 
 def variable_dtype(tf: Any, handle: Any) -> Any:
@@ -148,6 +153,26 @@ def watching_eager_ops(watcher: HandleWatcher) -> Iterator[None]:
         for name, position in (("FastPathExecute", 1), ("Execute", 2), ("ExecuteCancelable", 2)):
             original = getattr(bindings, f"TFE_Py_{name}")
             patches.enter_context(patch.object(bindings, f"TFE_Py_{name}", watching(original, position)))
+        yield
+
+
+@contextmanager
+def answering_eager_ops(names: Container[str], answer: EagerOp) -> Iterator[None]:
+    """Have `answer` run the eager ops with these `names` in place of TensorFlow."""
+    bindings, fallback = _internal("pywrap_tfe"), _internal("eager.core:_FallbackException")
+    run_quickly, run = bindings.TFE_Py_FastPathExecute, bindings.TFE_Py_Execute
+
+    def fast_path(context: Any, name: str, *arguments: Any) -> Any:
+        if name in names:
+            raise fallback  # The slow path has the inputs as tensors, and all attributes.
+        return run_quickly(context, name, *arguments)
+
+    def execute(context: Any, device: str, name: bytes | str, inputs: Any, attributes: Any, count: int) -> Any:
+        if (text := name.decode() if isinstance(name, bytes) else name) not in names:
+            return run(context, device, name, inputs, attributes, count)
+        return answer(text, device, inputs, dict(zip(attributes[::2], attributes[1::2], strict=True)))
+
+    with patch.multiple(bindings, TFE_Py_FastPathExecute=fast_path, TFE_Py_Execute=execute):
         yield
 
 
