@@ -44,14 +44,13 @@ def split_and_joined(x):
     [(three_loops, True), (loop_in_branch_in_loop, False), (nested_maps, False), (split_and_joined, False)],
 )
 def test_gradient(function, jit_compile):
-    @tf.function(jit_compile=jit_compile, autograph=False)
     def gradient(x):
         with tf.GradientTape() as tape:
             tape.watch(x)
             y = function(x)
         return tape.gradient(y, x)
 
-    trace = wb.trace(wb.load(gradient, X))
+    trace = wb.trace(wb.load(tf.function(gradient, jit_compile=jit_compile, autograph=False), X))
     assert len(trace.programs) == 1
     assert not [op.name for op in trace.last.module.walk(*Loop.names(), *ListOp.names(), *StoreOp.names())]
-    np.testing.assert_allclose(trace.run().outputs[0], gradient(X), rtol=1e-5)
+    np.testing.assert_allclose(trace.run().outputs[0], gradient(tf.constant(X)), rtol=1e-5)

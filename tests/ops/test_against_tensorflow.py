@@ -50,7 +50,8 @@ for _path in sorted((HERE / "rows").glob("*.py")):
 
 def test_every_kernel_has_a_row_or_a_test_of_its_own():
     own_tests = "".join(
-        (HERE / f"test_{name}.py").read_text() for name in ("host_ops", "called_modules", "tables", "xla_kernels")
+        (HERE / f"test_{name}.py").read_text()
+        for name in ("host_ops", "called_modules", "tables", "xla_kernels", "stores")
     )
     assert [
         name

@@ -122,7 +122,7 @@ class Channels:
         if endpoint not in self.executors:
             return self._settings.prepared(_feed_before_compilation, (key, op, endpoint.address))
         execute, scope = self.executors[endpoint]
-        return Feed.on(key, scope.device or device_of(execute, scope.replica)) or Feed(key, 0, scope.replica)
+        return Feed.on(key, device_of(execute, scope.replica)) or Feed(key, 0, scope.replica)
 
 
 def _feed_before_compilation(subject: tuple[str, Op, Any], settings: Settings) -> Feed:
