@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
 
 from workbench.dialects.tf_executor import CONTROL, Graph
-from workbench.ir import Dictionary, OpRecord, WorkbenchError, parse_module, print_op
+from workbench.ir import Dictionary, OpRecord, WorkbenchError, print_op
+from workbench.ir.attributes import DeferredString
+from workbench.ir.embedding import read_embedded
 from workbench.protos import TPUCompileMetadataProto, decode_either, to_text
 
 _LABELS = (
@@ -90,7 +91,7 @@ class _Anonymizer:
             return self._dictionary(value)
         if type(value) is tuple:
             return tuple(self._value(name, item) for item in value)
-        if not (isinstance(value, str) and value):
+        if not (isinstance(value, str | DeferredString) and value):
             return value
         if name == "sym_name":
             return self._symbols.get(value, value)
@@ -106,11 +107,10 @@ class _Anonymizer:
         return f"appendix {len(self._appendices)}"
 
 
-@lru_cache(maxsize=16)
-def _parsed(text: str) -> OpRecord | None:
+def _parsed(text: str | DeferredString) -> OpRecord | None:
     """Return None for text that is no module, which is then compared as it stands."""
     try:
-        return parse_module(text, "<mlir_module>").snapshot()
+        return read_embedded(text)
     except WorkbenchError:
         return None
 

@@ -101,7 +101,7 @@ class _Checker:
         runs_each = is_small if self._every_stage is None else self._every_stage
         spans = [[version] for version in versions]
         if not runs_each:  # A run does not go through our export, which would take a compilation of its own.
-            exports = [own.stage for own in versions if isinstance(own.stage, HloStage) and own.stage.proto]
+            exports = [own.stage for own in versions if isinstance(own.stage, HloStage) and own.stage.export]
             self.report.skipped += exports
             spans = [span] if (span := [own for own in versions if own.stage not in exports]) else []
         for span in progress(spans, "checking", label=lambda span: span[-1].stage.name):
@@ -213,7 +213,7 @@ class _Checker:
 
     def _divergence(self, version: Version, outcome: Outcome) -> Divergence | None:
         """Judge the one pass between the last version that agreed and `version`."""
-        is_xlas = isinstance(version.stage, HloStage) and version.stage.proto is None
+        is_xlas = isinstance(version.stage, HloStage) and version.stage.export is None
         if is_xlas and outcome.error and not self.trials.expected.error:  # XLA never has to run it, only we do.
             self._cannot_run.setdefault(version.stage, outcome.error)
             return None

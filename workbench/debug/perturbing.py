@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from workbench.debug.comparing import epsilon_of
 from workbench.ir import Op
+from workbench.ir.frozen import in_pieces
 from workbench.ops.arrays import float_info
 from workbench.ops.binding import computing_definition
 from workbench.ops.definition import Random
@@ -69,19 +70,17 @@ class Perturbation:
         parts = array.view(array.real.dtype) if array.dtype.kind == "c" else array
         if not (epsilons := narrow_epsilons if parts.itemsize < 4 else epsilons):
             return value
-        bits: NDArray[Any] = parts.view(f"u{parts.itemsize}").astype(
-            np.uint64 if parts.itemsize == 8 else np.uint32, copy=False
-        )
-        salt, multiplier = self._generator.integers(np.iinfo(bits.dtype).max, size=2, dtype=bits.dtype) | 1
-        hashed = bits ^ salt
-        hashed *= multiplier
-        hashed >>= 8 * bits.itemsize - 4
-        factors = (1 + _FACTORS * min(epsilon * epsilons, 0.5)).astype(f"f{bits.itemsize}").take(hashed)
+        word = np.dtype(np.uint64 if parts.itemsize == 8 else np.uint32)
+        salt, multiplier = self._generator.integers(np.iinfo(word).max, size=2, dtype=word) | 1
+        factors = (1 + _FACTORS * min(epsilon * epsilons, 0.5)).astype(f"f{word.itemsize}")
+        moved = np.empty_like(parts)
         with np.errstate(all="ignore"):
-            factors *= parts
-            moved = factors.astype(parts.dtype, copy=False)
-            if (overflows := np.isinf(moved)).any():  # Masks are often made of the type's lowest number.
-                moved = np.where(overflows, parts, moved)
+            for old, new in zip(in_pieces(parts), in_pieces(moved), strict=True):
+                hashed = old.view(f"u{old.itemsize}").astype(word, copy=False) ^ salt
+                hashed *= multiplier
+                hashed >>= 8 * word.itemsize - 4
+                new[:] = factors.take(hashed) * old
+                np.copyto(new, old, where=np.isinf(new))  # Masks are often made of the type's lowest number.
         return moved.view(array.dtype).reshape(value.shape)
 
 
@@ -103,7 +102,8 @@ def _is_exact(value: Any) -> bool:
     array: NDArray[Any] = np.asarray(value)
     if array.dtype.kind == "c" or float(array.flat[0]) % 1 or float(array.flat[-1]) % 1:
         return False
-    return bool((np.rint(array) == array).all() and np.abs(array).max() <= _largest_count(array.dtype))
+    largest = _largest_count(array.dtype)
+    return all((np.rint(piece) == piece).all() and np.abs(piece).max() <= largest for piece in in_pieces(array))
 
 
 @cache

@@ -65,7 +65,7 @@ def reduce_failure(
     if divergence is None:
         raise WorkbenchError("there is nothing to reduce: no pass fails, and every stage gives the same values")
     stage = divergence.stage
-    is_xlas = isinstance(stage, HloStage) and stage.proto is None
+    is_xlas = isinstance(stage, HloStage) and stage.export is None
     if stage.before and stage.pass_ and not stage.site:
         before, steps = stage.before, [Step(stage.pass_, stage.phase)]
     elif stage.site or is_xlas:

@@ -95,7 +95,7 @@ def _can_run(stage: Stage) -> bool:
 def _module_of(stage: Stage, seeded: Seeder | None) -> Module:
     if not _can_run(stage):
         raise WorkbenchError(f"the pass {stage.name} failed, and what it left cannot be run")
-    if seeded and isinstance(stage, HloStage) and stage.proto and stage.previous:
+    if seeded and isinstance(stage, HloStage) and stage.export and stage.previous:
         # HLO spells random ops in its own way, so export the seeded module again.
         return export_stage(replace(stage.previous, record=seeded(stage.previous.module).snapshot()), "").program
     return seeded(stage.program) if seeded else stage.program

@@ -9,16 +9,17 @@ from typing import Any
 import numpy as np
 
 from workbench.dialects.tf import HandleType
+from workbench.importers.big_constants import HollowFunction
 from workbench.importers.host_kernels.resources import captured_resource, resource_kind
 from workbench.importers.host_kernels.values import Tensors, may_change_tables
 from workbench.importers.mirrored import resolve_mirrored_collectives
 from workbench.importers.named_state import capture_named_state
 from workbench.importers.python_locations import shorten_locations
 from workbench.importers.static_shapes import record_shapes
-from workbench.importers.tensorflow_package import import_tensorflow, reporting
-from workbench.importers.tensorflow_settings import is_jit_compiled, record_settings
-from workbench.importers.text import parse
+from workbench.importers.tensorflow_package import import_tensorflow, reporting, tensor_memory
+from workbench.importers.tensorflow_settings import record_settings
 from workbench.ir import Function, Module, Sample, TensorType, WorkbenchError, collector_paused, type_of
+from workbench.ir.frozen import freeze, is_big, is_frozen, unguarded
 from workbench.ir.provenance import Provenance
 from workbench.ops.handles import ForeignValue, StaticTable, Variable
 from workbench.runtime.inputs import handle_users
@@ -47,15 +48,15 @@ def load_function(
 
 def load_concrete(tf: Any, concrete: Any, given: Sequence[Any] | None, owner: object = None) -> Module:
     """`given` are eager tensors for the function's own arguments, if there are any."""
-    with reporting("TensorFlow cannot convert the function to MLIR"):
-        text = tf.mlir.experimental.convert_function(concrete, pass_pipeline="", show_debug_info=True)
     with collector_paused(makes_room=True):
-        module = parse(text)
+        with reporting("TensorFlow cannot convert the function to MLIR"):
+            hollow = HollowFunction(tf.compat.as_str(concrete.name))
+            module = hollow.to_module()
         record_shapes(concrete, module)
         shorten_locations(module)
     needed_devices = resolve_mirrored_collectives(module)
     entry, captured = module.entry(), concrete.captured_inputs
-    record_settings(tf, concrete, module)
+    record_settings(tf, module, is_jit_compiled=hollow.is_jit_compiled)
     tensors = [*(given or [None] * (len(entry.arguments) - len(captured))), *captured]
     with reporting("TensorFlow cannot read what the function captures"):
         inputs = tuple(_input_for(tf, tensor, entry, index) for index, tensor in enumerate(tensors))
@@ -66,7 +67,8 @@ def load_concrete(tf: Any, concrete: Any, given: Sequence[Any] | None, owner: ob
     lacks_devices = not needed_devices <= {(device.device_type, device.device_index) for device in present}
     returns_no_array = any(output.dtype == tf.variant for output in concrete.outputs)
     changes_tables = may_change_tables(entry)
-    reference = None if lacks_devices or returns_no_array else _Reference(tf, concrete, tensors, owner, changes_tables)
+    can_run = not (lacks_devices or returns_no_array)
+    reference = _Reference(tf, concrete, hollow, tensors, owner, changes_tables) if can_run else None
     module.provenance = Provenance(origins=(_Origin(concrete, owner),))
     module.sample = Sample(inputs, reference, len(captured))
     capture_named_state(tf, module)
@@ -151,7 +153,11 @@ def _is_uninitialized(tf: Any, handle: Any) -> bool:
 
 
 def _array(tf: Any, tensor: Any) -> Any:
-    return np.array(tensor.numpy(), object if tensor.dtype == tf.string else None)
+    """A big tensor is shared, not copied: TensorFlow writes into a variable's buffer only if nothing else holds it."""
+    if tensor.dtype == tf.string:
+        return np.array(tensor.numpy(), object)
+    memory = tensor_memory(tensor)
+    return freeze(memory) if is_big(memory) else np.array(memory)
 
 
 def _held_by(handle: Any) -> Any:
@@ -183,6 +189,7 @@ class _Reference:
 
     tf: Any
     concrete: Any
+    hollow: HollowFunction
     originals: Sequence[Any]
     """For each argument, the tensor that came with the function, or None."""
     owner: object
@@ -190,7 +197,7 @@ class _Reference:
     changes_tables: bool
 
     def __call__(self, inputs: Sequence[Any]) -> tuple[list[Any], dict[int, Any]]:
-        tf, signature = self.tf, self.concrete.function_def.signature
+        tf, signature = self.tf, self.hollow.signature
         if len(inputs) != len(self.originals):
             raise WorkbenchError(f"@{signature.name} takes {len(self.originals)} inputs, but gets {len(inputs)}")
         arguments, variables = [], {}
@@ -211,10 +218,12 @@ class _Reference:
                         variables[index] = self._variable(value, None if original is None else _held_by(original).dtype)
                     arguments.append(variables[index][0])
             types = [result.type for result in signature.output_arg]
-            if is_jit_compiled(self.concrete):  # A call op would run it without XLA.
+            if self.hollow.is_jit_compiled:  # A call op would run it without XLA.
                 outputs = self.concrete._inference_function.call_flat(*arguments) or []
             else:
-                outputs = tf.raw_ops.StatefulPartitionedCall(args=arguments, Tout=types, f=self.concrete) or []
+                name, constants = cleanup.enter_context(self.hollow.taking_constants())
+                arguments += [self._tensor(constant, None) for constant in constants]
+                outputs = tf.raw_ops.StatefulPartitionedCall(args=arguments, Tout=types, f=name) or []
             finals = {
                 index: _array(tf, tf.raw_ops.ReadVariableOp(resource=handle, dtype=dtype))
                 for index, (handle, dtype) in variables.items()
@@ -248,6 +257,14 @@ class _Reference:
         return handle, element
 
     def _tensor(self, value: Any, dtype: int | None) -> Any:
-        if dtype is None:
-            return self.tf.constant(value)
-        return self.tf.constant(np.asarray(value, self.tf.as_dtype(dtype).as_numpy_dtype), dtype)
+        tf = self.tf
+        array = value if dtype is None else np.asarray(value, tf.as_dtype(dtype).as_numpy_dtype)
+        # `tf.constant` copies twice, and DLPack has only NumPy's own types.
+        if (
+            isinstance(array, np.ndarray)
+            and is_frozen(array)
+            and array.dtype.isbuiltin == 1
+            and array.dtype.kind in "fiu"
+        ):
+            return tf.experimental.dlpack.from_dlpack(unguarded(array).__dlpack__())
+        return tf.constant(array, dtype)

@@ -110,7 +110,9 @@ def _load_path(
 
         return load_graph(data, path, provenance, named.pop("outputs", None), examples, named)
     else:
-        loaded = load_text(decode(data, path), str(path))
+        text = decode(data, path)
+        del data
+        loaded = load_text(text, str(path))
     if "tags" in named:
         raise WorkbenchError(f"tags choose among the MetaGraphs of a SavedModel, and {path} is none")
     if isinstance(loaded, Module):

@@ -38,7 +38,7 @@ def by_name(side: Side, op: OpRecord) -> Hashable:
 
 def by_attributes(side: Side, op: OpRecord) -> Hashable:
     """Devices, and marks such as `_tpu_replicate`, come and go as passes run."""
-    lasting = tuple(pair for pair in op.attributes.spellings if pair[0] != "device" and not pair[0].startswith("_"))
+    lasting = tuple(pair for pair in op.attributes.keyed if pair[0] != "device" and not pair[0].startswith("_"))
     return op.name, lasting, node_name(op.location)
 
 

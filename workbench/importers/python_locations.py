@@ -4,6 +4,7 @@ import itertools
 import linecache
 import os
 import traceback
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
@@ -25,6 +26,16 @@ def shorten_jax_locations(module: Module) -> None:
     shortened = cache(_shortened_for_jax)
     for op in (module, *module.walk()):
         op.location = shortened(op.location)
+
+
+def with_stack(location: Location, frames: Sequence[FileLocation]) -> Location:
+    """Return `location` with a Python stack, outermost frame first, nested as TensorFlow nests it."""
+    if not frames:
+        return location
+    stack: Location = frames[-1]
+    for frame in reversed(frames[:-1]):
+        stack = CallSiteLocation(frame, stack)
+    return fuse([location, stack])
 
 
 def jax_position(problem: Exception) -> FileLocation | None:

@@ -5,9 +5,10 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, cast
 
 from workbench.child_process import ChildProcess
@@ -135,6 +136,52 @@ def is_registered_function(name: str) -> bool:
 
     context.ensure_initialized()
     return bool(context.context().has_function(name))
+
+
+def registered_function(name: str) -> Any:
+    """Return a new `FunctionDef` of the function that TensorFlow has by that name, or None."""
+    from tensorflow.python.eager import context
+
+    return context.context().get_function_def(name) if is_registered_function(name) else None
+
+
+@contextmanager
+def temporarily_registered(messages: Sequence[Any]) -> Iterator[None]:
+    """Give TensorFlow these `FunctionDef`s, whose names are new, for the duration."""
+    from tensorflow.python.eager import context
+
+    with ExitStack() as cleanup:
+        for message in messages:
+            context.context().add_function_def(message)
+            cleanup.callback(context.context().remove_function, message.signature.name)
+        yield
+
+
+def function_to_mlir(name: str) -> str:
+    """Return the MLIR text, with locations, of a registered function and of those that it refers to."""
+    from tensorflow.python import pywrap_mlir
+
+    # TensorFlow would print the whole definition as text, only to read the name from it.
+    named = function_message()
+    named.signature.name = name
+    return str(pywrap_mlir.import_function(SimpleNamespace(function_def=named), "", True))
+
+
+def call_stacks(name: str) -> dict[str, list[tuple[str, int, int]]]:
+    """Return the file, line and column of each Python frame, outermost first, for each node of a function."""
+    from tensorflow.python.eager import context
+
+    info = context.context().get_graph_debug_info(name)
+    frames = {key: (info.files[own.file_index], own.line, 1) for key, own in info.frames_by_id.items()}
+    return {
+        node: [frames[key] for key in info.traces_by_id[trace].frame_id]
+        for node, trace in info.name_to_trace_id.items()
+    }
+
+
+def tensor_memory(tensor: Any) -> Any:
+    """Return the elements of an eager tensor as a NumPy array, which on a CPU is the tensor's own memory."""
+    return tensor._numpy()
 
 
 def saved_model_message() -> Any:

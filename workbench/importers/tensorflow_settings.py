@@ -13,11 +13,11 @@ _NEVER_FOLDED = ("tf.StatelessRandomGetKeyCounter", "tf.StatelessRandomGetKeyCou
 _MOST_FOLDED_BYTES = 10 << 20
 
 
-def record_settings(tf: Any, concrete: Any, module: Module) -> None:
+def record_settings(tf: Any, module: Module, *, is_jit_compiled: bool) -> None:
     """Write into `module` the TensorFloat-32 switch, `jit_compile`, and what that means for random ops."""
     if not tf.config.experimental.tensor_float_32_execution_enabled():
         request_precision(module, HIGHEST)
-    entries = [module.entry()] if is_jit_compiled(concrete) else []
+    entries = [module.entry()] if is_jit_compiled else []
     for entry in entries:
         entry[f"tf.{MUST_COMPILE}"] = True
     compiled = [function for function in module.functions if function.get(f"tf.{MUST_COMPILE}")]
@@ -25,11 +25,6 @@ def record_settings(tf: Any, concrete: Any, module: Module) -> None:
         for op in _folded_samplers(function):
             op[XLA_SAMPLING] = False
     decide_sampling(entries, under_xla=True)
-
-
-def is_jit_compiled(concrete: Any) -> bool:
-    attributes = concrete.function_def.attr
-    return MUST_COMPILE in attributes and attributes[MUST_COMPILE].b
 
 
 def _folded_samplers(function: Function) -> list[Op]:

@@ -15,7 +15,7 @@ import numpy as np
 
 from workbench.ir.errors import WorkbenchError
 from workbench.ir.numbers import round_to, spell_float
-from workbench.ir.strings import from_bytes, quote, quote_unless_bare
+from workbench.ir.strings import escape, from_bytes, quote, quote_unless_bare
 from workbench.ir.types import F32, F64, I1, I32, I64, Type
 
 
@@ -23,6 +23,13 @@ class Attribute:
     """An immutable value that knows its spelling. Two are equal if they are spelled alike."""
 
     text: str
+    is_big = False
+    """Whether it holds a big constant. Its text is then made anew at each use, and should not be kept."""
+
+    @property
+    def key(self) -> str:
+        """Its text, with a digest for each big constant."""
+        return self.text
 
     def nested(self) -> Iterable[object]:
         """The attribute values inside this one."""
@@ -32,13 +39,16 @@ class Attribute:
         return self
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Attribute) and self.text == other.text
+        return isinstance(other, Attribute) and self.key == other.key
 
     def __hash__(self) -> int:
-        return hash(self.text)
+        return hash(self.key)
+
+    def __str__(self) -> str:
+        return self.text
 
     def __repr__(self) -> str:
-        return self.text
+        return self.key
 
 
 class Opaque(Attribute):
@@ -52,6 +62,31 @@ class Opaque(Attribute):
 
 UNIT = Opaque("unit")
 """The value of an attribute that is only present or absent."""
+
+
+class DeferredString(Attribute):
+    """A string that spells big constants, and is made only when it is printed or given to `str`."""
+
+    is_big = True
+
+    def __init__(self, abbreviated: str) -> None:
+        """`abbreviated` is short, and determines the string."""
+        self._key = f"deferred<{quote(abbreviated)}>"
+
+    def pieces(self) -> Iterator[str]:
+        """The string, in parts of moderate length."""
+        raise NotImplementedError
+
+    @property
+    def key(self) -> str:
+        return self._key
+
+    @property
+    def text(self) -> str:  # type: ignore[override]
+        return "".join(['"', *map(escape, self.pieces()), '"'])
+
+    def __str__(self) -> str:
+        return "".join(self.pieces())
 
 
 class Symbol(Attribute):
@@ -101,7 +136,8 @@ class Dictionary(Attribute, Mapping[str, Any]):
     _interned: ClassVar[WeakValueDictionary[object, Dictionary]] = WeakValueDictionary()
 
     _values: dict[str, Any]
-    spellings: tuple[tuple[str, str], ...]
+    keyed: tuple[tuple[str, str], ...]
+    """Each name with its value's spelling, in which a digest stands for each big constant."""
     properties: frozenset[str]
     """Names that were read from `<{...}>` although their op is not known to have them."""
 
@@ -109,12 +145,13 @@ class Dictionary(Attribute, Mapping[str, Any]):
         if type(values) is cls and not properties:
             return values
         converted = {name: as_attribute(value) for name, value in sorted((values or {}).items())}
-        spellings = tuple([(name, spell_attribute(value)) for name, value in converted.items()])
+        keyed = tuple([(name, spell_attribute(value, as_key=True)) for name, value in converted.items()])
         properties = properties.intersection(converted)
-        found = cls._interned.get((spellings, properties))
+        found = cls._interned.get((keyed, properties))
         if not isinstance(found, cls):
-            found = cls._interned[spellings, properties] = object.__new__(cls)
-            found._values, found.spellings, found.properties = converted, spellings, properties
+            found = cls._interned[keyed, properties] = object.__new__(cls)
+            found._values, found.keyed, found.properties = converted, keyed, properties
+            found.is_big = _has_big(converted.values())
         return found
 
     def updated(self, values: Mapping[str, object]) -> Dictionary:
@@ -128,10 +165,17 @@ class Dictionary(Attribute, Mapping[str, Any]):
     def only(self, names: Iterable[str]) -> Dictionary:
         return self.without(*sorted(self._values.keys() - names))
 
+    @property
+    def spellings(self) -> tuple[tuple[str, str], ...]:
+        return tuple([(name, spell_attribute(value)) for name, value in self.items()]) if self.is_big else self.keyed
+
     @cached_property
+    def key(self) -> str:
+        return _spell_entries(self.keyed)
+
+    @property
     def text(self) -> str:  # type: ignore[override]
-        entries = (quote_unless_bare(name) + ("" if text == "unit" else f" = {text}") for name, text in self.spellings)
-        return f"{{{', '.join(entries)}}}"
+        return _spell_entries(self.spellings) if self.is_big else self.key
 
     @cached_property
     def symbols(self) -> tuple[str, ...]:
@@ -184,6 +228,15 @@ def _without(base: Dictionary, names: tuple[str, ...]) -> Dictionary:
     return Dictionary({name: value for name, value in base._values.items() if name not in names}, base.properties)
 
 
+def _spell_entries(spellings: Iterable[tuple[str, str]]) -> str:
+    entries = (quote_unless_bare(name) + ("" if text == "unit" else f" = {text}") for name, text in spellings)
+    return f"{{{', '.join(entries)}}}"
+
+
+def _has_big(values: Iterable[object]) -> bool:
+    return any(_has_big(value) if type(value) is tuple else getattr(value, "is_big", False) for value in values)
+
+
 def _symbols_in(values: Iterable[object]) -> Iterator[str]:
     for value in values:
         if isinstance(value, Symbol):
@@ -218,11 +271,14 @@ def as_attribute(value: object) -> Any:
     raise WorkbenchError(f"a {type(value).__name__} cannot be an attribute; wrap an array in Dense(...)")
 
 
-def spell_attribute(value: object, *, in_array: bool = False) -> str:
+def spell_attribute(value: object, *, in_array: bool = False, as_key: bool = False) -> str:
+    """Return the text of an attribute's value; with `as_key`, a digest stands for each big constant."""
     match value:
         case str():
             return quote(value)
-        case Attribute() | Type():
+        case Attribute():
+            return value.key if as_key else value.text
+        case Type():
             return value.text
         case bool():
             return "true" if value else "false"
@@ -235,8 +291,8 @@ def spell_attribute(value: object, *, in_array: bool = False) -> str:
             items = ", ".join(spell_scalar(item, value.element) for item in value)
             return f"array<{value.element}{': ' if items else ''}{items}>"
         case tuple():
-            return f"[{', '.join([spell_attribute(item, in_array=True) for item in value])}]"
-    return spell_attribute(as_attribute(value), in_array=in_array)
+            return f"[{', '.join([spell_attribute(item, in_array=True, as_key=as_key) for item in value])}]"
+    return spell_attribute(as_attribute(value), in_array=in_array, as_key=as_key)
 
 
 def spell_scalar(value: float, type_: Type) -> str:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import binascii
+import hashlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from workbench.ir.attributes import Attribute, spell_scalar
 from workbench.ir.errors import WorkbenchError
+from workbench.ir.frozen import BIG_BYTES, aligned_empty, freeze, frozen, in_pieces, is_big
 from workbench.ir.limits import MAX_CONSTANT_BYTES, MAX_RANK
 from workbench.ir.numbers import spell_float
 from workbench.ir.strings import from_bytes, quote, to_bytes
@@ -22,10 +25,15 @@ LONGEST_LIST = 100
 
 
 class Dense(Attribute):
-    """A constant tensor. A splat is stored as one element, and hex is decoded when first asked for."""
+    """A constant tensor.
+
+    A splat is stored as one element, and a small constant's hex is decoded when first asked for. A big one is a frozen
+    array, and has text only while it is printed.
+    """
 
     type: Type
     is_splat: bool
+    _key: str
     _hex: slice
 
     def __init__(self, values: ArrayLike, type_: Type | None = None) -> None:
@@ -41,15 +49,22 @@ class Dense(Attribute):
         elif array.nbytes > MAX_CONSTANT_BYTES:
             raise WorkbenchError(f"a {type_} constant is over the limit of {MAX_CONSTANT_BYTES} bytes")
         else:
-            self._stored = np.array(np.broadcast_to(array, self.shape) if array.ndim == 0 else array)
-            self._stored = self._stored.reshape(self.shape)
+            self.is_big = is_big(array) and not is_quantized(type_)
+            self._stored = (frozen(array) if self.is_big else np.array(array, order="C")).reshape(self.shape)
         spelling = self._spell_proto() if is_quantized(type_) else f"dense<{self._spell_elements()}>"
-        self.text = f"{spelling} : {type_}"
+        self._key = f"{spelling} : {type_}"
 
     @classmethod
-    def from_hex(cls, digits: str, type_: TensorType) -> Dense:
-        """The constant whose little-endian bytes are `digits`. Raises ValueError on a wrong length."""
+    def from_hex(cls, text: str, type_: TensorType, span: tuple[int, int] | None = None) -> Dense:
+        """The constant whose little-endian bytes are the digits of `text`, or of a `span` of it.
+
+        Raises ValueError on a wrong length.
+        """
         count, width = type_.size or 0, 2 * np.dtype(type_.dtype).itemsize
+        start, end = span or (0, len(text))
+        if end - start == width * count >= 2 * BIG_BYTES:
+            return cls(_decode_hex(text, start, type_), type_)
+        digits = text[start:end]
         if type_.element is I1 and len(digits) != width * count:
             return cls(_unpack_bits(digits, count), type_)
         if len(digits) not in (width, width * count):
@@ -58,9 +73,27 @@ class Dense(Attribute):
             return cls(np.frombuffer(bytes.fromhex(digits), type_.dtype), type_)
         made = cls.__new__(cls)
         made.type, made.is_splat = type_, False
-        made.text = f'dense<"0x{digits.upper()}"> : {type_}'
+        made._key = f'dense<"0x{digits.upper()}"> : {type_}'
         made._hex = slice(len('dense<"0x'), len('dense<"0x') + len(digits))
         return made
+
+    @property
+    def key(self) -> str:
+        return self._key
+
+    @property
+    def text(self) -> str:  # type: ignore[override]
+        return "".join(['dense<"', *self.hex_pieces(), f'"> : {self.type}']) if self.is_big else self._key
+
+    @cached_property
+    def digest(self) -> str:
+        """A hash of the bytes of a big constant."""
+        return hashlib.sha256(_bytes_of(self._stored).data).hexdigest()
+
+    def hex_pieces(self) -> Iterator[str]:
+        """Yield `0x` and the digits of a big constant, in parts of moderate length."""
+        yield "0x"
+        yield from (piece.tobytes().hex().upper() for piece in in_pieces(self._stored))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -73,7 +106,7 @@ class Dense(Attribute):
 
     @cached_property
     def _stored(self) -> NDArray[Any]:
-        return np.frombuffer(bytes.fromhex(self.text[self._hex]), self.type.dtype).reshape(self.shape)
+        return np.frombuffer(bytes.fromhex(self._key[self._hex]), self.type.dtype).reshape(self.shape)
 
     def _spell_proto(self) -> str:
         """MLIR has no `dense` of quantized numbers. TensorFlow writes the text of a `TensorProto`, in hex."""
@@ -83,7 +116,10 @@ class Dense(Attribute):
         return f'#tf_type<tensor_proto : "0x{f"tftensor${proto}".encode().hex().upper()}">'
 
     def _spell_elements(self) -> str:
+        """For a big constant, this is only what its key has."""
         stored, element = self._stored, self.type.element
+        if self.is_big:
+            return f'"#{self.digest}"'
         if stored.size == 0:
             return ""
         if stored.size > LONGEST_LIST and element is not STRING:
@@ -99,7 +135,7 @@ class Encoded(Dense):
 
     def __init__(self, text: str, type_: TensorType, decode: Callable[[], NDArray[Any]], *, is_splat: bool) -> None:
         """`decode` gives an array of the type's shape, or for a splat a scalar."""
-        self.text, self.type, self.is_splat, self._decode = text, type_, is_splat, decode
+        self._key, self.type, self.is_splat, self._decode = text, type_, is_splat, decode
 
     @cached_property
     def _stored(self) -> NDArray[Any]:
@@ -133,8 +169,24 @@ def _is_uniform(array: NDArray[Any]) -> bool:
     if array.dtype == object:
         return len(set(array.flat)) == 1
     # Bytes, not values: 0.0 differs from -0.0, and a NaN equals itself.
-    data = array.tobytes()
-    return data.startswith(memoryview(data)[array.itemsize :])
+    first = array.flat[:1].tobytes()
+    return all(piece.tobytes() == first * len(piece) for piece in in_pieces(array))
+
+
+def _bytes_of(array: NDArray[Any]) -> NDArray[np.uint8]:
+    return array.reshape(-1).view(np.uint8)
+
+
+def _decode_hex(text: str, start: int, type_: TensorType) -> NDArray[Any]:
+    """Return the elements whose digits begin at `start`, without a copy of those digits."""
+    array = aligned_empty(type_.static_shape or (), type_.dtype)
+    for piece in in_pieces(_bytes_of(array)):
+        digits, start = text[start : start + 2 * len(piece)], start + 2 * len(piece)
+        try:
+            piece.data[:] = binascii.a2b_hex(digits)
+        except ValueError:
+            raise ValueError("this constant has a character that is no hex digit") from None
+    return freeze(array)
 
 
 def _unpack_bits(digits: str, count: int) -> ArrayLike:

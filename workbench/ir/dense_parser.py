@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from workbench.ir.attributes import Attribute, Opaque
 from workbench.ir.dense import Dense, Encoded
+from workbench.ir.frozen import BIG_BYTES
 from workbench.ir.limits import MAX_CONSTANT_BYTES, MAX_RANK
 from workbench.ir.strings import to_bytes
 from workbench.ir.types import I64, STRING, TensorType, Type, is_quantized
@@ -18,20 +19,23 @@ if TYPE_CHECKING:
     from workbench.ir.attribute_parser import AttributeParser
 
 NUMBER = re.compile(r"-?(?:0x[0-9A-Fa-f]{1,32}|[0-9]{1,400}(?:\.[0-9]*(?:[eE][-+]?[0-9]+)?)?)|(?:true|false)\b")
-_HEX = re.compile(r'<\s*"0x([0-9A-Fa-f]*+)"\s*>')
+_HEX_START = re.compile(r'<\s*"0x')
+_HEX_DIGITS = re.compile("[0-9A-Fa-f]*+")
+_HEX_END = re.compile(r'"\s*>')
 
 
 def read_dense(parser: AttributeParser) -> Attribute:
     start = parser.skip_blanks()
-    hexadecimal = parser.accept_pattern(_HEX)
-    body = hexadecimal[0] if hexadecimal else parser.balanced()
+    if not (digits := _accept_hex(parser)):
+        parser.balanced()
+    body_end = parser.position
     parser.expect(":")
     type_ = parser.type()
     if not isinstance(type_, TensorType) or type_.dtype is None or is_quantized(type_):
-        return Opaque(f"dense{body}", type_)
+        return Opaque(f"dense{parser.text[start:body_end]}", type_)
     _check_type(parser, type_, start)
-    if hexadecimal and type_.element is not STRING:
-        return _from_hex(parser, hexadecimal[1], type_, start)
+    if digits and type_.element is not STRING:
+        return _from_hex(parser, parser.text, digits, type_, start)
 
     # What an element means depends on the type, which follows it.
     end, parser.position = parser.position, start
@@ -55,7 +59,7 @@ def read_dense_resource(parser: AttributeParser) -> Attribute:
     if digits is None or not isinstance(type_, TensorType) or type_.dtype in (None, object):
         return Opaque(f"dense_resource{body}", type_)
     _check_type(parser, type_, start)
-    return _from_hex(parser, digits, type_, start)
+    return _from_hex(parser, digits, (0, len(digits)), type_, start)
 
 
 def read_sparse(parser: AttributeParser) -> Attribute:
@@ -94,6 +98,21 @@ def read_sparse(parser: AttributeParser) -> Attribute:
     return Encoded(f"sparse{body} : {type_}", type_, decode, is_splat=False)
 
 
+def _accept_hex(parser: AttributeParser) -> tuple[int, int] | None:
+    """Read `<"0x...">`, and return where its digits are. Those of a big constant are checked when they are decoded."""
+    text = parser.text
+    if not (opening := _HEX_START.match(text, parser.position)):
+        return None
+    start = opening.end()
+    end = text.find('"', start)
+    if end < 0 or not _HEX_DIGITS.fullmatch(text, start, min(end, start + 2 * BIG_BYTES)):
+        return None
+    if not (closing := _HEX_END.match(text, end)):
+        return None
+    parser.position = closing.end()
+    return start, end
+
+
 def _read_list(parser: AttributeParser, element: Type) -> NDArray[Any]:
     """Elements in nested lists or in hex, whose shape no type gives."""
     start = parser.skip_blanks()
@@ -116,11 +135,11 @@ def _check_type(parser: AttributeParser, type_: TensorType, start: int) -> None:
         raise parser.error(f"a constant may have at most {MAX_RANK} dimensions and 2^58 elements", start)
 
 
-def _from_hex(parser: AttributeParser, digits: str, type_: TensorType, start: int) -> Dense:
-    if len(digits) > 2 * MAX_CONSTANT_BYTES:
+def _from_hex(parser: AttributeParser, text: str, span: tuple[int, int], type_: TensorType, start: int) -> Dense:
+    if span[1] - span[0] > 2 * MAX_CONSTANT_BYTES:
         raise parser.error(f"this constant is over the limit of {MAX_CONSTANT_BYTES} bytes", start)
     try:
-        return Dense.from_hex(digits, type_)
+        return Dense.from_hex(text, type_, span)
     except ValueError as problem:
         raise parser.error(str(problem), start) from None
 

@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
+from workbench.ir.attributes import DeferredString
 from workbench.ir.errors import Diagnostic
 from workbench.ir.records import OpRecord
 
@@ -36,7 +37,7 @@ class Journal:
     diagnostics: list[Diagnostic] = field(default_factory=list)
     """Remarks and warnings, in order."""
 
-    embedded: dict[str, OpRecord] = field(default_factory=dict)
+    embedded: dict[str | DeferredString, OpRecord] = field(default_factory=dict)
     """For the text of a module that was put in an attribute, its record: ids survive that way."""
 
     on_edit: Callable[[Edit, Op], None] | None = None

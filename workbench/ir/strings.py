@@ -8,6 +8,11 @@ _PLAIN = re.compile(r"[ !#-\[\]-~]*")
 _ESCAPED = [chr(byte) if _PLAIN.fullmatch(chr(byte)) else f"\\{byte:02X}" for byte in range(256)]
 _ESCAPED[ord("\\")] = "\\\\"
 
+_PLAIN_BYTES = bytes(byte for byte in range(256) if _ESCAPED[byte] == chr(byte))
+_LONG = 256
+_FEW_KINDS = 16
+"""A search for each of this many characters is quicker than a look-up for every character."""
+
 _ESCAPE = re.compile(rb'\\([0-9A-Fa-f]{2}|[nt"\\])')
 _NAMED_ESCAPES = {b"n": b"\n", b"t": b"\t", b'"': b'"', b"\\": b"\\"}
 
@@ -22,9 +27,21 @@ def from_bytes(data: bytes) -> str:
 
 
 def quote(string: str) -> str:
-    if _PLAIN.fullmatch(string):
-        return f'"{string}"'
-    return '"' + to_bytes(string).decode("latin-1").translate(_ESCAPED) + '"'
+    return f'"{escape(string)}"'
+
+
+def escape(string: str) -> str:
+    """The text between two quotes that stands for `string`."""
+    if len(string) < _LONG and _PLAIN.fullmatch(string):
+        return string
+    data = to_bytes(string)
+    text, special = data.decode("latin-1"), set(data.translate(None, _PLAIN_BYTES))
+    if len(special) > _FEW_KINDS:
+        return text.translate(_ESCAPED)
+    # Backslashes go first, since the other escapes add some.
+    for byte in sorted(special, key=lambda byte: byte != ord("\\")):
+        text = text.replace(chr(byte), _ESCAPED[byte])
+    return text
 
 
 def quote_unless_bare(name: str) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from workbench.ir import Shape
+from workbench.ir.frozen import frozen, is_big
 from workbench.ops.arrays import Array, DType, require
 
 
@@ -29,7 +30,7 @@ class Variable:
     def value(self, value: Any) -> None:
         # A read-only view is not safe: the array behind it can still change.
         if isinstance(value, np.ndarray) and (value.flags.writeable or not value.flags.owndata):
-            value = np.array(value)
+            value = unshared(value)
             value.flags.writeable = False
         self._value = value
 
@@ -119,9 +120,9 @@ HANDLES = (Variable, TensorList, OptionalValue, ItemStore, StaticTable, ForeignV
 
 
 def unshared(value: Any) -> Any:
-    """Return `value` with each NumPy array in it copied. A variable stays itself, and JAX's arrays cannot change."""
+    """Return `value` with its NumPy arrays copied, or frozen if big. Variables stay, and JAX's arrays cannot change."""
     if isinstance(value, np.ndarray):
-        return np.array(value)
+        return frozen(value) if is_big(value) else np.array(value)
     if isinstance(value, TensorList):
         return replace(value, items=unshared(value.items))
     if isinstance(value, OptionalValue):

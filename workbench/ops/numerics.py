@@ -19,6 +19,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench.ir.frozen import in_pieces, is_big
 from workbench.ops.arrays import Array, Library, extremes, float_info, is_float
 
 _FLUSH_BITS = {
@@ -79,7 +80,11 @@ def flushed(x: Array, xp: Library = np) -> Array:
     if not is_float(x) or x.dtype == np.float16:
         return x
     with flushing_denormals():
-        return x * x.dtype.type(1)
+        one = x.dtype.type(1)
+        # Weights are big, and seldom have a denormal.
+        if is_big(x) and all((piece * one).tobytes() == piece.tobytes() for piece in in_pieces(np.asarray(x))):
+            return x
+        return x * one
 
 
 def comparable(x: Array, xp: Library) -> Array:

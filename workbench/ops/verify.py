@@ -30,7 +30,7 @@ from workbench.ir import (
     shapes_agree,
     types_of,
 )
-from workbench.ir.attributes import spell_attribute
+from workbench.ir.attributes import DeferredString, spell_attribute
 from workbench.ir.registry import DIALECTS, OpSpec
 from workbench.ir.types import is_integer
 from workbench.ops.arrays import REFUSALS, RequirementError
@@ -40,8 +40,8 @@ from workbench.ops.definition import definition
 from workbench.ops.infer import apply_rule, partials
 from workbench.ops.shape_rules import broadcast, spell_shape, unknown
 
-_KINDS: dict[str, Any] = {"bool": bool, "integer": int, "float": float, "string": str, "array": tuple, "": object}
-_KINDS |= {"symbol": Symbol, "type": Type, "tensor": (Dense, Opaque)}
+_KINDS: dict[str, Any] = {"bool": bool, "integer": int, "float": float, "array": tuple, "": object}
+_KINDS |= {"string": (str, DeferredString), "symbol": Symbol, "type": Type, "tensor": (Dense, Opaque)}
 _LARGEST_CONSTANT = 64
 _MOST_REMEMBERED = 20_000
 _well_formed: set[tuple[object, ...]] = set()
@@ -92,7 +92,7 @@ def _verify_facts(op: Op, known: OpFacts) -> None:
             _verify_attribute(op, constraint)
     for name, default in known.defaults.items():  # Passes and kernels rely on these kinds, though MLIR may not.
         if name in op and isinstance(default, int | float | str):
-            op.require(name, str if isinstance(default, str) else (int, float))
+            op.require(name, _KINDS["string"] if isinstance(default, str) else (int, float))
     same_elements = not {"same_types", "same_elements", "compatible_types"}.isdisjoint(known.traits)
     same_shapes = not {"same_types", "same_shapes", "compatible_types"}.isdisjoint(known.traits)
     for first, second in (

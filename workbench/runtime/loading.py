@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, partial
@@ -11,7 +10,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from workbench.dialects.stablehlo import TOKEN, fields_of
-from workbench.ir import Diagnostic, Module, Op, Type, WorkbenchError, to_bytes
+from workbench.ir import Diagnostic, Module, Op, Type, WorkbenchError
+from workbench.ir.embedding import digest_of
 from workbench.passes.legalization.workbench_legalize_host_transfers import (
     CORES,
     FRONTEND_ATTRIBUTES,
@@ -129,8 +129,7 @@ class LoadedProgram:
         may_donate = donate and not may_block and cores == 1 and not self.instrumented.has_votes
         self.donated = _aliased_arguments(module) if may_donate else ()
         """The arguments that do not outlive a launch."""
-        digest = hashlib.sha256(to_bytes(compiled.text())).hexdigest()
-        self._code = _Code(digest, devices, cores, self.donated, compiled)
+        self._code = _Code(digest_of(compiled), devices, cores, self.donated, compiled)
         self._idle = _idle_instances(self._code) if self.needs_thread else []
 
     @cached_property

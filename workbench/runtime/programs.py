@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,16 +19,16 @@ from workbench.dialects.tf_executor import Island
 from workbench.ir import (
     Module,
     Op,
-    OpRecord,
     Shape,
     TensorType,
     Type,
     Value,
     WorkbenchError,
-    parse_module,
     restore,
     to_bytes,
 )
+from workbench.ir.attributes import DeferredString
+from workbench.ir.embedding import read_embedded
 from workbench.protos import TPUCompileMetadataProto, decode_either, element_of, shape_of
 
 
@@ -53,7 +53,7 @@ class DeviceProgram:
 
     def __init__(self, op: Op) -> None:
         self.op = op
-        self.text: str = op.require("mlir_module", str)
+        self.text: str | DeferredString = op.require("mlir_module", (str, DeferredString))
         metadata = decode_either(TPUCompileMetadataProto, op.require("metadata", str))
         if metadata is None:
             raise op.error("has a 'metadata' that is not a TPUCompileMetadataProto, in binary or in text")
@@ -65,7 +65,7 @@ class DeviceProgram:
     def module(self) -> Module:
         """A fresh copy of the embedded module."""
         try:
-            return restore(_parsed(self.text))
+            return restore(read_embedded(self.text))
         except WorkbenchError as error:
             raise self.op.error(f"has an 'mlir_module' that cannot be read: {error}") from None
 
@@ -84,7 +84,8 @@ class DeviceProgram:
     @cached_property
     def digest(self) -> str:
         """Equal for compile ops that are copies of each other."""
-        return hashlib.sha256(to_bytes(self.text + self.op["metadata"])).hexdigest()[:16]
+        text = self.text if isinstance(self.text, str) else self.text.key
+        return hashlib.sha256(to_bytes(text + self.op["metadata"])).hexdigest()[:16]
 
     @cached_property
     def declared_types(self) -> tuple[Type, ...]:
@@ -115,11 +116,6 @@ class DeviceProgram:
 
 def device_programs(module: Module) -> list[DeviceProgram]:
     return [DeviceProgram(op) for op in module.walk(COMPILE)]
-
-
-@lru_cache(maxsize=16)
-def _parsed(text: str) -> OpRecord:
-    return parse_module(text, "<mlir_module>").snapshot()
 
 
 def _known_shape(value: Value) -> Shape | None:

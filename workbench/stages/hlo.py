@@ -14,6 +14,7 @@ from workbench.stages.stage import Stage
 if TYPE_CHECKING:
     from workbench.protos import HloProto
     from workbench.runtime import Runner
+    from workbench.xla import Export
     from workbench.xla.hlo.reading import Series
 
 OPTIMIZED = "optimized-hlo"
@@ -25,7 +26,7 @@ class HloStage(Stage):
 
     series: Series
     position: int
-    proto: HloProto | None = None
+    export: Export | None = None
     """Only our own export has one."""
     record: OpRecord = field(init=False)
     journal: Journal = field(init=False)
@@ -38,9 +39,17 @@ class HloStage(Stage):
             self.record, self.journal = self.series[self.position]
             return vars(self)[name]
 
-    @property
+    @cached_property
     def hlo(self) -> str:
-        return self.series.texts[self.position].hlo
+        from workbench.xla.hlo.literals import with_literals
+
+        text = self.series.texts[self.position]
+        return with_literals(text.hlo, text.literals)
+
+    @property
+    def proto(self) -> HloProto | None:
+        """The `HloProto`, if this is our own export."""
+        return self.export.proto if self.export else None
 
     @property
     def before(self) -> Stage | None:
@@ -69,7 +78,7 @@ class HloStage(Stage):
             earlier = (stage for stage in reversed(self.path) if isinstance(stage, HloStage))
             whole = next((stage for stage in earlier if PARTITIONED not in stage.record.attributes), None)
             return on_whole_arrays(module, whole.module) if whole else module
-        return as_exported(module, self.proto) if self.proto else module
+        return as_exported(module, self.export) if self.export else module
 
     def runner(self, device: str | None = None, *args: Any, **options: Any) -> Runner:
         """As for any stage, but by default on the CPU, or on a GPU if it was compiled for one."""

@@ -183,15 +183,20 @@ def _unknown_arguments(program: DeviceProgram) -> WorkbenchError:
 
 
 def export_stage(stage: Stage, phase: str) -> HloStage:
+    from workbench.xla.hlo.literals import Literal
+
     began = time.perf_counter()
     export = xla.export_hlo(stage.module)
     link = _link(stage, lambda name, op_name: [export.op_ids[name]] if name in export.op_ids else [])
     # An `HloProto` does not say for how many devices it is, but the text can.
-    header, _, body = xla.hlo_text(export.proto).partition("\n")
+    header, _, body = xla.hlo_text(export.outline).partition("\n")
     counts = {key: stage.record.attributes.get(name, 1) for key, name in COUNTS.items()}
     text = header + "".join(f", {key}={count}" for key, count in counts.items() if count > 1) + "\n" + body
-    [exported] = hlo_stages([EXPORT], Series([Text(text)], link, _main_id(stage)), stage, phase=phase)
-    return replace(exported, proto=export.proto, seconds=time.perf_counter() - began)
+    literals = {name: Literal(value) for name, value in export.big_constants.items()}
+    [exported] = hlo_stages(
+        [EXPORT], Series([Text(text, literals=literals)], link, _main_id(stage)), stage, phase=phase
+    )
+    return replace(exported, export=export, seconds=time.perf_counter() - began)
 
 
 def _main_id(stage: Stage) -> int:

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from workbench.ir import Diagnostic, Journal, Module, Op, OpRecord, Sample, WorkbenchError, print_op, restore
+from workbench.ir.attributes import DeferredString
 from workbench.ir.provenance import Provenance
 from workbench.ops.handles import Variable
 from workbench.passes import Pass
@@ -70,7 +71,7 @@ class Stage:
     target: str | None = None
     """The kind of device or the TPU topology that this stage was made for, if it is part of a `compile_for`."""
     _runners: dict[str | None, Runner] = field(default_factory=dict, init=False)
-    _parsed: dict[str, OpRecord] = field(default_factory=dict, init=False)
+    _parsed: dict[str | DeferredString, OpRecord] = field(default_factory=dict, init=False)
     """Embedded modules that no pass left a record of, kept so that their ops' ids stay the same."""
 
     @property
@@ -120,7 +121,7 @@ class Stage:
         functions = (function for _, module in self._embedded_so_far() for function in module.children)
         return {origin for function in functions for origin in function.origins}
 
-    def _embedded_so_far(self) -> list[tuple[str, OpRecord]]:
+    def _embedded_so_far(self) -> list[tuple[str | DeferredString, OpRecord]]:
         return [pair for stage in self.path for pair in stage.journal.embedded.items()]
 
     @property

@@ -12,6 +12,7 @@ from workbench.debug.explain import History, reasons_given, side_of, told
 from workbench.debug.observing import Execution
 from workbench.dialects.tf_executor import YIELD, Island
 from workbench.ir import Dense, FunctionType, OpRecord, ValueRecord, node_name, source_position
+from workbench.ir.attributes import DeferredString
 from workbench.ir.locations import NameLocation, walk_location
 from workbench.ops.definition import Random, definition
 from workbench.stages import Stage
@@ -44,7 +45,7 @@ class Inspection:
     def describe(self, value_id: int | None = None) -> Part:
         op, blobs = self.op, _blobs_of(self.op)
         shown_elsewhere = (*blobs, *_SIGNATURE) if op.name == "func.func" else blobs
-        attributes = [(name, spelling) for name, spelling in op.attributes.spellings if name not in shown_elsewhere]
+        attributes = [(name, spelling) for name, spelling in op.attributes.without(*shown_elsewhere).spellings]
         sections = [
             *self._clicked(value_id),
             *self._source(),
@@ -199,10 +200,10 @@ def _has_random_ops(stage: Stage) -> bool:
 def _blobs_of(op: OpRecord) -> dict[str, list[Part | None]]:
     """Return the op's decoded attributes by name. A big module stays as it is spelled, since parsing takes seconds."""
     module = op.attributes.get("mlir_module")
-    is_big = isinstance(module, str) and len(module) > MOST_CHARACTERS
+    is_big = isinstance(module, DeferredString) or (isinstance(module, str) and len(module) > MOST_CHARACTERS)
     blobs = decode(op._replace(attributes=op.attributes.without("mlir_module")) if is_big else op)
     contents = {name: from_finding(blob.content) for name, blob in blobs.items()}
-    return {**contents, "mlir_module": [code(module)]} if is_big else contents
+    return {**contents, "mlir_module": [code(str(module))]} if is_big else contents
 
 
 def _decoded(contents: dict[str, list[Part | None]]) -> list[Part]:

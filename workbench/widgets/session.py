@@ -285,7 +285,7 @@ def _summary(stage: Stage, number: int) -> str:
     if number >= FIRST_INNER_STAGE:
         return "One rewrite inside the pass."
     if isinstance(stage, HloStage):
-        return "The program as XLA takes it." if stage.proto else "As one of XLA's own passes left it."
+        return "The program as XLA takes it." if stage.export else "As one of XLA's own passes left it."
     if stage.site:
         return "The module that the compile op holds."
     return "The program as it was loaded." if stage.previous is None else "As TensorFlow's own pass left it."

@@ -4,16 +4,18 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from workbench.interrupts import deferred_interrupts
-from workbench.ir import Module, Type, WorkbenchError, restore, type_of
+from workbench.ir import Dense, Module, Type, WorkbenchError, restore, type_of
 from workbench.protos import HloProto
 from workbench.xla import jaxlib, profiling
 from workbench.xla.devices import Devices
 from workbench.xla.hlo.protos import from_hlo
 from workbench.xla.hlo.running import DISABLED_PASSES, ISOLATED, QUICK_CODE
+from workbench.xla.hoisting import hoist_big_constants
 from workbench.xla.marks import Marked
 from workbench.xla.modernize import modernized
 from workbench.xla.shardy import for_shardy
@@ -22,6 +24,8 @@ with deferred_interrupts():
     import jax
 
 _DONATIONS = ("tf.aliasing_output", "jax.buffer_donor")
+
+_constants_on_devices: WeakValueDictionary[tuple[str, Any], jax.Array] = WeakValueDictionary()
 
 
 @dataclass(frozen=True)
@@ -56,7 +60,8 @@ class Executable:
             raise WorkbenchError(f"{replicas} replicas of {cores} cores cannot run on {devices}")
         module = _donating_only(donated, modernized(program) if isinstance(program, Module) else from_hlo(program))
         self.devices = devices
-        self._marked = Marked(for_shardy(module, cores, keeps_tiles=True))
+        compiled, constants = hoist_big_constants(for_shardy(module, cores, keeps_tiles=True), cores)
+        self._marked = Marked(compiled)
         verified = jaxlib.require_program(self._marked)
         if devices.kind == "tpu":
             jaxlib.require_tpu_types(self._marked)
@@ -68,6 +73,7 @@ class Executable:
         self._local = [devices.members[index] for index in devices.local]
         if not self._local:  # All of them belong to other processes of the job.
             return
+        self._constants = [[_resident(constant, device) for constant in constants] for device in self._local]
         # XLA takes one buffer from each device whatever the array's sharding says, so they may all differ.
         mesh = jax.sharding.Mesh(np.array(devices.members), ("devices",))
         self._sharding = jax.NamedSharding(mesh, jax.sharding.PartitionSpec())  # type: ignore[no-untyped-call]
@@ -100,6 +106,7 @@ class Executable:
             self._check(given)
         with jax.enable_x64(True), self._located("failed while running"):
             placed = [[put(array, device) for array in own] for own, device in zip(arguments, self._local, strict=True)]
+            placed = [[*own, *constants] for own, constants in zip(placed, self._constants, strict=True)]
             arrays = placed[0] if len(self.devices) == 1 else list(map(self._gathered, zip(*placed, strict=True)))
             results = jax.block_until_ready(jaxlib.execute(self._loaded, arrays))  # type: ignore[no-untyped-call]
         return [[result[index] for result in results] for index in range(len(self._local))]
@@ -144,6 +151,13 @@ def put(array: Any, device: Any) -> jax.Array:
                 moved: jax.Array = jax.device_put(array, device)
             return moved
     return jaxlib.copy_to_device(np.asarray(array), device)
+
+
+def _resident(constant: Dense, device: Any) -> jax.Array:
+    """Return `constant` on `device`. All executables that hold it share one buffer; on a CPU, the constant's own."""
+    if (array := _constants_on_devices.get((constant.key, device))) is None:
+        array = _constants_on_devices[constant.key, device] = put(constant.array, device)
+    return array
 
 
 def _donating_only(donated: Collection[int], module: Module) -> Module:

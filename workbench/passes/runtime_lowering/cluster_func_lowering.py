@@ -9,7 +9,8 @@ from workbench.analysis.devices_of_clusters import Placement, place
 from workbench.dialects.tf.execution import ASSERT_COMPILED, COMPILE, EXECUTE
 from workbench.dialects.tf.replication import PARTITIONED_INPUT
 from workbench.dialects.tf_device import RETURN, Launch, ParallelExecute, Replicate
-from workbench.ir import STRING, Block, Builder, Module, Op, TensorType, Type, Value, callee, erase_all, to_bytes
+from workbench.ir import STRING, Block, Builder, Module, Op, TensorType, Type, Value, callee, erase_all
+from workbench.ir.embedding import embed, embedded_bytes
 from workbench.passes.partitioning.shardings import INPUT_SHARDINGS, OUTPUT_SHARDINGS, Sharding
 from workbench.passes.runtime_lowering.compilation import (
     STATUS,
@@ -69,8 +70,8 @@ def _compile(
 ) -> tuple[Value, ...]:
     module = Module.around(cluster)
     name = f"module_{module.get('sym_name', 'unknown_graph')}"
-    text = embedded_module(cluster, {"sym_name": name, "tf.versions": module.require("tf.versions")}).embed(end="\n")
-    metadata.mlir_fingerprint = farmhash.fingerprint64(to_bytes(text))
+    text = embed(embedded_module(cluster, {"sym_name": name, "tf.versions": module.require("tf.versions")}), end="\n")
+    metadata.mlir_fingerprint = farmhash.fingerprint64(embedded_bytes(text))
     attributes = {"metadata": spell_metadata(metadata, as_text=text_metadata), "mlir_module": text}
     types = [STATUS, *[_PROGRAM_KEY] * metadata.num_cores_per_replica]
     compile_op = builder.op(COMPILE, dynamic_shapes(builder, cluster.operands), types, attributes)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from workbench.dialects.tf.execution import ASSERT_COMPILED, COMPILE, EXECUTE
 from workbench.ir import EMPTY, Builder, Op
+from workbench.ir.embedding import embed
 from workbench.passes.partitioning.shardings import on_core, read_sharding
 from workbench.passes.runtime_lowering.compilation import (
     STATUS,
@@ -22,7 +23,7 @@ def lower_launch_func(launch: Op, placeholders: Sequence[Op], *, text_metadata: 
     metadata = spell_metadata(launch_metadata(launch, sharding), as_text=text_metadata)
     program = embedded_module(launch, EMPTY)
     program.location = launch.location
-    text = program.embed()
+    text = embed(program)
 
     builder = Builder.before(launch)
     shapes = dynamic_shapes(builder, launch.operands)

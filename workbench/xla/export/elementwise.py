@@ -33,6 +33,10 @@ for _name, _opcode in _OPCODES.items():
 @rule("constant", "chlo.constant")
 def _constant(emit: Emitter, op: Op) -> list[Instruction]:
     value: Dense = op.require("value", Dense)
+    if value.is_big:
+        [made] = emit.results("constant", ())
+        emit.module.big_constants[made.proto.name] = value
+        return [made]
     if not (value.is_splat and value.array.size > 1):
         return emit.results("constant", (), literal=literal_proto(value.array))
     scalar = np.asarray(value.array.flat[0])

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from workbench.ir import (
     Block,
+    Dense,
     Function,
     Location,
     Op,
@@ -81,6 +82,8 @@ class ModuleWriter:
     op_ids: dict[str, int] = field(default_factory=dict)
     functions: dict[Function, int] = field(default_factory=dict)
     """The id of each function's computation."""
+    big_constants: dict[str, Dense] = field(default_factory=dict)
+    """By name, the values of the constants that were written without their literals."""
     next_id: Callable[[], int] = field(default_factory=lambda: itertools.count(1).__next__)
 
 

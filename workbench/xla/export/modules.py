@@ -1,14 +1,29 @@
 """Exporting a whole module: what must hold first, its functions, and the entry's contract with its caller."""
 
+import copy
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 
+import numpy as np
+
 from workbench.dialects.hlo import is_hlo
-from workbench.ir import Function, Module, Op, TupleType, collector_paused, reachable_functions, referenced_functions
+from workbench.ir import (
+    Dense,
+    Function,
+    Module,
+    Op,
+    TupleType,
+    collector_paused,
+    reachable_functions,
+    referenced_functions,
+    restore,
+)
+from workbench.ir.embedding import big_constants
 from workbench.protos import HloProto, OpSharding
 from workbench.xla.export.emitter import RULES, Emitter, Instruction, ModuleWriter, identifier
-from workbench.xla.export.shapes import why_no_shape
+from workbench.xla.export.shapes import fill_literal, why_no_shape
 from workbench.xla.export.shardings import frontend_attributes, sharding_of, tuple_sharding
 from workbench.xla.hlo.running import to_stablehlo
 from workbench.xla.modernize import modernized
@@ -21,9 +36,22 @@ _TAKE_SIZES_AS_OPERANDS = tuple(
 
 @dataclass(frozen=True)
 class Export:
-    proto: HloProto
+    outline: HloProto
+    """The program, without the literals of its big constants."""
+    big_constants: dict[str, Dense]
+    """Their values, by the names of their instructions."""
     op_ids: dict[str, int]
     """For the name of each instruction, the id of the op that it came from."""
+
+    @cached_property
+    def proto(self) -> HloProto:
+        """The whole program."""
+        proto = copy.deepcopy(self.outline) if self.big_constants else self.outline
+        for computation in proto.hlo_module.computations if self.big_constants else ():
+            for instruction in computation.instructions:
+                if instruction.name in self.big_constants:
+                    fill_literal(instruction.literal, self.big_constants[instruction.name].array)
+        return proto
 
 
 def to_hlo(module: Module) -> HloProto:
@@ -47,7 +75,7 @@ def export_hlo(module: Module) -> Export:
         for function in _callees_first(module.entry("main")):
             writer.functions[function] = _export_function(writer, function)
     _describe_module(writer, module)
-    return Export(HloProto(hlo_module=writer.proto), writer.op_ids)
+    return Export(HloProto(hlo_module=writer.proto), writer.big_constants, writer.op_ids)
 
 
 def _followed(step: Callable[[Module], Module], module: Module, source_ids: dict[int, int]) -> Module:
@@ -72,8 +100,19 @@ def _verified(module: Module) -> Module:
         if not (isinstance(op, Function) or op.name in RULES or op.name in (*_TERMINATORS, *_TAKE_SIZES_AS_OPERANDS)):
             advice = "; legalize the module to StableHLO first" if op.dialect.startswith("tf") else ""
             raise op.error(f"cannot be lowered to HLO{advice}")
-    jaxlib.verify(module)
+    jaxlib.verify(_with_zeros_for_big_constants(module))
     return module
+
+
+def _with_zeros_for_big_constants(module: Module) -> Module:
+    """No constraint looks at the elements of a constant op."""
+    if not any(big_constants(module)):
+        return module
+    emptied = restore(module.snapshot())
+    for op, name, value in list(big_constants(emptied)):
+        if op.name.endswith(".constant"):
+            op[name] = Dense(np.zeros((), value.type.dtype), value.type)
+    return emptied
 
 
 def _specialized(module: Module) -> Module:

@@ -15,6 +15,8 @@ from workbench.protos import LiteralProto, PrimitiveType, ShapeProto
 _IRREGULAR_NAMES = {"i1": "PRED", "complex<f32>": "C64", "complex<f64>": "C128"}
 _LISTED = ("PRED", "S32", "S64", "U32", "U64", "F32", "F64", "C64", "C128")
 """A literal has a repeated field for each of these, and bytes for the rest."""
+_LONGEST_LIST = 2**16
+"""As a Python number in a list, an element takes eight times the memory."""
 
 
 def primitive_name(element: Type) -> str | None:
@@ -65,9 +67,20 @@ def set_layout(shape: ShapeProto, minor_to_major: Sequence[int]) -> None:
 
 
 def literal_proto(array: NDArray[Any]) -> LiteralProto:
+    literal = LiteralProto()
+    fill_literal(literal, array)
+    return literal
+
+
+def fill_literal(literal: LiteralProto, array: NDArray[Any]) -> None:
+    """Write `array` into an empty `literal`."""
     type_, flat = type_of(array), np.ascontiguousarray(array).reshape(-1)
     name = primitive_name(type_.element) or ""
     if flat.dtype.kind == "c":
         flat = flat.view(flat.real.dtype)
-    elements = flat.tolist() if name in _LISTED else flat.tobytes()
-    return LiteralProto(shape=shape_proto(type_), **{f"{name.lower()}s": elements})
+    literal.shape.CopyFrom(shape_proto(type_))
+    if name not in _LISTED:
+        setattr(literal, f"{name.lower()}s", flat.tobytes())
+        return
+    for start in range(0, flat.size, _LONGEST_LIST):
+        getattr(literal, f"{name.lower()}s").extend(flat[start : start + _LONGEST_LIST].tolist())

@@ -24,6 +24,7 @@ from workbench.ir import (
     reachable_functions,
     referenced_functions,
 )
+from workbench.ir.attributes import DeferredString
 from workbench.xla.hlo.syntax import QUOTED_ATTRIBUTES
 
 OP_ID = re.compile(r"op([0-9]+)(_\w+)?")
@@ -96,7 +97,7 @@ class _Writer:
         name, type_, operands = f"op{op.id}", op.result.type, self.of(op.operands)
         is_copied = self.observable and op.name in (hlo.PARAMETER, hlo.GET_TUPLE_ELEMENT) and type_.is_static
         name += "_passed" * is_copied
-        if hlo.ELIDED in str(op.get(hlo.LITERAL, "")):
+        if isinstance(given := op.get(hlo.LITERAL), str) and hlo.ELIDED in given:
             raise op.error(
                 f"has lost its values: XLA printed the constant {hlo.instruction_name(op) or 'here'} as {hlo.ELIDED}, "
                 "so this program cannot run; dump it with --xla_dump_large_constants, or as a proto"
@@ -104,7 +105,7 @@ class _Writer:
         if op.name == hlo.PARAMETER:
             name = self.parameter(op, name)
         elif op.name == hlo.CONSTANT:
-            literal = op.require(hlo.LITERAL, str)
+            literal = str(op.require(hlo.LITERAL, (str, DeferredString)))
             literal = literal if is_integer(type_) else _NEGATIVE_ZERO.sub("-0.0", literal)
             self.emit(name, type_, "constant", [literal], self.attributes(op, hlo.LITERAL))
         elif op.name == hlo.FUSION:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from workbench.dialects import hlo
@@ -29,6 +29,7 @@ from workbench.ir import (
     fuse,
     restore,
 )
+from workbench.ir.attributes import DeferredString
 from workbench.ir.values import next_id
 from workbench.xla.hlo.dataflow import Body, Dataflow, Node
 from workbench.xla.hlo.matching import Matching
@@ -44,6 +45,8 @@ _PARTITIONED_ENTRY = re.compile(r"_spmd(?:\.|$)")
 class Text(NamedTuple):
     hlo: str
     file: str = "<hlo>"
+    literals: Mapping[str, DeferredString] = {}
+    """By instruction name, the elements of the constants that `hlo` leaves out."""
 
 
 class Reading(NamedTuple):
@@ -80,9 +83,8 @@ class Series:
         text, earlier = self.texts[position], self._latest
         if earlier and text.hlo == self.texts[position - 1].hlo:
             return Reading(self._readings[-1].record, Journal())
-        builder = _Builder(
-            Dataflow(parse_text(*text, earlier.flow.module if earlier else None)), self._link, self._origins
-        )
+        flow = Dataflow(parse_text(text.hlo, text.file, earlier.flow.module if earlier else None))
+        builder = _Builder(flow, text.literals, self._link, self._origins)
         reading = builder.build(earlier)
         self._latest = builder
         return reading
@@ -91,8 +93,10 @@ class Series:
 class _Builder:
     """Makes the records of one text. What the text before had too keeps its ids, and if unchanged its record."""
 
-    def __init__(self, flow: Dataflow, link: Link, module_origins: tuple[int, ...]) -> None:
-        self.flow, self.link = flow, link
+    def __init__(
+        self, flow: Dataflow, literals: Mapping[str, DeferredString], link: Link, module_origins: tuple[int, ...]
+    ) -> None:
+        self.flow, self.literals, self.link = flow, literals, link
         self.module_origins = module_origins
         """Those of functions and terminators, which stand for no instruction."""
         self.module: OpRecord | None = None
@@ -165,6 +169,8 @@ class _Builder:
         instruction, same = node.instruction, self.same.get(node)
         old = same.record if same else None
         attributes, block = instruction.attributes, None
+        if instruction.name in self.literals:
+            attributes = attributes.updated({hlo.LITERAL: self.literals[instruction.name]})
         linked = self.link(instruction.name, node.metadata.op_name)
         made_from = [same] if same else self.origins.get(node, [])
         origins = tuple(op.id for op in linked) if self.is_first else _ids(made_from)

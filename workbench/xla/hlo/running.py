@@ -9,14 +9,14 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from workbench.dialects import hlo
-from workbench.ir import UNIT, Module, NameLocation, Op, WorkbenchError, collector_paused, parse_module
+from workbench.ir import UNIT, Builder, Dense, Module, NameLocation, Op, WorkbenchError, collector_paused, parse_module
 from workbench.ir.locations import walk_location
 from workbench.xla import child
 from workbench.xla.hlo.logical import OP_ID, logical_text
 from workbench.xla.hlo.partitions import replicate_what_is_unsharded
 
 if TYPE_CHECKING:
-    from workbench.protos import HloProto
+    from workbench.xla.export import Export
 
 DISABLED_PASSES = "workbench.disabled_xla_passes"
 """A module's attribute: the passes that XLA must leave out when it compiles the module, with commas between."""
@@ -32,6 +32,9 @@ REWRITING_PASSES = (
 )
 """Those that XLA can do without. It cannot do without all: many expand instructions that it has no code for."""
 
+_BIG_CONSTANT = "workbench.constant:"
+"""Begins the target of a call that holds a big constant's place while XLA converts the HLO."""
+
 
 def as_written(module: Module, entry: str | None = None, *, observable: bool = False) -> Module:
     """Return `to_stablehlo(module)`, marked so that XLA does not optimize it and each instruction runs by itself."""
@@ -40,19 +43,31 @@ def as_written(module: Module, entry: str | None = None, *, observable: bool = F
     return converted
 
 
-def as_exported(module: Module, proto: HloProto) -> Module:
-    """As `as_written`, for our own export, from the `proto` that `module` was read from.
+def as_exported(module: Module, export: Export) -> Module:
+    """As `as_written`, for our own export, from the outline that `module` was read from.
 
     Every check runs it, so for speed it stays in this process and is fused.
     """
     op_ids = {hlo.instruction_name(op): op.id for op in module.walk()}
-    named = copy.deepcopy(proto.hlo_module)
+    named = copy.deepcopy(export.outline.hlo_module)
     for instruction in (instruction for computation in named.computations for instruction in computation.instructions):
         instruction.ClearField("metadata")
         instruction.metadata.op_name = f"op{op_ids.get(instruction.name, module.id)}"
+        if instruction.name in export.big_constants:
+            instruction.opcode, instruction.custom_call_target = "custom-call", f"{_BIG_CONSTANT}{instruction.name}"
     converted = _linked(partial(_converted, named.SerializeToString()), module)
+    for call in converted.walk("stablehlo.custom_call") if export.big_constants else ():
+        if (target := call["call_target_name"]).startswith(_BIG_CONSTANT):
+            _replace_by_constant(call, export.big_constants[target.removeprefix(_BIG_CONSTANT)])
     converted[DISABLED_PASSES] = ",".join(REWRITING_PASSES)
     return converted
+
+
+def _replace_by_constant(call: Op, value: Dense) -> None:
+    attributes = call.attributes.only(["mhlo.sharding"]).updated({"value": value})
+    constant = Builder.before(call).op("stablehlo.constant", [], call.result_types, attributes)
+    call.replace_with(constant)
+    constant.id, constant.origins = call.id, call.origins
 
 
 def to_stablehlo(module: Module, entry: str | None = None, *, observable: bool = False) -> Module:
