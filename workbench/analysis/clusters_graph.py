@@ -22,8 +22,7 @@ def dependencies_in(ops: Sequence[Op], side_effects: SideEffects) -> list[Depend
     """What orders `ops`, which share a block, sorted by the later op."""
     members, found = set(ops), []
     for op in ops:
-        inputs = (*op.operands, *op.captured_values()) if op.regions else op.operands
-        found += [Dependency(value.op, op, False) for value in inputs if value.op and value.op in members]
+        found += [Dependency(value.op, op, False) for value in op.inputs if value.op and value.op in members]
         found += [Dependency(other, op, True) for other in side_effects.predecessors(op) if other in members]
     return found
 

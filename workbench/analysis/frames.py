@@ -25,7 +25,7 @@ class Frame:
 def inputs_of(member: Op | Frame) -> list[Value]:
     """Return the data and the control tokens that a node or a whole loop waits for."""
     nodes = member.enters if isinstance(member, Frame) else [member]
-    return [value for node in nodes for value in (*node.operands, *node.captured_values()) if value.type is not TOKEN]
+    return [value for node in nodes for value in node.inputs if value.type is not TOKEN]
 
 
 def sink_of(source: Op) -> Op:

@@ -6,8 +6,9 @@ distinct unless `tf._resource_arg_unique_id` says that they are the same.
 
 from collections.abc import Sequence
 
-from workbench.dialects.tf import OpFacts, facts, is_resource
-from workbench.dialects.tf.variables import ANONYMOUS_NAME
+from workbench.dialects.tf import is_resource
+from workbench.dialects.tf.facts import traits_of
+from workbench.dialects.tf.variables import ANONYMOUS_NAME, is_local_variable
 from workbench.dialects.tf_device import ParallelExecute, Replicate
 from workbench.ir import Function, Op, Value
 from workbench.ops.control_flow import Branch, Caller, Loop, Wrapper
@@ -142,12 +143,8 @@ def _loop_sources(loop: Loop, value: Value) -> list[Value]:
 def _allocated(op: Op, handle: Value) -> Resource:
     if is_effect_free(op.name) or not declares_effects(op.name):
         return UNKNOWN_STATE
-    traits = (facts(op.name) or OpFacts()).traits
-    if (
-        "allocates_unique_resource" in traits
-        or op.get("shared_name") == ANONYMOUS_NAME
-        or op.name == "tf.MlirLocalVarOp"
-    ):
+    traits = traits_of(op.name)
+    if "allocates_unique_resource" in traits or op.get("shared_name") == ANONYMOUS_NAME or is_local_variable(op):
         return handle
     if "allocates_resource" in traits:
         return State("named", repr([op.get(name, "") for name in ("container", "shared_name", "device")]))
@@ -160,5 +157,5 @@ def _handles_in(scope: Op) -> list[Value]:
     values: list[Value] = []
     for op in (scope, *scope.walk()):
         values += op.results
-        values += [argument for region in op.regions for block in region.blocks for argument in block.arguments]
+        values += [argument for block in op.blocks for argument in block.arguments]
     return [value for value in values if is_resource(value.type)]

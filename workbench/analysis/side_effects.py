@@ -10,15 +10,7 @@ from workbench.dialects.tf_executor import FETCH, Graph, Island
 from workbench.dialects.tf_executor.parallel_ids import parallel_branches
 from workbench.ir import Block, Function, Op, Value
 from workbench.ops.control_flow import Call, Caller, ControlFlow, DeviceCall, Loop, Wrapper
-from workbench.ops.effects import (
-    UNKNOWN_STATE,
-    Access,
-    Effect,
-    State,
-    is_effect_free,
-    must_execute,
-    own_effects,
-)
+from workbench.ops.effects import UNKNOWN_STATE, Access, Effect, State, is_effect_free, must_execute, own_effects
 
 __all__ = ["UNKNOWN_STATE", "Access", "SideEffects", "is_erasable", "is_pure", "must_execute", "own_effects"]
 
@@ -47,13 +39,13 @@ def _effects_within(root: Op) -> Iterator[Effect]:
         if op.get("is_stateless") is True or op.name == FETCH:
             continue
         if (caller := Caller.of(op)) and (functions := caller.functions):
-            bodies = [function.regions[0] for function in functions if function not in entered]
+            blocks = [block for function in functions if function not in entered for block in function.blocks]
             entered.update(functions)
         else:
-            bodies = list(op.regions)
+            blocks = op.blocks
             if not _only_runs_regions(op):
                 yield from own_effects(op)
-        pending += [nested for region in bodies for block in region.blocks for nested in block.ops]
+        pending += [nested for block in blocks for nested in block.ops]
 
 
 class SideEffects:
@@ -121,10 +113,9 @@ class SideEffects:
         if (caller := Caller.of(op)) and caller.functions:
             yield from self._call_accesses(op)
             return
-        for region in op.regions:
-            for block in region.blocks:
-                for nested in block.ops_without_terminator:
-                    yield from self.accesses(nested).items()
+        for block in op.blocks:
+            for nested in block.ops_without_terminator:
+                yield from self.accesses(nested).items()
         if not _only_runs_regions(op):
             for target, access in own_effects(op):
                 for resource in self.aliases.resources(target) if isinstance(target, Value) else [target]:

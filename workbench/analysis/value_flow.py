@@ -26,10 +26,7 @@ def ops_run_by(roots: Iterable[Op]) -> list[Op]:
     """`roots`, and each op in the regions that they hold and the functions that their control flow names."""
     ops, entered = list(roots), set()
     for op in ops:
-        blocks = (
-            flow.blocks if (flow := ControlFlow.of(op)) else [block for region in op.regions for block in region.blocks]
-        )
-        for block in blocks:
+        for block in (ControlFlow.of(op) or op).blocks:
             if block not in entered:
                 entered.add(block)
                 ops += block.ops

@@ -95,9 +95,7 @@ def random_results(module: Module, entry: Function) -> set[str]:
 
 def _affected_by(op: Op) -> list[Value]:
     """What `op` gives, and the variables that it may write."""
-    inner = [
-        block for holder in (op, *referenced_functions(op)) for region in holder.regions for block in region.blocks
-    ]
+    inner = [block for holder in (op, *referenced_functions(op)) for block in holder.blocks]
     arguments = [argument for block in inner for argument in block.arguments]
     return [*op.results, *arguments, *(value for value in op.operands if tf.is_resource(value.type))]
 
@@ -119,4 +117,4 @@ def _handles_behind(handle: Value, callers: dict[str, list[Op]]) -> list[Value]:
     if holder is None:
         return []
     sources = callers.get(holder.symbol, []) if isinstance(holder, Function) else [holder]
-    return [value for op in sources for value in (*op.operands, *op.captured_values()) if tf.is_resource(value.type)]
+    return [value for op in sources for value in op.inputs if tf.is_resource(value.type)]

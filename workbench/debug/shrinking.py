@@ -58,13 +58,13 @@ def _removing(substitute: Callable[[Op, Value], Value]) -> Cut:
 def _available_value(op: Op, result: Value) -> Value:
     """One of the op's own inputs or of its function's arguments, so that data keeps flowing; else a constant."""
     function = op.enclosing(Function)
-    nearby = [*op.operands, *op.captured_values(), *op.block.arguments, *(function.arguments if function else ())]
+    nearby = [*op.inputs, *op.block.arguments, *(function.arguments if function else ())]
     alike = sorted((value for value in nearby if value.type is result.type), key=tf.is_constant)
     return alike[0] if alike else _constant(op, result)
 
 
 def _last_input(op: Op, result: Value) -> Value:
-    alike = [value for value in (*op.operands, *op.captured_values()) if value.type is result.type]
+    alike = [value for value in op.inputs if value.type is result.type]
     return alike[-1] if alike else _available_value(op, result)
 
 

@@ -93,7 +93,7 @@ def _verify_function(op: Op) -> None:
     if types_of(op.arguments) != signature.inputs:
         have, want = spell_types(types_of(op.arguments)), spell_types(signature.inputs)
         raise op.error(f"has a body that takes ({have}), but its signature says ({want})")
-    for block in op.regions[0].blocks:
+    for block in op.blocks:
         last = block.terminator
         if last.name == "func.return":
             _verify_returned(last, op)

@@ -1,11 +1,13 @@
 """The `stablehlo` dialect. Its ops print in generic form; its own attributes are text, read and made here."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
-from workbench.ir import Builder, Dense, Module, Op, Opaque, TensorType, Type, Value
+import numpy as np
+
+from workbench.ir import Builder, Dense, DenseArray, Module, Op, Opaque, TensorType, Type, Value
 from workbench.ir.registry import DIALECTS, OpSpec
 
 REPLICA_ID = TensorType((), Type("ui32"))
@@ -137,6 +139,40 @@ DIALECTS["stablehlo"] = _describe
 
 def constant(builder: Builder, value: Dense) -> Value:
     return builder.value("stablehlo.constant", [], value.type, {"value": value})
+
+
+def converted(builder: Builder, value: Value, element: Type) -> Value:
+    """`value` with elements of the type `element`; `value` itself if it has those."""
+    type_ = TensorType(value.type.shape, element)
+    return value if value.type.element is element else builder.value("stablehlo.convert", [value], type_)
+
+
+def sliced(builder: Builder, value: Value, type_: Type, starts: Sequence[int] = ()) -> Value:
+    """The part of `value` that has the type `type_` and begins at `starts`, by default at 0 in each dimension."""
+    shape = type_.static_shape or ()
+    starts = starts or [0] * len(shape)
+    bounds = {"start_indices": starts, "limit_indices": np.add(starts, shape), "strides": [1] * len(shape)}
+    return value if value.type is type_ else builder.value("stablehlo.slice", [value], type_, _arrays(bounds))
+
+
+def padded(builder: Builder, value: Value, type_: Type, starts: Sequence[int] = ()) -> Value:
+    """The inverse of `sliced`: a tensor of the type `type_` that has `value` at `starts`, and zeros elsewhere."""
+    if value.type is type_:
+        return value
+    nothing, extra = [0] * (type_.rank or 0), np.subtract(type_.static_shape or (), value.type.static_shape or ())
+    low = starts or nothing
+    margins = {"edge_padding_low": low, "edge_padding_high": extra - low, "interior_padding": nothing}
+    return builder.value("stablehlo.pad", [value, constant(builder, Dense(0, type_.element))], type_, _arrays(margins))
+
+
+def _arrays(attributes: Mapping[str, Any]) -> dict[str, DenseArray]:
+    return {name: DenseArray(values) for name, values in attributes.items()}
+
+
+def sharded_by(builder: Builder, target: str, value: Value, type_: Type, sharding: str) -> Value:
+    """The custom call to `target`, such as `SPMDFullToShardShape`, that gives `value` this type and this sharding."""
+    attributes = {"call_target_name": target, "mhlo.sharding": sharding}
+    return builder.value("stablehlo.custom_call", [value], type_, attributes)
 
 
 def replica_id(builder: Builder) -> Value:

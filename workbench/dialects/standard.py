@@ -1,6 +1,20 @@
 """`builtin.module`, and the few other ops of MLIR's own dialects that turn up in TensorFlow's IR."""
 
-from workbench.ir import EMPTY, I1, Block, Integer, Location, Op, OpRecord, Symbol, TensorType, Type, is_float
+from workbench.ir import (
+    EMPTY,
+    I1,
+    Block,
+    Integer,
+    Location,
+    Op,
+    OpRecord,
+    Symbol,
+    TensorType,
+    Type,
+    is_float,
+    shapes_agree,
+    types_of,
+)
 from workbench.ir.attributes import spell_attribute
 from workbench.ir.parser import Parser
 from workbench.ir.printer import Printer
@@ -25,7 +39,7 @@ def _print_module(printer: Printer, op: OpRecord) -> None:
 
 
 def _verify_module(op: Op) -> None:
-    if len(op.regions[0].blocks) != 1 or op.body.arguments:
+    if len(op.blocks) != 1 or op.body.arguments:
         raise op.error("must have one block, without arguments")
     defined: dict[str, Op] = {}
     for child in (op, *op.body.ops):
@@ -114,10 +128,8 @@ def _verify_tensor_cast(op: Op) -> None:
     source, result = op.operands[0].type, op.result.type
     if not (isinstance(source, TensorType) and isinstance(result, TensorType) and source.element is result.element):
         raise op.error(f"needs two tensors of one element type, not {source} and {result}")
-    if source.shape is not None and result.shape is not None:
-        sizes = zip(source.shape, result.shape, strict=False)
-        if source.rank != result.rank or any(None not in pair and pair[0] != pair[1] for pair in sizes):
-            raise op.error(f"cannot cast {source} to {result}: no tensor has both shapes")
+    if not shapes_agree(source.shape, result.shape):
+        raise op.error(f"cannot cast {source} to {result}: no tensor has both shapes")
 
 
 def _parse_branch(parser: Parser, name: str, location: Location) -> Op:
@@ -136,7 +148,7 @@ def _print_branch(printer: Printer, op: OpRecord) -> None:
 
 
 def _verify_branch(op: Op) -> None:
-    if [tuple(argument.type for argument in block.arguments) for block in op.successors] != [op.operand_types]:
+    if [types_of(block.arguments) for block in op.successors] != [op.operand_types]:
         raise op.error("must pass one block the arguments that it takes")
 
 

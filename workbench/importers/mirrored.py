@@ -100,7 +100,7 @@ def _merging_op(op: Op) -> str:
 
 def _sort(graph: Graph) -> None:
     """Put each node after those that it needs."""
-    inputs = {node: (*node.operands, *node.captured_values()) for node in graph.body.ops_without_terminator}
+    inputs = {node: node.inputs for node in graph.body.ops_without_terminator}
     needs = {node: [used.op for used in own if used.op and used.block is graph.body] for node, own in inputs.items()}
     try:
         graph.body.extend(list(TopologicalSorter(needs).static_order()), before=graph.fetch)

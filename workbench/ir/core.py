@@ -330,6 +330,16 @@ class Op:
         """
         return walk_blocks([block for region in self._regions for block in region.blocks], kinds, post_order)
 
+    @property
+    def blocks(self) -> list[Block]:
+        """The blocks of all its regions, in order."""
+        return [block for region in self._regions for block in region.blocks]
+
+    @property
+    def inputs(self) -> tuple[Value, ...]:
+        """The operands, and then the values from outside that nested ops use."""
+        return (*self._operands, *self.captured_values()) if self._regions else self.operands
+
     def captured_values(self) -> list[Value]:
         """Values from outside that nested ops use, in order of first use."""
         return captured_by([block for region in self._regions for block in region.blocks])

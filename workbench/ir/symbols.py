@@ -75,3 +75,10 @@ def add_private_copy(module: Module, function: Function, symbol: str) -> Functio
     copy = function.clone()
     copy.update({"sym_name": symbol, "sym_visibility": "private"})
     return module.add(copy)
+
+
+def rename_functions(module: Module, names: Mapping[str, str]) -> None:
+    """Give the functions of `module` at the keys of `names` their new names, which they may swap."""
+    rename_references(module, names)
+    for function in list(filter(None, map(module.lookup, names))):
+        function["sym_name"] = names[function.symbol]

@@ -86,7 +86,7 @@ class ControlFlow(Trait):
     @property
     def blocks(self) -> list[Block]:
         """What the op may run; nothing if a function has no body."""
-        return caller.blocks if (caller := Caller.of(self.op)) else [region.block for region in self.op.regions]
+        return caller.blocks if (caller := Caller.of(self.op)) else self.op.blocks
 
     @property
     def inputs(self) -> tuple[Value, ...]:

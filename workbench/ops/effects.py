@@ -5,6 +5,7 @@ from functools import cache
 from typing import NamedTuple
 
 from workbench.dialects.tf import facts, is_resource
+from workbench.dialects.tf.facts import traits_of
 from workbench.ir import Op, Value
 from workbench.ops.interfaces import Executes, MustExecute, Reads, Stateful, Writes
 
@@ -59,11 +60,9 @@ def is_effect_free(name: str) -> bool:
     return "pure" in known.traits if "registered" in known.traits else "stateful" not in known.traits
 
 
-@cache
 def declares_effects(name: str) -> bool:
     """Whether TensorFlow says exactly what ops of this name touch."""
-    known = facts(name)
-    return known is not None and "declares_effects" in known.traits
+    return "declares_effects" in traits_of(name)
 
 
 def own_effects(op: Op) -> tuple[Effect, ...]:

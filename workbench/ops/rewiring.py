@@ -25,7 +25,7 @@ def erase_carried(loop: Op, indices: Collection[int], dead_ops: Iterable[Op] = (
     """Make a `tf.WhileRegion` stop carrying values, which only `dead_ops` in it may still use."""
     if not indices:
         return
-    condition, body = (region.block for region in loop.regions)
+    condition, body = loop.blocks
     condition.terminator.operands = omit(condition.terminator.operands, [index + 1 for index in indices])
     body.terminator.operands = omit(body.terminator.operands, indices)
     erase_all(dead_ops, "it serves only a value of its loop that nothing uses")

@@ -76,8 +76,7 @@ class _Driver:
         if edit == "inserted" and op.regions:
             self.touched += op.walk()
         elif edit == "erased":
-            inputs = (*op.operands, *(op.captured_values() if op.regions else ()))
-            self.touched += [value.op for value in inputs if value.op]
+            self.touched += [value.op for value in op.inputs if value.op]
         if self.outer_on_edit:
             self.outer_on_edit(edit, op)
 

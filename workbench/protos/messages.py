@@ -11,10 +11,8 @@ from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper
 _pool = descriptor_pool.DescriptorPool()
 for _file in descriptor_pb2.FileDescriptorSet.FromString((files(__package__) / "descriptors.binpb").read_bytes()).file:
     _pool.Add(_file)
-
-
-def _message(name: str) -> Any:
-    return message_factory.GetMessageClass(_pool.FindMessageTypeByName(name))
+    for _name, _descriptor in _pool.FindFileByName(_file.name).message_types_by_name.items():
+        globals()[_name] = message_factory.GetMessageClass(_descriptor)
 
 
 def _enum(name: str) -> Any:
@@ -65,20 +63,3 @@ if TYPE_CHECKING:
     class TopologyProto(_Open): ...
 
     class TPUCompileMetadataProto(_Open): ...
-
-else:
-    DeviceAssignmentProto = _message("xla.DeviceAssignmentProto")
-    HloComputationProto = _message("xla.HloComputationProto")
-    HloInstructionProto = _message("xla.HloInstructionProto")
-    HloModuleProto = _message("xla.HloModuleProto")
-    HloProto = _message("xla.HloProto")
-    LiteralProto = _message("xla.LiteralProto")
-    OpSharding = _message("xla.OpSharding")
-    PaddingMap = _message("tensorflow.tpu.PaddingMap")
-    PrecisionConfig = _message("xla.PrecisionConfig")
-    QuantizedConvolutionDimensions = _message("tensorflow.UniformQuantizedConvolutionDimensionNumbersAttr")
-    ShapeProto = _message("xla.ShapeProto")
-    TensorProto = _message("tensorflow.TensorProto")
-    TensorShapeProto = _message("tensorflow.TensorShapeProto")
-    TopologyProto = _message("tensorflow.tpu.TopologyProto")
-    TPUCompileMetadataProto = _message("tensorflow.tpu.TPUCompileMetadataProto")

@@ -78,7 +78,7 @@ def _fork(op: Op, holders: set[Op], replicas: int) -> Fork:
     collectives = [found for holder in (op, *reachable_functions([op])) for found in holder.walk(*COLLECTIVES)]
     partitions = {replica_groups(collective, replicas) for collective in collectives}
     groups = partitions.pop() if len(partitions) == 1 else (tuple(range(replicas)),)
-    blocks = [region.block for region in op.regions]
+    blocks = op.blocks
     exchanging = tuple(index for index, block in enumerate(blocks) if not holders.isdisjoint(block.ops))
     certain = [
         any(replica_groups(found, replicas) == groups for found in _certain_collectives(blocks[index]))

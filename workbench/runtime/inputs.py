@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from workbench.analysis.value_flow import flows
+from workbench.dialects import hlo
 from workbench.dialects.tf import HandleType, held_type, is_resource, without_ref
 from workbench.dialects.tf.variables import variable_element
 from workbench.dialects.tf_device import Replicate
@@ -28,7 +29,6 @@ from workbench.ir import (
 )
 from workbench.ops.handles import HANDLES, ForeignValue, Reference, StaticTable, Variable, unshared
 from workbench.runtime.donation import ResidentVariable
-from workbench.xla.signatures import leaf_types
 
 
 class Parameter:
@@ -144,7 +144,7 @@ def parameters_of(function: Function) -> list[Parameter]:
     return [
         Parameter(argument, leaf)
         for argument, type_ in pairs
-        for leaf in (leaf_types(type_) if type_ else [_type_in_use(argument, forwards)])
+        for leaf in (hlo.leaves(type_) if type_ else [_type_in_use(argument, forwards)])
     ]
 
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Hashable, Sequence
 
-from workbench.ir import Dictionary, Module, erase_all, reachable_functions, restore
+from workbench.ir import Dictionary, Module, restore
+from workbench.ir.inlining import erase_unused_functions
 from workbench.ops.context import Context
 from workbench.ops.tf.sharding import SHARDING
 from workbench.passes.legalization.precision import apply_precision, precision_changes
@@ -27,8 +28,7 @@ class Instrumented:
             return
         self.module = module = restore(module.snapshot())
         main = module.entry("main")
-        reached = {main, *reachable_functions([main])}
-        erase_all([function for function in module.functions if function not in reached])
+        erase_unused_functions(main)
         apply_precision(module)
         if may_fork and (forks := find_forks(module, replicas)):
             self._votes = Votes(module, forks)

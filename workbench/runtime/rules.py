@@ -43,7 +43,8 @@ def find_rule(op: Op) -> Rule | None:
 
 def rule_named(name: str) -> Rule | None:
     """Return the rule for the ops called `name`: their own, or else that of a trait, or else that of their dialect."""
-    return next(filter(None, map(_rules.get, (name, *definition(name).trait_by_class, name.partition(".")[0]))), None)
+    subjects: list[str | type] = [name, *definition(name).trait_by_class, name.partition(".")[0]]
+    return next((_rules[subject] for subject in subjects if subject in _rules), None)
 
 
 def call_kernel(op: Op, operands: Values, scope: Scope) -> Values:

@@ -4,10 +4,10 @@ jaxlib takes a result's tiles to be spread over all the program's devices, and e
 replica. A result that is already a core's own shard passes, and is the same buffer.
 """
 
+from workbench.dialects.stablehlo import padded, sharded_by
 from workbench.ir import Builder, Module, TensorType, restore
 from workbench.ops.tf.sharding import SHARDING, sharding_in
 from workbench.runtime.tiles import Tiling
-from workbench.xla.shardy import padded
 
 _MANUAL = "{manual}"
 
@@ -24,10 +24,8 @@ def with_shard_results(module: Module) -> Module:
             whole = end.operands[index]
             tile = TensorType(tiling.tile_shape(whole.type.static_shape or ()), whole.type.element)
             even = padded(builder, whole, TensorType(tiling.whole_shape(tile.static_shape or ()), tile.element))
-            annotation = {"call_target_name": "Sharding", SHARDING: notes[SHARDING]}
-            tiled = builder.value("stablehlo.custom_call", [even], even.type, annotation)
-            conversion = {"call_target_name": "SPMDFullToShardShape", SHARDING: _MANUAL}
-            end.set_operand(index, builder.value("stablehlo.custom_call", [tiled], tile, conversion))
+            tiled = sharded_by(builder, "Sharding", even, even.type, notes[SHARDING])
+            end.set_operand(index, sharded_by(builder, "SPMDFullToShardShape", tiled, tile, _MANUAL))
             described[index] = notes.updated({SHARDING: _MANUAL})
     main.update_signature()
     main.result_attributes = described

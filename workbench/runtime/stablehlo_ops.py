@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench.dialects import hlo
 from workbench.dialects.stablehlo import TOKEN
 from workbench.ir import Function, Module, Op, TupleType, Type, type_of
 from workbench.ops.context import Context
@@ -33,7 +34,6 @@ from workbench.runtime.replicas import Replicas, whole_groups
 from workbench.runtime.rules import PerCore, Values, rule
 from workbench.runtime.scopes import Scope
 from workbench.runtime.stablehlo_programs import evaluable_entry, single_op_program, tiling_in, whole_program
-from workbench.xla.signatures import leaf_types
 
 _CONTROL_FLOW: dict[str, Callable[[Op, Values, Scope], Awaitable[Values]]] = {
     "stablehlo.if": partial(branch, kind=If()),
@@ -141,7 +141,7 @@ async def single_op(op: Op, operands: Values, scope: Scope) -> Values:
         return list(map(PerCore, zip(*[await single_op(op, own, scope) for own in by_core], strict=True)))
     start = perf_counter()
     values = [*operands, *(scope.frame[value] for value in op.captured_values())]
-    types = tuple(map(_type, values, (value.type for value in (*op.operands, *op.captured_values()))))
+    types = tuple(map(_type, values, (value.type for value in op.inputs)))
     replicas, values = scope.replicas if op.name in COLLECTIVES else None, list(_leaves(values))
     program = settings.prepared(single_op_program, (op, types, replicas.count if replicas else 1))
     if program.cores > 1:
@@ -160,7 +160,7 @@ def _type(value: Any, declared: Type) -> Type:
 
 
 def _leaf_types(function: Function) -> list[Type]:
-    return [leaf for type_ in function.signature.inputs for leaf in leaf_types(type_)]
+    return [leaf for type_ in function.signature.inputs for leaf in hlo.leaves(type_)]
 
 
 def _leaves(values: Iterable[Any]) -> Iterator[Any]:

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.dialects.stablehlo import constant
-from workbench.ir import Builder, Dense, DenseArray, Module, Op, TensorType, Type, Value
+from workbench.dialects.stablehlo import constant, padded, sliced
+from workbench.ir import Builder, Dense, Module, Op, TensorType, Type, Value
 from workbench.ops.context import Context
 from workbench.passes.legalization.random_streams import RNG, WORDS, Stream
 from workbench.passes.legalization.state_threading import thread_state
@@ -81,17 +81,9 @@ class DeviceStreams:
 
     def _draw(self, op: Op, state: Value) -> Value:
         builder, row = Builder.before(op), int(op[_ROW])
-        bounds = {"start_indices": [row, 0], "limit_indices": [row + 1, 3], "strides": [1, 1]}
-        own = builder.value("stablehlo.slice", [state], TensorType([1, 3], _U64), _arrays(bounds))
+        own = sliced(builder, state, TensorType([1, 3], _U64), [row, 0])
         halves = builder.value("stablehlo.bitcast_convert", [own], TensorType([1, 3, 2], WORDS.element))
         step = constant(builder, Dense(np.array([[0, self._streams[row].blocks, 0]], np.uint64)))
-        rows_after = len(self._streams) - row - 1
-        margins = {"edge_padding_low": [row, 0], "edge_padding_high": [rows_after, 0], "interior_padding": [0, 0]}
-        steps = builder.value("stablehlo.pad", [step, constant(builder, Dense(0, _U64))], state.type, _arrays(margins))
-        moved = builder.value("stablehlo.add", [state, steps], state.type)
+        moved = builder.value("stablehlo.add", [state, padded(builder, step, state.type, [row, 0])], state.type)
         op.replace_with(builder.value("stablehlo.reshape", [halves], WORDS))
         return moved
-
-
-def _arrays(attributes: dict[str, list[int]]) -> dict[str, DenseArray]:
-    return {name: DenseArray(values) for name, values in attributes.items()}

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from workbench.dialects.stablehlo import constant, enum
-from workbench.ir import I1, I32, I64, Block, Builder, Dense, DenseArray, Module, Op, TensorType, Value, WorkbenchError
+from workbench.dialects.stablehlo import constant, enum, sliced
+from workbench.ir import I1, I32, I64, Block, Builder, Dense, Module, Op, TensorType, Value, WorkbenchError
 from workbench.passes.legalization.state_threading import thread_state
 from workbench.runtime.divergence import CASE, WHILE, Fork, Groups, decision_of
 
@@ -88,9 +88,7 @@ def _all_equal(builder: Builder, ballot: Value, groups: Groups) -> Value:
     extremes = builder.op("stablehlo.all_reduce", [both], [two], attributes, [body]).result
 
     def entry(index: int) -> Value:
-        bounds = {"start_indices": index, "limit_indices": index + 1, "strides": 1}
-        part = builder.value("stablehlo.slice", [extremes], one, {k: DenseArray([v]) for k, v in bounds.items()})
-        return builder.value("stablehlo.reshape", [part], _NUMBER)
+        return builder.value("stablehlo.reshape", [sliced(builder, extremes, one, [index])], _NUMBER)
 
     return _equal(builder, entry(0), builder.value("stablehlo.negate", [entry(1)], _NUMBER))
 

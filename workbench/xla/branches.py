@@ -4,18 +4,18 @@ from workbench.ir import Block, Function, Module, Region, erase_all
 
 
 def has_branches(module: Module) -> bool:
-    return any(len(function.regions[0].blocks) > 1 for function in module.functions)
+    return any(len(function.blocks) > 1 for function in module.functions)
 
 
 def merge_blocks(module: Module) -> None:
     """Follow each function's jumps from its first block, and drop the blocks that none reaches."""
     for function in module.functions:
-        if len(function.regions[0].blocks) > 1:
+        if len(function.blocks) > 1:
             _merge(function)
 
 
 def _merge(function: Function) -> None:
-    entry, *others = function.regions[0].blocks
+    entry, *others = function.blocks
     visited: set[Block] = set()
     while (jump := entry.terminator).successors:
         if jump.name != "cf.br":

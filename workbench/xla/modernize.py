@@ -4,8 +4,9 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from workbench.dialects import hlo
 from workbench.dialects.early_hlo import BINARY, EARLY_DIALECTS, OLD_OP_NAMES
-from workbench.dialects.stablehlo import enum, implied_broadcast, struct
+from workbench.dialects.stablehlo import enum, implied_broadcast, sliced, struct
 from workbench.ir import (
     I1,
     I32,
@@ -27,7 +28,7 @@ from workbench.ir import (
 )
 from workbench.ir.dense import Encoded, spelled_dense
 from workbench.xla.branches import has_branches, merge_blocks
-from workbench.xla.signatures import leaf_types, pack, unpack
+from workbench.xla.signatures import pack, unpack
 
 _EARLY_PREFIX = re.compile(r"(?<=[#!])(?:mhlo|xla_hlo)(?=[.<])")
 _NOW_IN_CHLO = {"topk": "top_k"} | {
@@ -58,7 +59,7 @@ def modernized(module: Module) -> Module:
     for op in copy.walk():
         if _is_encoded(op):
             op["value"] = spelled_dense(op["value"])
-        arguments = [argument for region in op.regions for block in region.blocks for argument in block.arguments]
+        arguments = [argument for block in op.blocks for argument in block.arguments]
         for value in (*op.results, *arguments):
             value.type = _modern_type(value.type)
     for op in copy.walk(post_order=True):
@@ -170,12 +171,12 @@ def _flatten_tuples(op: Op) -> None:
 
     def split(build: Builder, old: Sequence[Value], add: Callable[[Type], Value]) -> range:
         for value in old:
-            value.replace_uses(pack(build, value.type, map(add, leaf_types(value.type))))
+            value.replace_uses(pack(build, value.type, map(add, hlo.leaves(value.type))))
         return range(len(old))
 
     if not any(isinstance(type_, TupleType) for type_ in op.result_types):
         return
-    blocks = [region.block for region in op.regions]
+    blocks = op.blocks
     for user in (op, *(block.terminator for block in blocks)):
         user.operands = [leaf for value in user.operands for leaf in unpack(Builder.before(user, op), value)]
     for block in blocks:
@@ -190,9 +191,7 @@ def _split_start_indices(op: Op) -> None:
     build, element = Builder.before(op), starts.type.element
 
     def start(axis: int) -> Value:
-        bounds = {"start_indices": [axis], "limit_indices": [axis + 1], "strides": [1]}
-        attributes = {name: DenseArray(values) for name, values in bounds.items()}
-        item = build.value("stablehlo.slice", [starts], TensorType([1], element), attributes)
+        item = sliced(build, starts, TensorType([1], element), [axis])
         return build.value("stablehlo.reshape", [item], TensorType([], element))
 
     op.operands = [*op.operands[:-1], *map(start, range(starts.type.size or 0))]

@@ -2,18 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from workbench.ir import (
-    I32,
-    Builder,
-    Function,
-    Integer,
-    Module,
-    TensorType,
-    TupleType,
-    Type,
-    Value,
-    rename_references,
-)
+from workbench.dialects import hlo
+from workbench.ir import I32, Builder, Function, Integer, Module, TensorType, TupleType, Type, Value, erase_all
+from workbench.ir.symbols import rename_functions
 
 
 def is_pure_stablehlo(module: Module) -> bool:
@@ -24,18 +15,7 @@ def is_pure_stablehlo(module: Module) -> bool:
 
 def rename_to_main(function: Function) -> None:
     """Swap names with the module's `main`, which is the entry for XLA."""
-    _swap_names(Module.around(function), function.symbol, "main")
-
-
-def _swap_names(module: Module, one: str, other: str) -> None:
-    if one != other:
-        swapped = {one: other, other: one}
-        rename_references(module, swapped)
-        for function in list(filter(None, map(module.lookup, swapped))):
-            function["sym_name"] = f"{function.symbol}$swapped"
-        for old, new in swapped.items():
-            if renamed := module.lookup(f"{old}$swapped"):
-                renamed["sym_name"] = new
+    rename_functions(Module.around(function), {function.symbol: "main", "main": function.symbol})
 
 
 def refine_shapes(function: Function, shapes: Sequence[Sequence[int] | None]) -> None:
@@ -59,18 +39,9 @@ def refine_shapes(function: Function, shapes: Sequence[Sequence[int] | None]) ->
     function.update_signature()
     rename_to_main(function)
     refined = jaxlib.with_static_shapes(module)
-    _swap_names(refined, symbol, "main")
-    for op in list(module.body.ops):
-        op.erase()
-    for op in list(refined.body.ops):
-        module.body.append(op.detach())
-
-
-def leaf_types(type_: Type) -> list[Type]:
-    """Return the types in a nested tuple, in order; any other type is its own leaf."""
-    return (
-        [leaf for member in type_.members for leaf in leaf_types(member)] if isinstance(type_, TupleType) else [type_]
-    )
+    rename_functions(refined, {symbol: "main", "main": symbol})
+    erase_all(module.body.ops)
+    module.body.extend(refined.body.ops)
 
 
 def unpack(build: Builder, value: Value) -> Iterator[Value]:
@@ -99,14 +70,14 @@ def flatten_tuples(function: Function) -> None:
     build, old = Builder.at_start(function.body, function), function.arguments
     for argument, notes in zip(old, function.argument_attributes, strict=True):
         kept = {} if isinstance(argument.type, TupleType) else notes.without("tf.aliasing_output")
-        leaves = [function.add_argument(type_, kept) for type_ in leaf_types(argument.type)]
+        leaves = [function.add_argument(type_, kept) for type_ in hlo.leaves(argument.type)]
         argument.replace_uses(pack(build, argument.type, iter(leaves)))
     function.erase_arguments(range(len(old)))
     end = function.body.terminator
     described = [
         {} if isinstance(result.type, TupleType) else notes
         for result, notes in zip(end.operands, function.result_attributes, strict=True)
-        for _ in leaf_types(result.type)
+        for _ in hlo.leaves(result.type)
     ]
     end.operands = [leaf for result in end.operands for leaf in unpack(Builder.before(end), result)]
     function.update_signature()

@@ -31,6 +31,11 @@ def cast_like(builder: Builder, value: Value, model: Value) -> Value:
     return cast(builder, value, model.type)
 
 
+def cast_if_needed(builder: Builder, value: Value, replaced: Value) -> Value:
+    """`value`, to be used in place of `replaced`. It is cast only for users outside the tf dialect, which need that."""
+    return cast(builder, value, replaced.type) if any(user.dialect != "tf" for user in replaced.users) else value
+
+
 def cast(builder: Builder, value: Value, type_: Type) -> Value:
     """`value` as a `type_`, through a new `tf.Cast` if it is not one already."""
     return value if value.type is type_ else builder.value("tf.Cast", [value], type_, {"Truncate": False})

@@ -65,6 +65,12 @@ def facts(name: str) -> OpFacts | None:
     return OpFacts(**{field: tuple(items) for field, items in fields.items()}, defaults=defaults)
 
 
+@cache
+def traits_of(name: str) -> tuple[str, ...]:
+    """Return the `OpFacts.traits` of an op name; none if TensorFlow has no such op."""
+    return known.traits if (known := facts(name)) else ()
+
+
 def op_names() -> Collection[str]:
     """The name of every op that TensorFlow has."""
     return _lines().keys()

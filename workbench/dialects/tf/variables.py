@@ -33,8 +33,7 @@ def variable_element(op: Op) -> Type | None:
 
 def used_handles(op: Op) -> list[Value]:
     """The handles that `op` takes or that its regions capture."""
-    values = (*op.operands, *op.captured_values()) if op.regions else op.operands
-    return [value for value in values if is_resource(value.type)]
+    return [value for value in op.inputs if is_resource(value.type)]
 
 
 def is_local_variable(op: Op) -> bool:

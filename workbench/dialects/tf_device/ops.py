@@ -48,10 +48,6 @@ class ParallelExecute(Op, name="tf_device.parallel_execute"):
         types = [type_ for block in blocks for type_ in block.terminator.operand_types]
         return builder.typed(ParallelExecute, (), types, regions=blocks)
 
-    @property
-    def blocks(self) -> list[Block]:
-        return [region.block for region in self.regions]
-
     def results_of(self, index: int) -> tuple[Value, ...]:
         counts = [len(block.terminator.operands) for block in self.blocks]
         return self.results[sum(counts[:index]) : sum(counts[: index + 1])]

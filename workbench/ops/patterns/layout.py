@@ -1,14 +1,14 @@
 """Casts, reshapes, tiles and transpositions that leave a tensor as it is, alone or in pairs."""
 
 from workbench.dialects.tf import ShapeAttribute, most_refined
+from workbench.dialects.tf.facts import traits_of
 from workbench.ir import I1, Dense, Op, TensorType, Value, is_integer
 from workbench.ops.patterns.editing import forward, integers_of, is_all, replace_by_constants, splat_of
-from workbench.ops.patterns.rules import Declared, canonicalization, fold
+from workbench.ops.patterns.rules import canonicalization, fold
 from workbench.ops.patterns.terms import equation, tf, x, y, z
 from workbench.ops.shape_rules import broadcast
 
 _UNCHANGED = "its result is its operand"
-_BROADCASTING = Declared("broadcasts")
 
 
 def _keeps_type(op: Op) -> bool:
@@ -95,7 +95,7 @@ def leave_tiling_to_broadcast(op: Op) -> None:
     if all(1 in pair for pair in zip(shape, multiples, strict=True)):
         for user, index in op.result.uses:
             operands = [*user.operands[:index], source, *user.operands[index + 1 :]]
-            if user.name in _BROADCASTING and _broadcast_to_result(operands, user):
+            if "broadcasts" in traits_of(user.name) and _broadcast_to_result(operands, user):
                 user.explain("it broadcasts its operand, which needs no tiling")
                 user.operands = operands
 

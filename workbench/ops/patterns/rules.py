@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import TypeAlias
 
-from workbench.dialects.tf import facts, op_names
+from workbench.dialects.tf import op_names
+from workbench.dialects.tf.facts import traits_of
 from workbench.ir import Op
 
 Rewrite: TypeAlias = Callable[[Op], object]
@@ -37,8 +38,7 @@ class Declared:
     trait: str
 
     def __contains__(self, name: object) -> bool:
-        known = facts(str(name))
-        return known is not None and self.trait in known.traits
+        return self.trait in traits_of(str(name))
 
     def __iter__(self) -> Iterator[str]:
         return filter(self.__contains__, op_names())

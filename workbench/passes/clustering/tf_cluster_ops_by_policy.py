@@ -53,4 +53,4 @@ class ClusterOpsByPolicy(ModulePass):
                     op.explain(f"stays on the host: its cluster would have fewer than {self.min_cluster_size} ops")
             create_clusters(clusters, {"policy": self.policy}, side_effects)
             holders = [op for op in block.ops if op.name not in _OUTSIDE_REACH]
-            blocks += [inner for op in holders for region in op.regions for inner in region.blocks]
+            blocks += [inner for op in holders for inner in op.blocks]

@@ -32,7 +32,7 @@ class FormLaunches(FunctionPass):
 
     def run(self, function: Function) -> None:
         effects = SideEffects(function)
-        for block in (*function.regions[0].blocks, *(island.body for island in function.walk(Island))):
+        for block in (*function.blocks, *(island.body for island in function.walk(Island))):
             if groups := _groups(block, effects):
                 gatherer = Gatherer(block, effects)
                 for ops in groups:
@@ -50,7 +50,7 @@ def _groups(block: Block, effects: SideEffects) -> list[list[Op]]:
         if not op.get("device") or isinstance(op, Launch):
             continue
         device = op.require("device", str)
-        sources = [value.op for value in (*op.operands, *op.captured_values()) if value.op]
+        sources = [value.op for value in op.inputs if value.op]
         start = positions[latest[device][0]] if device in latest else None
         recent = (other for other in sources + effects.predecessors(op) if positions.get(other, -1) >= (start or 0))
         if start is None or any(other.get("device") != device or isinstance(other, Launch) for other in recent):

@@ -53,7 +53,7 @@ class FormTPUClusters(FunctionPass):
                 constant.explain("stays outside its cluster for now: equal constants get merged, whatever their marks")
             constant.attributes = constant.attributes.only(["value"])
         for block in dict.fromkeys(op.block for op in function.walk(METADATA)):
-            if len(function.regions[0].blocks) > 1:
+            if len(function.blocks) > 1:
                 raise function.error("must have a single block for its TPU clusters to be formed")
             _form_clusters(block, function)
         for op in function.walk(REPLICATED_INPUT, REPLICATED_OUTPUT):

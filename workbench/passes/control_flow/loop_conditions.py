@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from workbench.dialects import tf
-from workbench.dialects.tf.constants import PREDICATE, to_predicate
+from workbench.dialects.tf.constants import PREDICATE, cast_if_needed, to_predicate
 from workbench.dialects.tf.placement import inherited_attributes
 from workbench.ir import Block, Builder, Op, Value, types_of
 from workbench.ops.control_flow import Loop, forwarded_from
@@ -27,7 +27,7 @@ def move_condition_into_body(loop: Op) -> None:
             if more:
                 values = body(values)
     """
-    condition, body = (region.block for region in loop.regions)
+    condition, body = loop.blocks
     placement, predicate = inherited_attributes(loop), condition.terminator.operands[0]
     tested, following = Loop.cast(loop).forwarded, body.terminator.operands
     changed = [index for index, value in enumerate(following) if forwarded_from(value) is not body.arguments[index]]
@@ -56,7 +56,5 @@ def move_condition_into_body(loop: Op) -> None:
 
 
 def _rewire(arguments: Sequence[Value], values: Sequence[Value], builder: Builder) -> None:
-    """Make the users of `arguments` read `values`. Only ops of the tf dialect accept another shape without a cast."""
     for argument, value in zip(arguments, values, strict=True):
-        needs_cast = any(user.dialect != "tf" for user in argument.users)
-        argument.replace_uses(tf.cast(builder, value, argument.type) if needs_cast else value)
+        argument.replace_uses(cast_if_needed(builder, value, argument))

@@ -91,8 +91,7 @@ def _mergeable_prefix(branches: Sequence[Op], effects: SideEffects) -> tuple[lis
 
 
 def _awaited(op: Op, effects: SideEffects) -> list[Op]:
-    inputs = (*op.operands, *op.captured_values())
-    return [*(value.op for value in inputs if value.op), *effects.predecessors(op)]
+    return [*(value.op for value in op.inputs if value.op), *effects.predecessors(op)]
 
 
 def _merge(members: Sequence[Op], last: Op, dependents: Sequence[Op]) -> None:
@@ -109,7 +108,7 @@ def _merge(members: Sequence[Op], last: Op, dependents: Sequence[Op]) -> None:
     for side, block in enumerate(blocks):
         Builder.at_end(block, first.regions[side].block.terminator).op("tf.Yield")
     for position, member in enumerate(members):
-        sources = [region.block for region in member.regions]
+        sources = member.blocks
         for side, (source, block) in enumerate(zip(sources, blocks, strict=True)):
             block.extend(source.ops_without_terminator, before=block.terminator)
             for result, value in zip(member.results, source.terminator.operands, strict=True):

@@ -66,7 +66,7 @@ class _Outliner:
         self.suffixes = itertools.count()
 
     def convert_if(self, op: Op) -> None:
-        blocks = _blocks(op)
+        blocks = op.blocks
         first, second = map(forwarded_call, blocks)
         if first and second and first.inputs == second.inputs:
             inputs, symbols = first.inputs, [first.symbol, second.symbol]
@@ -82,13 +82,13 @@ class _Outliner:
             to_bool.erase()
 
     def convert_case(self, op: Op) -> None:
-        blocks = _blocks(op)
+        blocks = op.blocks
         inputs, stem = _captures(blocks), self.stem(op)
         symbols = [self.outline(op, block, f"{stem}_branch{index}", inputs) for index, block in enumerate(blocks)]
         _replace(op, [*op.operands, *inputs], {"branches": symbols})
 
     def convert_while(self, op: Op) -> None:
-        condition, body = _blocks(op)
+        condition, body = op.blocks
         predicate, *passed_on = condition.terminator.operands
         condition.terminator.operands = [predicate]
         test, step = _sole_callee(condition, through_to_bool=not passed_on), _sole_callee(body)
@@ -101,7 +101,7 @@ class _Outliner:
         _replace(op, [*op.operands, *captures], {"cond": test, "body": step}, captures)
 
     def convert_generator(self, op: Op) -> None:
-        blocks, stem = _blocks(op), self.stem(op)
+        blocks, stem = op.blocks, self.stem(op)
         if len(blocks) != len(GENERATOR_FUNCTIONS) or _captures(blocks):
             raise op.error("cannot become a tf.GeneratorDataset: its regions use values from outside")
         symbols = {
@@ -128,10 +128,6 @@ class _Outliner:
         count = self.name_counts[name]
         self.name_counts[name] += 1
         return f"{name}{count or ''}"
-
-
-def _blocks(op: Op) -> list[Block]:
-    return [region.block for region in op.regions]
 
 
 def _sole_callee(block: Block, *, through_to_bool: bool = False) -> Symbol | None:

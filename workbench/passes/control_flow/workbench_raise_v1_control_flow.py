@@ -2,13 +2,14 @@ from workbench.analysis.frames import frames_of
 from workbench.analysis.side_effects import is_pure
 from workbench.dialects import tf
 from workbench.dialects.tf.replication import METADATA, REPLICATED_OUTPUT
-from workbench.dialects.tf_executor import CONTROL, YIELD, Graph, Island, is_control
+from workbench.dialects.tf_executor import Graph, is_control
 from workbench.dialects.tf_executor.ops import has_v1_control_flow
 from workbench.ir import Block, Builder, Function, Module, Value, erase_all
 from workbench.passes import ModulePass, register_pass
 from workbench.passes.control_flow.guards import Guards
 from workbench.passes.control_flow.raising import Writer, has_reference
 from workbench.passes.control_flow.tf_region_control_flow_to_functional import RegionsToFunctional
+from workbench.passes.executor.islands import isolate
 from workbench.passes.executor.tf_executor_graph_pruning import PruneGraphs
 
 _PRUNING = PruneGraphs((METADATA, REPLICATED_OUTPUT, "tf.TPUCompilationResult"))
@@ -68,21 +69,13 @@ def _raise(graph: Graph) -> None:
         raise partial.error("has no functional form: the graph fetches it, but it is live only in one branch")
     writer.write(root.members)
     end = Builder.at_end(writer.block, graph.fetch)
-    copies = [tf.cast(end, writer.copy_of(value), value.type) for value in fetched]
+    graph.fetch.operands = [tf.cast(end, writer.copy_of(value), value.type) for value in fetched]
 
     # Each op gets an island again. Those with effects keep the order in which they were written.
-    outputs: dict[Value, Value] = {}
     last_effect: list[Value] = []
     for op in writer.block.ops:
         is_ordered = not is_pure(op) or any(map(has_reference, (op, *op.walk())))
-        body, controls = Block(), last_effect if is_ordered else []
-        island = Builder.before(graph.fetch, op).typed(Island, controls, [*op.result_types, CONTROL], regions=[body])
-        body.append(op.detach())
-        for result, output in zip(op.results, island.outputs, strict=True):
-            outputs[result] = output
-            for user, index in result.uses:
-                user.set_operand(index, output)
-        Builder.at_end(body, op).op(YIELD, op.results)
+        island = isolate(op, graph.fetch, last_effect if is_ordered else [])
         last_effect = [island.control] if is_ordered else last_effect
-    graph.fetch.operands = [*(outputs.get(copy, copy) for copy in copies), *last_effect]
+    graph.fetch.operands += tuple(last_effect)
     erase_all(nodes, "its graph was rewritten with functional control flow")

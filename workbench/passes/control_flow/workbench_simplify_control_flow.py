@@ -81,6 +81,6 @@ def drop_unused_loop_values(op: Op) -> None:
             if isinstance(item, int):
                 require(following[item])
             else:
-                require(*item.operands, *(item.captured_values() if item.regions else ()))
+                require(*item.inputs)
     unused = [index for index in range(len(following)) if index not in needed]
     erase_carried(op, unused, [inner for inner in ops if inner not in needed])

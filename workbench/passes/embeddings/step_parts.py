@@ -149,17 +149,13 @@ def _loop_of(module: Module, function: Function) -> Op:
     return users[0]
 
 
-def _taken(op: Op) -> list[Value]:
-    return [*op.operands, *op.captured_values()]
-
-
 def _producers(op: Op) -> list[Op]:
-    return [value.op for value in _taken(op) if value.op]
+    return [value.op for value in op.inputs if value.op]
 
 
 def _part(ops: Sequence[Op]) -> Part:
     members = set(ops)
-    inputs = dict.fromkeys(value for op in ops for value in _taken(op) if value.op not in members)
+    inputs = dict.fromkeys(value for op in ops for value in op.inputs if value.op not in members)
     return Part(ops, list(inputs), escaping_values(ops))
 
 

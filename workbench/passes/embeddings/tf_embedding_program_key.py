@@ -87,7 +87,7 @@ def _with_dependents(first: Op, ops: Sequence[Op]) -> list[Op]:
     found, handles = {first: None}, used_handles(first)
     for op in ops[ops.index(first) + 1 :]:
         shares = any(aliases.may_alias(own, other) for own in used_handles(op) for other in handles)
-        if shares or any(value.op in found for value in (*op.operands, *op.captured_values())):
+        if shares or any(value.op in found for value in op.inputs):
             found[op] = None
             handles += used_handles(op)
     return list(found)

@@ -7,7 +7,7 @@ from workbench.ir import Block, Builder, Function, Module, Op, Value
 
 
 def only_graph(function: Function) -> Graph:
-    if (graph := Graph.of(function)) is None or len(function.regions[0].blocks) > 1:
+    if (graph := Graph.of(function)) is None or len(function.blocks) > 1:
         raise function.error(
             "must hold one tf_executor.graph and nothing else; see tf-functional-to-executor-conversion"
         )
@@ -18,7 +18,7 @@ def exportable_graphs(module: Module) -> list[Graph]:
     """The graph of each function, or an error unless each of their islands is a single op."""
     graphs = []
     for function in module.walk(Function):
-        if len(function.regions[0].blocks) != 1:
+        if len(function.blocks) != 1:
             raise function.error("cannot be exported: it needs a body of exactly one block")
         if not isinstance(first := function.body.first, Graph):
             raise (first or function).error("cannot be exported: it is outside a tf_executor.graph")
@@ -33,7 +33,7 @@ def islands_of(graph: Graph) -> list[Island]:
     return [op for op in graph.body.ops if isinstance(op, Island)]
 
 
-def isolate(op: Op, before: Island, controls: Iterable[Value] = ()) -> Island:
+def isolate(op: Op, before: Op, controls: Iterable[Value] = ()) -> Island:
     """Move `op` into an island of its own, whose outputs its users read from now on."""
     body = Block()
     island = Builder.before(before, op).typed(Island, controls, [*op.result_types, CONTROL], regions=[body])

@@ -30,7 +30,7 @@ class WrapInGraph(FunctionPass):
 
     def run(self, function: Function) -> None:
         terminator = function.body.terminator
-        if len(function.regions[0].blocks) > 1 or terminator.name != "func.return" or Graph.of(function):
+        if len(function.blocks) > 1 or terminator.name != "func.return" or Graph.of(function):
             return
         ops, returned = function.body.ops_without_terminator, terminator.operands
         graph = Builder.before(terminator, function).typed(Graph, (), types_of(returned), regions=[Block()])

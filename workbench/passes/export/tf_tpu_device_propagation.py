@@ -34,7 +34,7 @@ class PropagateTPUDevices(FunctionPass):
 
     def run(self, function: Function) -> None:
         graph = Graph.of(function)
-        if graph is None or len(function.regions[0].blocks) > 1 or function.returned != graph.results:
+        if graph is None or len(function.blocks) > 1 or function.returned != graph.results:
             return
         arguments = zip(function.arguments, function.argument_attributes, strict=True)
         devices = {value: own["tf.device"] for value, own in arguments if _is_tpu(own.get("tf.device"))}

@@ -6,7 +6,7 @@ from workbench.ir.types import is_quantized
 
 def store_quantized_as_integers(function: Function) -> None:
     for op in (function, *function.walk()):
-        arguments = [argument for region in op.regions for block in region.blocks for argument in block.arguments]
+        arguments = [argument for block in op.blocks for argument in block.arguments]
         for value in (*op.results, *arguments):
             if is_quantized(value.type):
                 value.type = TensorType(

@@ -46,7 +46,7 @@ def holders_of(ops: list[Op], module: Module) -> set[Op]:
 
 def _move_condition_out(loop: Op) -> None:
     """Compute the condition before the loop and at the end of its body: XLA skips one whose outcome it foresees."""
-    condition, body = (region.block for region in loop.regions)
+    condition, body = loop.blocks
     ops, (predicate,) = condition.ops_without_terminator, condition.terminator.operands
     for user in (loop, body.terminator):
         values = dict(zip(condition.arguments, user.operands, strict=True))
@@ -77,7 +77,7 @@ class _Threader:
 
     def _pass_through(self, op: Op, state: Value) -> Value:
         if op.name == "stablehlo.while":
-            condition, body = (region.block for region in op.regions)
+            condition, body = op.blocks
             condition.add_argument(self.type, op.location)
             self.thread_and_return(body, body.add_argument(self.type, op.location))
         elif op.name in ("stablehlo.if", "stablehlo.case"):

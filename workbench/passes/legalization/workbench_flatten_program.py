@@ -1,7 +1,7 @@
 from workbench.analysis.side_effects import is_erasable
-from workbench.dialects import tf
+from workbench.dialects.tf.constants import cast_if_needed
 from workbench.dialects.tf_device import Cluster, Launch
-from workbench.ir import Builder, Function, Module, Value
+from workbench.ir import Function, Module
 from workbench.ir.inlining import erase_unused_functions, inline_all, splice
 from workbench.ops.control_flow import Call
 from workbench.ops.definition import Random
@@ -38,19 +38,14 @@ class FlattenProgram(ModulePass):
     def run(self, module: Module) -> None:
         main = module.entry()
         decide_sampling([main])
-        inline_all(main, lambda op: call.callee if (call := Call.of(op)) else None, _cast_if_needed)
+        inline_all(main, lambda op: call.callee if (call := Call.of(op)) else None, cast_if_needed)
         for wrapper in main.walk(Launch, Cluster):
-            splice(wrapper, wrapper.body, "its body takes its place", _cast_if_needed)
+            splice(wrapper, wrapper.body, "its body takes its place", cast_if_needed)
         for op in main.walk(*Reports.names()):
             op.report("warning", f"'{op.name}' op does nothing on the device; use outside compilation to keep it")
             op.replace_with(op.operands[: len(op.results)], "a device can neither fail nor print")
         erase_unused_ops(main)
         erase_unused_functions(main)
-
-
-def _cast_if_needed(builder: Builder, value: Value, replaced: Value) -> Value:
-    """Types stay as precise as their definitions have them, where the users allow."""
-    return tf.cast(builder, value, replaced.type) if any(user.dialect != "tf" for user in replaced.users) else value
 
 
 def erase_unused_ops(function: Function) -> None:

@@ -5,20 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from workbench.dialects.stablehlo import TOKEN, fields_of, struct
-from workbench.ir import (
-    F32,
-    Builder,
-    Dense,
-    Function,
-    Integer,
-    Module,
-    Op,
-    TensorType,
-    Type,
-    Value,
-    WorkbenchError,
-)
+from workbench.dialects.stablehlo import TOKEN, constant, fields_of, replica_id, struct
+from workbench.ir import F32, Builder, Dense, Function, Integer, Module, Op, TensorType, Type, Value, WorkbenchError
 from workbench.ops.interfaces import HostTransfer
 from workbench.passes import ModulePass, register_pass
 from workbench.passes.legalization.stacked_shards import own_shard, stack_shards, stacked_type
@@ -30,7 +18,6 @@ NUMBER, SEND_KEY, RECEIVE_KEY = "_workbench_transfer", "_workbench_send_key", "_
 CORES = "_workbench_cores"
 """Another, on a transfer in which each of so many cores has its own host: their shards travel as rows of one tensor."""
 
-_REPLICA = TensorType((), Type("ui32"))
 _TO_HOST, _FROM_HOST = 2, 3
 
 
@@ -92,12 +79,14 @@ class TransferLowering:
             notes[CORES] = str(self.cores)
             sent = [stack_shards(builder, value, self.cores) for value in sent]
             types = [stacked_type(type_, self.cores) for type_ in types]
-        sent.insert(0, builder.value("stablehlo.replica_id", [], _REPLICA))
+        sent.insert(0, replica_id(builder))
         exchange = self._send_and_receive if self.platform == "tpu" else self._call_back
         token, *received = exchange(builder, token, sent, types, notes)
         arrivals = iter([own_shard(builder, value, self.cores) for value in received] if is_mapped else received)
         op.record_replacement(token.op or op)
-        op.replace_with([next(arrivals) if type_.size else _empty(builder, type_) for type_ in op.result_types])
+        op.replace_with(
+            [next(arrivals) if type_.size else constant(builder, Dense(0, type_)) for type_ in op.result_types]
+        )
         return token
 
     def _call_back(
@@ -148,7 +137,3 @@ class TransferLowering:
 def _row_major(type_: Type) -> Dense:
     rank = type_.rank or 0
     return Dense(np.arange(rank)[::-1], TensorType([rank], Type("index")))
-
-
-def _empty(builder: Builder, type_: Type) -> Value:
-    return builder.value("stablehlo.constant", [], type_, {"value": Dense(0, type_)})

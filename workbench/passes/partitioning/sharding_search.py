@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from workbench.analysis.devices import replicated_core
-from workbench.dialects.tf import OpFacts, facts
+from workbench.dialects.tf.facts import traits_of
 from workbench.dialects.tf.variables import READ
 from workbench.ir import Op, Value
 from workbench.ops.control_flow import Call, Caller, DeviceCall, Loop
@@ -75,7 +75,7 @@ class ShardingSearch:
 
 def _successors(value: Value, user: Op, index: int) -> Iterator[Value]:
     if user.regions and user.has(Loop):
-        condition, body = (region.block for region in user.regions)
+        condition, body = user.blocks
         yield condition.arguments[index]
         if Loop.cast(user).forwarded[index] is condition.arguments[index]:
             yield body.arguments[index]
@@ -101,7 +101,7 @@ def _sources(op: Op, index: int) -> list[Value]:
 
 def _keeps_layout(op: Op, operand: Value, *, if_unranked: bool) -> bool:
     """Whether `op` is elementwise, and does not broadcast `operand`."""
-    traits = (facts(op.name) or OpFacts()).traits
+    traits = traits_of(op.name)
     if len(op.results) != 1:
         return False
     if len(op.operands) == 1:

@@ -11,7 +11,7 @@ def functions_of(op: Op) -> list[Function]:
     """What `op` runs, in the order of its attributes; nothing if one of them is only declared."""
     functions = Caller.cast(op).functions
     for function in functions:
-        if len(function.regions[0].blocks) > 1:
+        if len(function.blocks) > 1:
             raise function.error("must have a single block for its variables to be lifted")
     return functions
 

@@ -23,7 +23,7 @@ class HandleCleanup:
 
     def clean(self, scope: Op) -> None:
         """Clean a cluster or a function, and before it the functions that it runs."""
-        if scope in self.cleaned or not scope.regions[0].blocks:
+        if scope in self.cleaned or not scope.blocks:
             return
         self.cleaned.add(scope)
         normalize_loops(scope)
@@ -41,7 +41,7 @@ class HandleCleanup:
                 _forward_captured_handles(op)
             elif op.has(Loop):
                 _forward_loop_handles(op)
-        if isinstance(scope, Function) and scope.regions[0].blocks[-1].terminator.name == "func.return":
+        if isinstance(scope, Function) and scope.blocks[-1].terminator.name == "func.return":
             scope.update_signature()
 
     def bypass(self, op: Op, scope: Op) -> None:
@@ -124,7 +124,7 @@ def _forward_captured_handles(op: Op) -> None:
 
 
 def _forward_loop_handles(loop: Op) -> None:
-    condition, body = (region.block for region in loop.regions)
+    condition, body = loop.blocks
     indices = [handle.index for handle in _handle_results(loop)]
     yielded = body.terminator.operands
     for index in indices:

@@ -9,7 +9,7 @@ from workbench.passes.resources.accesses import Accesses, find_accesses, replace
 
 def lift_from_regions(op: Op) -> None:
     """Read before `op` the variables that it captures, pass their new values out, and assign after it."""
-    blocks, variables = [region.block for region in op.regions], _liftable_captures(op)
+    blocks, variables = op.blocks, _liftable_captures(op)
     assigned = {handle: accesses for handle, accesses in variables.items() if accesses.assignments}
     # Outside a cluster, an op is on the host without being asked.
     dropped = ["device", OUTSIDE_COMPILATION] if isinstance(op, Cluster) else ["device"]
@@ -45,7 +45,7 @@ def lift_from_regions(op: Op) -> None:
 
 
 def _liftable_captures(op: Op) -> dict[Value, Accesses]:
-    found = find_accesses(region.block for region in op.regions)
+    found = find_accesses(op.blocks)
     captured = {handle: accesses for handle, accesses in found.items() if not handle.is_defined_inside(op)}
     for accesses in captured.values():
         accesses.explain_opaque_user()

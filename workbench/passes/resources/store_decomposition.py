@@ -42,7 +42,7 @@ class StoreDecomposer:
             self.body(self.module.entry())
 
     def body(self, function: Function) -> None:
-        for block in function.regions[0].blocks:
+        for block in function.blocks:
             self.block(block)
 
     def block(self, block: Block) -> None:
@@ -102,10 +102,9 @@ class StoreDecomposer:
 
     def regions(self, op: Op) -> None:
         self.require_captured(op, op.operands)
-        for region in op.regions:
-            for block in region.blocks:
-                self.block(block)
-                self.require_captured(op, block.terminator.operands)
+        for block in op.blocks:
+            self.block(block)
+            self.require_captured(op, block.terminator.operands)
 
     def require_captured(self, op: Op, values: Sequence[Value]) -> None:
         if any(value in self.stores for value in values):

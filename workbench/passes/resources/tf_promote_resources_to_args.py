@@ -33,7 +33,7 @@ class PromoteResourcesToArguments(ModulePass):
 
     def run(self, module: Module) -> None:
         for function in filter(None, map(module.lookup, self.functions)):
-            if len(function.regions[0].blocks) != 1 or function.body.terminator.name != "func.return":
+            if len(function.blocks) != 1 or function.body.terminator.name != "func.return":
                 raise function.error("must be a single block that ends in 'return' for its variables to be promoted")
             lift_into_entry(function)
             for argument in function.arguments:

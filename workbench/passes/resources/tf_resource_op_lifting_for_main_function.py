@@ -37,6 +37,6 @@ class LiftResourceOpsIntoMain(ModulePass):
         main = module.lookup("main")
         if main is None or main.is_declaration:
             return
-        if len(main.regions[0].blocks) > 1:
+        if len(main.blocks) > 1:
             raise main.error("must have a single block for its variables to be lifted")
         lift_into_entry(main)

@@ -63,7 +63,7 @@ def _measure_first_replica(shape: Op, replicate: Replicate) -> None:
 
 
 def _is_invariant(op: Op, replicate: Replicate) -> bool:
-    if any(value.block is replicate.body for value in (*op.operands, *op.captured_values())):
+    if any(value.block is replicate.body for value in op.inputs):
         return False
     return not any(
         nested.name == "tf._TPUDeviceOrdinalPlaceholder" or nested.get("device") in replicate.devices

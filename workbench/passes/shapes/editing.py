@@ -38,7 +38,7 @@ def only_return(function: Op | None) -> Op | None:
     """The return of a function that has just one, at its end. Only then can its result types change."""
     if not isinstance(function, Function):
         return None
-    ends = [block.terminator for block in function.regions[0].blocks]
+    ends = [block.terminator for block in function.blocks]
     return ends[-1] if [end for end in ends if end.name == "func.return"] == ends[-1:] else None
 
 

@@ -1,16 +1,16 @@
 """What TensorFlow's inference learns from one op: the shape rules, held to the values that TensorFlow would know."""
 
 from collections.abc import Sequence
-from functools import cache, lru_cache, reduce
+from functools import lru_cache, reduce
 
 import numpy as np
 
 from workbench.dialects.tf import constant_value, is_constant, without_ref
+from workbench.dialects.tf.facts import traits_of
 from workbench.ir import Op, TensorType, Type, Value
 from workbench.ops import inference_limits as limits
 from workbench.ops.arrays import Constant
 from workbench.ops.containers import Container, OptionalOp, holding
-from workbench.ops.definition import definition
 from workbench.ops.infer import fold
 from workbench.ops.interfaces import Forwards
 from workbench.ops.partial import Partial, is_worth_evaluating, only_type
@@ -71,7 +71,7 @@ class Evaluator:
 
     def _apply_rule(self, op: Op) -> None:
         is_known = self._folds(op)
-        if not is_known and _is_commutative(op.name):
+        if not is_known and "commutative" in traits_of(op.name):
             self._move_constant_last(op)
         has_elements = is_known or op.name in limits.KNOWN_BY_ELEMENT or self._folds_from_types(op)
         types = op.result_types
@@ -157,11 +157,6 @@ class Evaluator:
 @lru_cache(maxsize=4096)
 def _is_open(types: tuple[Type, ...]) -> bool:
     return any(map(can_be_refined, types))
-
-
-@cache
-def _is_commutative(name: str) -> bool:
-    return "commutative" in definition(name).facts.traits
 
 
 def _is_worth_folding(op: Op) -> bool:

@@ -49,4 +49,4 @@ class Functions:
 
 def has_plain_body(function: Function) -> bool:
     """Whether `function` is one block that ends in a return."""
-    return len(function.regions[0].blocks) == 1 and function.body.terminator.name == "func.return"
+    return len(function.blocks) == 1 and function.body.terminator.name == "func.return"

@@ -69,7 +69,7 @@ class _Inference(Walk):
             Replicate.NAME: self._replicate,
         }
         for function in functions.roots:
-            for block in function.regions[0].blocks:
+            for block in function.blocks:
                 self.run(block, shared_inputs.get(function, ()))
                 if function in functions.with_fixed_signature:
                     self.agreements.fixed += block.terminator.operands
@@ -120,9 +120,8 @@ class _Inference(Walk):
     def _foreign(self, op: Op) -> None:
         """An op of another dialect may insist on the types that it has."""
         self.agreements.fixed += op.operands
-        for region in op.regions:
-            for block in region.blocks:
-                self.run(block)
+        for block in op.blocks:
+            self.run(block)
 
     def _container(self, op: Op) -> None:
         self.set(op.results, self.containers.infer(Container.cast(op), self.get(op.operands)))

@@ -58,7 +58,7 @@ class Refinement:
         self._queue.pop(function, None)
         self._active.append(function)
         for _ in range(self._max_iterations):
-            changes, looks_ahead, blocks = self._editor.changes, self._looks_ahead, function.regions[0].blocks
+            changes, looks_ahead, blocks = self._editor.changes, self._looks_ahead, function.blocks
             for block in blocks:
                 self._run(block)
             if self._editor.changes == changes or (self._looks_ahead == looks_ahead and len(blocks) == 1):
@@ -106,9 +106,8 @@ class Refinement:
             rule(op)
 
     def _regions(self, op: Op) -> None:
-        for region in op.regions:
-            for block in region.blocks:
-                self._run(block)
+        for block in op.blocks:
+            self._run(block)
 
     def _plain(self, op: Op) -> None:
         if op.regions:

@@ -1,8 +1,6 @@
-from functools import cache
-
 from workbench.analysis.side_effects import is_erasable, is_pure
-from workbench.dialects.tf import facts
 from workbench.dialects.tf.constants import CONSTANT_OPS
+from workbench.dialects.tf.facts import traits_of
 from workbench.dialects.tf.variables import READ
 from workbench.dialects.tf_device import Cluster, Launch
 from workbench.ir import Block, Function, Op, erase_all
@@ -34,7 +32,7 @@ class EliminateCommonSubexpressions(FunctionPass):
 
     def run(self, function: Function) -> None:
         repeated: list[Op] = []
-        for block in function.regions[0].blocks:
+        for block in function.blocks:
             _find_repeated(block, [], None, repeated)
         erase_all(repeated, "an earlier op computes the same")
 
@@ -43,9 +41,8 @@ def _find_repeated(block: Block, outer: list[Seen], device: Op | None, repeated:
     computed: Seen = {}
     read: Seen = {}
     for op in block.ops_without_terminator:
-        for region in op.regions:
-            for nested in region.blocks:
-                _find_repeated(nested, [*outer, computed], op if isinstance(op, Cluster | Launch) else device, repeated)
+        for nested in op.blocks:
+            _find_repeated(nested, [*outer, computed], op if isinstance(op, Cluster | Launch) else device, repeated)
         if op.name == READ:
             seen = read
         elif not is_pure(op):
@@ -56,16 +53,12 @@ def _find_repeated(block: Block, outer: list[Seen], device: Op | None, repeated:
             continue
         else:
             seen = computed
-        operands = frozenset(op.operands) if _commutes(op.name) and len(op.operands) == 2 else op.operands
+        operands = (
+            frozenset(op.operands) if len(op.operands) == 2 and "commutative" in traits_of(op.name) else op.operands
+        )
         key = (op.name, op.attributes, operands, op.result_types, None if op.name in CONSTANT_OPS else device)
         first = next((scope[key] for scope in outer if key in scope), None) or seen.setdefault(key, op)
         if first is not op:
             for result, value in zip(op.results, first.results, strict=True):
                 result.replace_uses(value)
             repeated.append(op)
-
-
-@cache
-def _commutes(name: str) -> bool:
-    declared = facts(name)
-    return declared is not None and "commutative" in declared.traits

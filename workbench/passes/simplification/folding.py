@@ -6,19 +6,18 @@ from functools import cache
 import numpy as np
 
 from workbench.dialects.tf import are_cast_compatible, facts, is_constant
+from workbench.dialects.tf.facts import traits_of
 from workbench.ir import I1, Dense, Op, Type, is_float, is_integer
 from workbench.ops.definition import definition
 from workbench.ops.effects import is_effect_free
 from workbench.ops.infer import fold, infer_types
 from workbench.ops.patterns.editing import dense_of, replace_by_constants
-from workbench.ops.patterns.rules import Declared
 from workbench.ops.xla_sampling import is_undecided
 from workbench.passes import Pattern, pattern
 
 _SMALL_BITS = 1 << 16
 """Results up to this size are always folded; larger ones only if the operands are at least half as large."""
 _LARGEST_OPERAND_BITS = 1 << 30
-_REGISTERED = Declared("registered")
 
 
 def may_fold(op: Op) -> bool:
@@ -42,7 +41,7 @@ def fold_pattern() -> Pattern:
         if not operands or not op.results:
             return
         if _is_empty(op.results[0].type) and all(map(_is_empty, op.result_types)):
-            if may_fold(op) and op.name in _REGISTERED and _is_worth_folding(op) and not _is_refused(op):
+            if may_fold(op) and "registered" in traits_of(op.name) and _is_worth_folding(op) and not _is_refused(op):
                 empty = [Dense(np.zeros(type_.static_shape or ()), type_) for type_ in op.result_types]
                 replace_by_constants(op, empty, "its results have no elements")
         elif is_constant(operands[0]) and may_fold(op):
@@ -58,9 +57,8 @@ def fold_pattern() -> Pattern:
 
 
 def _evaluate(op: Op, operands: Sequence[Dense]) -> list[Dense] | None:
-    if (
-        sum(operand.array.nbytes for operand in operands) > _LARGEST_OPERAND_BITS
-    ):  # Their types may not show their size.
+    # Their types may not show their size.
+    if sum(operand.array.nbytes for operand in operands) > _LARGEST_OPERAND_BITS:
         return None
     if (arrays := fold(op, {index: operand.array for index, operand in enumerate(operands)})) is None:
         return None

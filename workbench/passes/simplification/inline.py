@@ -2,7 +2,8 @@ from collections import Counter
 from dataclasses import dataclass
 
 from workbench.analysis.devices import DeviceName, parse_device
-from workbench.dialects.tf import are_cast_compatible, cast_like, facts
+from workbench.dialects.tf import are_cast_compatible, cast_like
+from workbench.dialects.tf.facts import traits_of
 from workbench.dialects.tf.placement import inherit_placement
 from workbench.ir import Function, Module, Op, WorkbenchError, erase_all
 from workbench.ir.inlining import body_for, splice
@@ -103,7 +104,7 @@ class _Inliner:
         return has_inlined
 
     def why_not_inlinable(self, call: Op, function: Function, is_last_use: bool) -> str | None:
-        if len(function.regions[0].blocks) != 1:
+        if len(function.blocks) != 1:
             return "has no body" if function.is_declaration else "has several blocks"
         if function in self.graph.recursive:
             return "is recursive"
@@ -152,10 +153,6 @@ def _hand_down_device(ops: list[Op], call: Op) -> None:
 
 
 def _can_duplicate(op: Op) -> bool:
-    if op.dialect != "tf":
-        return True
-    known = facts(op.name)
-    traits = known.traits if known else ()
-    if "cannot_duplicate" in traits:
+    if "cannot_duplicate" in (traits := traits_of(op.name)):
         return False
-    return "pure" in traits or bool(op.get("is_stateless", "registered" in traits))
+    return op.dialect != "tf" or "pure" in traits or bool(op.get("is_stateless", "registered" in traits))

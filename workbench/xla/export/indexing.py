@@ -7,18 +7,15 @@ from workbench.ir import Op, TensorType, Type
 from workbench.xla.export.emitter import Emitter, Fields, Instruction, instruction, rule
 
 
-def _dimensions_from(attribute: str, name: str) -> None:
-    def fields(op: Op) -> Fields:
-        return {"dimensions": [op[attribute]] if isinstance(op[attribute], int) else integers(op, attribute)}
+@instruction("concatenate")
+@instruction("get_dimension_size")
+@instruction("set_dimension_size")
+def _along_one_dimension(op: Op) -> Fields:
+    return {"dimensions": [op["dimension"]]}
 
-    instruction(name)(fields)
 
-
-_dimensions_from("dimension", "concatenate")
-_dimensions_from("dimension", "get_dimension_size")
-_dimensions_from("dimension", "set_dimension_size")
-_dimensions_from("dimensions", "reverse")
-_dimensions_from("permutation", "transpose")
+instruction("reverse")(lambda op: {"dimensions": integers(op, "dimensions")})
+instruction("transpose")(lambda op: {"dimensions": integers(op, "permutation")})
 for _name in ("reshape", "dynamic_update_slice", "tuple"):
     instruction(_name)(lambda op: {})
 

@@ -95,7 +95,7 @@ def _reduce_window(emit: Emitter, op: Op) -> list[Instruction]:
 
 @rule("select_and_scatter")
 def _select_and_scatter(emit: Emitter, op: Op) -> list[Instruction]:
-    select, scatter = (region.block for region in op.regions)
+    select, scatter = op.blocks
     return emit.results(
         "select-and-scatter",
         emit.operands,

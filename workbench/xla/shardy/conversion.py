@@ -4,14 +4,13 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-import numpy as np
-
+from workbench.dialects import hlo
+from workbench.dialects.stablehlo import padded, sliced
 from workbench.ir import (
     I64,
     Block,
     Builder,
     Dense,
-    DenseArray,
     Dictionary,
     Function,
     Module,
@@ -23,10 +22,10 @@ from workbench.ir import (
     Value,
     reachable_functions,
     referenced_functions,
-    rename_references,
     restore,
 )
 from workbench.ir.inlining import erase_unused_functions
+from workbench.ir.symbols import rename_functions
 from workbench.protos import OpSharding
 from workbench.xla.shardy.meshes import (
     SHARDING,
@@ -39,7 +38,6 @@ from workbench.xla.shardy.meshes import (
     spell_per_value,
 )
 from workbench.xla.shardy.tilings import mesh_groups, read_sharding
-from workbench.xla.signatures import leaf_types
 
 _ANNOTATION, _TO_SHARDS, _TO_WHOLE = "Sharding", "SPMDFullToShardShape", "SPMDShardToFullShape"
 _SHARDYS_OWN = {"xla.sdy.GlobalToLocalShape": _TO_SHARDS, "xla.sdy.LocalToGlobalShape": _TO_WHOLE}
@@ -82,14 +80,8 @@ class _Conversion:
     def run(self) -> None:
         erase_unused_functions(self._main)
         # Shardy would take a function that has one of its own names for a manual computation.
-        names = {
-            own.symbol: own.symbol.replace(".", "_")
-            for own in self._module.functions
-            if own.symbol.startswith("xla.sdy.")
-        }
-        rename_references(self._module, names)
-        for function in self._module.functions:
-            function["sym_name"] = names.get(function.symbol, function.symbol)
+        reserved = [function.symbol for function in self._module.functions if function.symbol.startswith("xla.sdy.")]
+        rename_functions(self._module, {symbol: symbol.replace(".", "_") for symbol in reserved})
         crossings = [op for op in self._module.walk() if _target(op) in (_TO_SHARDS, _TO_WHOLE)]
         blocks = dict.fromkeys([self._main.body, *(op.block for op in crossings)])
         runs = [run for block in blocks for run in self._manual_runs(block)]
@@ -113,7 +105,7 @@ class _Conversion:
             if (target := _target(op)) == _TO_WHOLE:
                 return False
             is_seed = _is_manual(op.attributes) or op.name == "stablehlo.partition_id"
-            if not (is_seed or manual.intersection((*op.operands, *op.captured_values()))):
+            if not (is_seed or manual.intersection(op.inputs)):
                 return False
             manual.update(op.results)
             return target != _TO_SHARDS
@@ -137,7 +129,7 @@ class _Conversion:
             crossed = self._manual(build, mesh, body, [(padded(build, value, full), tiled)], [(tile, as_is)]).result
         else:
             joined = self._manual(build, mesh, body, [(value, as_is)], [(full, tiled)]).result
-            crossed = _sliced(build, joined, op.result.type)
+            crossed = sliced(build, joined, op.result.type)
         op.replace_with(crossed)
 
     def _enclose(self, run: Sequence[Op]) -> None:
@@ -225,9 +217,9 @@ class _Conversion:
             for argument, notes in zip(function.arguments, function.argument_attributes, strict=True):
                 if (full := _padded_type(own := argument.type, _sharding(notes))) is not own:
                     uses, argument.type = argument.uses, full
-                    sliced = _sliced(start, argument, own)
+                    cut = sliced(start, argument, own)
                     for user, index in uses:
-                        user.set_operand(index, sliced)
+                        user.set_operand(index, cut)
             end.operands = [
                 padded(Builder.before(end), result, _padded_type(result.type, _sharding(notes)))
                 for result, notes in zip(end.operands, function.result_attributes, strict=True)
@@ -238,25 +230,6 @@ class _Conversion:
 
     def _spelled(self, sharding: OpSharding, type_: Type, unspecified: Sequence[int] = ()) -> str:
         return spell(*self._meshes.place(sharding, type_.rank or 0), unspecified)
-
-
-def padded(build: Builder, value: Value, type_: Type) -> Value:
-    """Return `value` with zeros at the end of each dimension, up to the shape of `type_`."""
-    if value.type is type_:
-        return value
-    zero, shape = Dense(0, value.type.element), type_.static_shape or ()
-    nothing, extra = DenseArray([0] * len(shape)), DenseArray(np.subtract(shape, value.type.static_shape or ()))
-    amounts = {"edge_padding_low": nothing, "edge_padding_high": extra, "interior_padding": nothing}
-    operands = [value, build.value("stablehlo.constant", [], zero.type, {"value": zero})]
-    return build.value("stablehlo.pad", operands, type_, amounts)
-
-
-def _sliced(build: Builder, value: Value, type_: Type) -> Value:
-    if value.type is type_:
-        return value
-    shape = type_.static_shape or ()
-    bounds = {"start_indices": [0] * len(shape), "limit_indices": shape, "strides": [1] * len(shape)}
-    return build.value("stablehlo.slice", [value], type_, {name: DenseArray(own) for name, own in bounds.items()})
 
 
 def _padded_type(type_: Type, sharding: OpSharding | None) -> Type:
@@ -300,7 +273,7 @@ def _tiling_at(crossing: Op) -> OpSharding:
 
 def _untupled(op: Op) -> Op:
     """Replace a custom call that gives a tuple by one that gives its members. Shardy crashes on a sharded tuple."""
-    members = leaf_types(op.result.type)
+    members = hlo.leaves(op.result.type)
     is_flat = TupleType(members) is op.result.type
     is_unpacked = all(user.name == "stablehlo.get_tuple_element" for user in op.users)
     if op.name != "stablehlo.custom_call" or not (is_flat and is_unpacked and len(members) > 1):
