@@ -17,7 +17,14 @@ _KERAS = ("/keras/src/", "/tf_keras/src/")
 
 
 def shorten_locations(module: Module) -> None:
-    shortened = cache(_shortened)
+    position_in = cache(_position_in)  # A model's many nodes have few distinct stacks.
+
+    @cache
+    def shortened(location: Location) -> Location:
+        stacks = (part for part in walk_location(location) if isinstance(part, CallSiteLocation))
+        name, position = node_name(location), position_in(next(stacks, location))
+        return NameLocation(name.partition("@")[0], position) if name else position
+
     for op in (module, *module.walk()):
         op.location = shortened(op.location)
 
@@ -69,22 +76,19 @@ def source_lines(module: Module) -> dict[tuple[str, int], str]:
     }
 
 
-def _shortened(location: Location) -> Location:
-    frames = [frame for frame in _stack(location) if not any(part in frame.file for part in _MACHINERY)]
+def _position_in(stack: Location) -> Location:
+    frames = [frame for frame in _frames(stack) if not any(part in frame.file for part in _MACHINERY)]
     # Beyond the importer lie only the lines that asked for the import.
     traced = list(itertools.takewhile(lambda frame: not frame.file.startswith(_IMPORTERS), frames))
     outside_keras = [frame for frame in traced if not any(folder in frame.file for folder in _KERAS)]
     # A model that is all Keras's own layers has no line of the user's but the one that handed it over.
     callers = [frame for frame in frames[len(traced) :] if not frame.file.startswith(_PACKAGE)] if traced else []
-    position = source_position(fuse(outside_keras or callers or traced)) or UNKNOWN
-    name = node_name(location)
-    return NameLocation(name.partition("@")[0], position) if name else position
+    return source_position(fuse(outside_keras or callers or traced)) or UNKNOWN
 
 
-def _stack(location: Location) -> list[FileLocation]:
+def _frames(stack: Location) -> list[FileLocation]:
     """Return the frames, innermost first. A line may recur, as that of a lambda in the call that loads it does."""
-    stacks = (part for part in walk_location(location) if isinstance(part, CallSiteLocation))
-    frames, pending = [], [next(stacks, location)]
+    frames, pending = [], [stack]
     while pending:
         if isinstance(part := pending.pop(), FileLocation):
             frames.append(part)
