@@ -79,8 +79,9 @@ class Perturbation:
                 hashed = old.view(f"u{old.itemsize}").astype(word, copy=False) ^ salt
                 hashed *= multiplier
                 hashed >>= 8 * word.itemsize - 4
-                new[:] = factors.take(hashed) * old
-                np.copyto(new, old, where=np.isinf(new))  # Masks are often made of the type's lowest number.
+                np.multiply(factors.take(hashed, mode="wrap"), old, out=new, casting="unsafe")
+                if (overflows := np.isinf(new)).any():  # Masks are often made of the type's lowest number.
+                    np.copyto(new, old, where=overflows)
         return moved.view(array.dtype).reshape(value.shape)
 
 
