@@ -1,3 +1,4 @@
+from threading import Event
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,6 +13,7 @@ from workbench.ir import Sample
 from workbench.ops.handles import Variable
 from workbench.passes.legalization.xla_legalize_tf import LegalizeTensorFlow
 from workbench.runtime.loading import _Code
+from workbench.xla import jaxlib
 
 GATHER = """
 func.func @main(%x: tensor<3xf32>, %at: tensor<2xi32>) -> tensor<2xf32> {
@@ -208,3 +210,25 @@ def test_a_check_and_a_run_share_one_compilation(monkeypatch):
     assert trace.check(every_stage=False).ok
     trace.run()
     assert len(compiled) == 1
+
+
+def test_a_big_program_is_compiled_in_the_background_while_the_host_stages_run(monkeypatch):
+    host_stage_has_run, compile_and_load, run, waits = Event(), jaxlib.compile_and_load, trials.Trials.run, []
+
+    def compile_later(*given, **options):
+        waits.append(host_stage_has_run.wait(10))
+        return compile_and_load(*given, **options)
+
+    def run_and_tell(self, version, *more):
+        if version is not self.first and not version.is_compiled:
+            host_stage_has_run.set()
+        return run(self, version, *more)
+
+    monkeypatch.setattr("workbench.debug.check.MOST_OPS_FOR_EVERY_STAGE", 0)
+    monkeypatch.setattr(jaxlib, "compile_and_load", compile_later)
+    monkeypatch.setattr(trials.Trials, "run", run_and_tell)
+    ones = np.ones(41, np.float32)
+    report = wb.trace(wb.parse(chain(5).replace("4xf32", "41xf32")), inputs=[ones, ones]).check()
+    assert report.ok
+    assert report.agreeing[-1].name == "xla-legalize-tf"
+    assert waits == [True]

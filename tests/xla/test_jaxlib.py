@@ -2,6 +2,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax._src import compiler
+from jax.experimental.compilation_cache import compilation_cache
 
 from workbench import parse
 from workbench.ir import WorkbenchError, parse_type
@@ -94,3 +96,33 @@ def test_any_array_can_be_put_on_a_device():
     for array in wide, placed, spread, jnp.ones(2, jnp.bfloat16), np.bool_(True):
         moved = put(array, second)
         assert (moved.devices(), moved.dtype, moved.tolist()) == ({second}, array.dtype, array.tolist())
+
+
+def test_a_compilation_that_fails_in_the_background_is_a_located_error_at_each_use():
+    text = SQUARE.replace('"chlo.square"(%x)', '"stablehlo.custom_call"(%x) {call_target_name = "nowhere"}')
+    executable = Executable(parse(text, "f.mlir"), choose_devices(1, "cpu"), in_background=True)
+    for use in executable.wait, lambda: executable.run([[np.ones(2)]]):
+        with pytest.raises(WorkbenchError, match=r"(?s)f\.mlir.*XLA cannot compile.*nowhere"):
+            use()
+
+
+def test_the_users_persistent_cache_serves_the_same_program_and_no_other(tmp_path, monkeypatch):
+    settings = {"jax_compilation_cache_dir": str(tmp_path), "jax_persistent_cache_min_compile_time_secs": 0}
+    before = {name: jax.config.values[name] for name in settings}
+    compile_, compiled = compiler.backend_compile_and_load, []
+    monkeypatch.setattr(compiler, "backend_compile_and_load", lambda *given: compiled.append(1) or compile_(*given))
+
+    def result(text):
+        return np.asarray(Executable(parse(text), choose_devices(1, "cpu")).run([[np.full(2, 3.0)]])[0][0]).tolist()
+
+    def configure(values):
+        for name, value in values.items():
+            jax.config.update(name, value)
+        compilation_cache.reset_cache()
+
+    configure(settings)
+    try:
+        assert [result(SQUARE), result(SQUARE), len(compiled)] == [[9, 9], [9, 9], 1]
+        assert [result(SQUARE.replace("chlo.square", "stablehlo.negate")), len(compiled)] == [[-3, -3], 2]
+    finally:
+        configure(before)

@@ -26,7 +26,7 @@ from workbench.runtime.inputs import accept_inputs, parameters_of
 from workbench.runtime.trust import Guard
 from workbench.stages import Compilation, Stage
 from workbench.stages.hlo import HloStage
-from workbench.stages.programs import ProgramTrace, trace_programs
+from workbench.stages.programs import ProgramTrace, are_known_ahead, trace_programs
 from workbench.stages.stage import untouched
 from workbench.xla import choose_devices
 
@@ -69,6 +69,8 @@ def check(
     report = checker.report
     if were_drawn:
         report.notes.append("no inputs were given, so seeded random ones were drawn")
+    if stages is None and not compilation.error:
+        checker.compile_ahead(compilation, versions)
     compare_with_source(compilation.first, module, trials, checker.noise, tolerance, report)
     divergence = checker.follow(versions[1:])
     if divergence is None and not compilation.error and (stages is None or any(stage.site for stage in stages)):
@@ -94,6 +96,15 @@ class _Checker:
 
     # The passes
 
+    def compile_ahead(self, compilation: Compilation, hosts: Sequence[Version]) -> None:
+        """For a big program, have XLA compile while the source, the noise and the host stages are being run."""
+        is_small = self._op_count * len(hosts) <= MOST_OPS_FOR_EVERY_STAGE
+        if is_small or self.trials.expected.error or not are_known_ahead(compilation.last):
+            return
+        versions = [own for own in device_versions(hosts[-1], compilation.programs) if not _is_export(own.stage)]
+        if versions and versions[-1].is_compiled:
+            self.trials.compile_ahead(versions[-1])
+
     def follow(self, versions: Sequence[Version]) -> Divergence | None:
         """Return the first divergence in `versions`, which follow the last that agreed."""
         self._stage_count += len(versions)
@@ -101,7 +112,7 @@ class _Checker:
         runs_each = is_small if self._every_stage is None else self._every_stage
         spans = [[version] for version in versions]
         if not runs_each:  # A run does not go through our export, which would take a compilation of its own.
-            exports = [own.stage for own in versions if isinstance(own.stage, HloStage) and own.stage.export]
+            exports = [own.stage for own in versions if _is_export(own.stage)]
             self.report.skipped += exports
             spans = [span] if (span := [own for own in versions if own.stage not in exports]) else []
         for span in progress(spans, "checking", label=lambda span: span[-1].stage.name):
@@ -272,6 +283,10 @@ class _Checker:
         if drowned := [name for name, share in report.noise.items() if share * MARGIN >= 1]:
             report.notes.append(f"rounding noise could hide a fault of the compiled program in {listed(drowned)}")
         return report
+
+
+def _is_export(stage: Stage) -> bool:
+    return isinstance(stage, HloStage) and stage.export is not None
 
 
 def _broke(program: ProgramTrace) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from typing import Any
@@ -120,6 +120,11 @@ class Trials:
         self.tensorflow_kernels |= dict.fromkeys(result.tensorflow_kernels)
         values = comparable(by_name(result.outputs, result.variables) | _queued(result) | effects.results())
         return Outcome(values, None, effects.dropped(), result.specializations)
+
+    def compile_ahead(self, version: Version) -> None:
+        """Have XLA compile the device programs of `version` in the background, for a later run to find."""
+        with self._precision(), collector_paused(), suppress(WorkbenchError):
+            self._runner(version).compile_ahead([(op_id, own) for op_id, own in version.programs if own])
 
     def _new_runner(self, version: Version) -> Runner:
         for stage in filter(None, (version.host, *version.programs.values())):

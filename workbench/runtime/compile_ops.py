@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -58,6 +59,13 @@ def compile_program(op: Op, operands: Values, scope: Scope) -> Values:
         for core, result in enumerate(op.results[1:])
     ]
     return [np.array(status, object), *keys]
+
+
+def compile_ahead(op: Op, specialization: Specialization, settings: Settings) -> None:
+    """Start XLA on the program of the compile op `op`, in the background. A failure is left for a run to report."""
+    with suppress(WorkbenchError):
+        if not isinstance(compiled := settings.prepared(_compiler, op).compiled(specialization), Module):
+            compiled.prepare(in_background=True)
 
 
 @rule(ASSERT_COMPILED)

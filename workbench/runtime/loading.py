@@ -72,6 +72,7 @@ class _Code:
     cores: int
     donated: tuple[int, ...]
     module: Module = field(compare=False)
+    in_background: bool = field(default=False, compare=False)
 
     def load(self, devices: Devices, callbacks: Sequence[HostCallback] = ()) -> Executable | IsolatedExecutable:
         from workbench.xla.executable import Executable
@@ -81,7 +82,9 @@ class _Code:
         module = with_shard_results(self.module) if replicas > 1 and self.cores > 1 else self.module
         if ISOLATED in module:
             return IsolatedExecutable(module, devices, replicas, self.cores, callbacks)
-        return Executable(module, devices, replicas, self.cores, callbacks, donated=self.donated)
+        return Executable(
+            module, devices, replicas, self.cores, callbacks, self.donated, in_background=self.in_background
+        )
 
 
 class _Instance(NamedTuple):
@@ -136,12 +139,15 @@ class LoadedProgram:
     def _executable(self) -> Executable | IsolatedExecutable:
         return _shared_executable(self._code)
 
-    def prepare(self) -> None:
-        """Have XLA compile the program now, and not when it first runs."""
-        if not self.needs_thread:
-            _ = self._executable
-        elif not self._idle:
+    def prepare(self, *, in_background: bool = False) -> None:
+        """Have XLA compile the program now, and not when it first runs. `in_background` returns without waiting."""
+        if in_background:
+            self._code = replace(self._code, in_background=True)
+        if self.needs_thread and not self._idle:
             self._idle.append(self._new_instance())
+        executable = self._idle[-1].executable if self.needs_thread else self._executable
+        if not in_background:
+            executable.wait()
 
     def run(self, arguments: Sequence[Values]) -> Sequence[Values]:
         """From the arguments of each device, its results. Both end with the state of `instrumented`."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from time import perf_counter
@@ -16,12 +16,14 @@ from workbench.dialects.tf.execution import COMPILE
 from workbench.ir import Function, Module, WorkbenchError
 from workbench.ops.handles import Variable
 from workbench.runtime.blocks import call
+from workbench.runtime.compile_ops import compile_ahead
 from workbench.runtime.compiling import Replacement
 from workbench.runtime.donation import ResidentVariable
 from workbench.runtime.feeds import Queues
 from workbench.runtime.inputs import accept_inputs, parameters_of
 from workbench.runtime.job import Peers, digest_in_job, is_in_job
 from workbench.runtime.loading import HLO_DIALECTS, is_stablehlo
+from workbench.runtime.programs import Specialization
 from workbench.runtime.result import HOST, Result
 from workbench.runtime.rules import Rule
 from workbench.runtime.scopes import Monitor, Observer, Run, Scope, Settings
@@ -80,6 +82,12 @@ class Runner:
         runner = copy.copy(self)
         runner._settings = replace(self._settings, interceptor=interceptor, _prepared={})
         return runner
+
+    def compile_ahead(self, programs: Collection[tuple[int, Specialization]]) -> None:
+        """Start compiling, in the background, the programs of the compile ops with these ids for these arguments."""
+        ops = {op.id: op for op in Module.around(self.function).walk(COMPILE)}
+        for op_id, specialization in programs:
+            compile_ahead(ops[op_id], specialization, self._settings)
 
     def run(
         self,

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from workbench import xla
 from workbench.dialects.hlo import COUNTS, is_hlo
-from workbench.ir import WorkbenchError
+from workbench.ir import WorkbenchError, restore
 from workbench.passes import Step
 from workbench.passes.legalization.pipeline import device_passes, value_arguments
 from workbench.runtime import DeviceProgram, Specialization, device_programs
@@ -144,7 +144,7 @@ def trace_programs(host: Stage, ran_as: Mapping[int, tuple[Specialization, ...]]
     traces = []
     for number, program in enumerate(device_programs(module)):
         try:
-            specializations = _known_ahead(program) or compiled_by_a_run().get(program.op.id, ())
+            specializations = _known_ahead(host, program) or compiled_by_a_run().get(program.op.id, ())
         except WorkbenchError:
             specializations = ()
         for index, specialization in enumerate(specializations or [None]):
@@ -153,10 +153,21 @@ def trace_programs(host: Stage, ran_as: Mapping[int, tuple[Specialization, ...]]
     return traces
 
 
-def _known_ahead(program: DeviceProgram) -> Sequence[Specialization]:
+def are_known_ahead(host: Stage) -> bool:
+    """Return whether `host` has compile ops, and their programs can all be traced without a run."""
+    if isinstance(host, HloStage) or not host.is_valid:
+        return False
+    try:
+        programs = device_programs(host.module)
+        return bool(programs) and all(_known_ahead(host, program) for program in programs)
+    except WorkbenchError:
+        return False
+
+
+def _known_ahead(host: Stage, program: DeviceProgram) -> Sequence[Specialization]:
     types = program.argument_types
     is_known = all(type_.is_static and type_.dtype is not None for type_ in types) and not program.metadata.padding_maps
-    return [Specialization(types)] if is_known and not value_arguments(program.module) else []
+    return [Specialization(types)] if is_known and not value_arguments(restore(host.embedded(program))) else []
 
 
 def _trace(host: Stage, program: DeviceProgram, specialization: Specialization | None, name: str) -> ProgramTrace:

@@ -1,8 +1,10 @@
 """Compiling a StableHLO module for devices that are there, and running it on them."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -45,6 +47,7 @@ class Executable:
     """The `main` of a program, compiled for `replicas * cores` devices.
 
     It takes over the memory of the arguments `donated`, which must have a `tf.aliasing_output`, and of no others.
+    With `in_background`, XLA compiles in another thread, and `wait` or `run` raises its errors.
     """
 
     def __init__(
@@ -55,6 +58,8 @@ class Executable:
         cores: int = 1,
         callbacks: Sequence[HostCallback] = (),
         donated: Collection[int] = (),
+        *,
+        in_background: bool = False,
     ) -> None:
         if len(devices) != replicas * cores:
             raise WorkbenchError(f"{replicas} replicas of {cores} cores cannot run on {devices}")
@@ -70,6 +75,7 @@ class Executable:
         self.signature = module.entry("main").signature
         self._expected = [(type_.shape, type_.dtype) for type_ in self.signature.inputs]
         self._is_partitioned = cores > 1
+        self._compilation: Callable[[], Any] | None = None
         self._local = [devices.members[index] for index in devices.local]
         if not self._local:  # All of them belong to other processes of the job.
             return
@@ -79,19 +85,33 @@ class Executable:
         self._sharding = jax.NamedSharding(mesh, jax.sharding.PartitionSpec())  # type: ignore[no-untyped-call]
         # Only on a CPU is XLA known to do without those passes, so elsewhere it is not tried in the user's process.
         disabled = module.get(DISABLED_PASSES, "") if devices.kind == "cpu" or ISOLATED in module else ""
-        with self._located("cannot compile"):
-            self._loaded = jaxlib.compile_and_load(
-                verified,
-                devices.members,
-                replicas,
-                cores,
-                list(map(self._callable, callbacks)),
-                disabled_passes=disabled,
-                quick_code=QUICK_CODE in module,
-            )
+        self._compilation = partial(
+            jaxlib.compile_and_load,
+            verified,
+            devices.members,
+            replicas,
+            cores,
+            list(map(self._callable, callbacks)),
+            disabled_passes=disabled,
+            quick_code=QUICK_CODE in module,
+        )
+        if in_background:
+            thread = ThreadPoolExecutor(1, "workbench-compile")
+            self._compilation = thread.submit(self._compilation).result
+            thread.shutdown(wait=False)
+        else:
+            self.wait()
         if profiling.PROFILED in module:
+            self.wait()
             optimized = jaxlib.optimized_text(self._loaded)
             profiling.built[module["sym_name"]] = profiling.Built(optimized, self._marked, len(self._local))
+
+    def wait(self) -> None:
+        """Return when XLA has compiled the program, or raise why it cannot."""
+        if compilation := self._compilation:
+            with self._located("cannot compile"):
+                self._loaded = compilation()
+            self._compilation = None
 
     def run(self, arguments: Sequence[Sequence[Any]]) -> list[list[jax.Array]]:
         """From the arguments of each local device, its results. With several cores, both are shards.
@@ -104,6 +124,7 @@ class Executable:
             return []
         for given in arguments:
             self._check(given)
+        self.wait()
         with jax.enable_x64(True), self._located("failed while running"):
             placed = [[put(array, device) for array in own] for own, device in zip(arguments, self._local, strict=True)]
             placed = [[*own, *constants] for own, constants in zip(placed, self._constants, strict=True)]

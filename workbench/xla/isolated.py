@@ -27,6 +27,9 @@ class IsolatedExecutable:
         self._kind, self._callbacks = devices.kind, [callback.function for callback in callbacks]
         self._recipe = (module.text(locations=True), devices.kind, int(replicas), int(cores), len(callbacks))
 
+    def wait(self) -> None:
+        """Return at once: the child compiles when the program first runs."""
+
     def run(self, arguments: Sequence[Sequence[Any]]) -> list[list[NDArray[Any]]]:
         """From the arguments of each device, its results."""
         return child.call(_run, self._recipe, _on_host(arguments), kind=self._kind, callbacks=self._callbacks)

@@ -32,7 +32,7 @@ from workbench.xla.marks import TEXT_POSITION, Marked
 with deferred_interrupts():
     import jax
     import jax.extend
-    from jax._src import distributed, hardware_utils, pickle_util, xla_bridge
+    from jax._src import compiler, distributed, hardware_utils, pickle_util, xla_bridge
     from jax.experimental import topologies
     from jax.interpreters import mlir
     from jaxlib import _hlo, _jax, _profiler, xla_client
@@ -413,14 +413,24 @@ def compile_and_load(
     disabled_passes: str = "",
     quick_code: bool = False,
 ) -> Any:
-    """A `LoadedExecutable` for an `ir.Module`. `disabled_passes` are names with commas between."""
+    """A `LoadedExecutable` for an `ir.Module`. `disabled_passes` are names with commas between.
+
+    If the user has given JAX a directory for its persistent cache, that is used, by JAX's own rules.
+    """
     options = _compile_options(module, devices, replicas, cores)
     if disabled_passes:
         options.executable_build_options.debug_options.xla_disable_hlo_passes = disabled_passes
     if quick_code and devices[0].platform == "cpu":
         options.executable_build_options.debug_options.xla_backend_optimization_level = 0
     client, listed = devices[0].client, xla_client.DeviceList(tuple(devices))
-    return client.compile_and_load(module, listed, options, list(callbacks))
+    if callbacks or not jax.config.values["jax_compilation_cache_dir"]:
+        return client.compile_and_load(module, listed, options, list(callbacks))
+    if "sym_name" not in module.operation.attributes:  # JAX names the file after it.
+        module.operation.attributes["sym_name"] = ir.StringAttr.get("main", module.context)
+    cached: Any = compiler.compile_or_get_cached
+    if "devices" in inspect.signature(cached).parameters:  # JAX 0.12 goes by the list alone.
+        return cached(client, module, np.array(devices), options, [], listed)
+    return cached(client, module, options, [], listed)
 
 
 def copy_to_device(array: NDArray[Any], device: Any) -> jax.Array:
