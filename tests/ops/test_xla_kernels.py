@@ -79,6 +79,10 @@ _TILE, _PIXELS = np.ones((2, 2), f32), np.ones((2, 2, 3), f32)
         ("tf.XlaConcatND", [_TILE], {"num_concats": [1, 1], "paddings": [0, 3]}, "larger than its dimension"),
         ("tf.XlaSplitND", [_TILE], {"num_splits": [1, 1], "paddings": [0]}, "one padding for each"),
         ("tf.SparseToDense", [np.int32([1]), np.int32([3]), f32(1), f32([0])], {}, "default value must be a scalar"),
+        ("tf.ReverseSequence", [_TILE, np.int32([1, 1])], {"seq_dim": 0}, "must differ"),
+        ("tf.MatrixSetDiag", [_PIXELS, f32([1, 1])], {}, "diagonals for each matrix"),
+        ("tf.Diag", [f32(1)], {}, "rank of 1 or more"),
+        ("tf.BatchToSpaceND", [_TILE, np.int32([0]), np.int32([[0, 0]])], {}, "must be positive"),
         ("tf.RGBToHSV", [_TILE], {}, "3 channels"),
         ("tf.AdjustHue", [_PIXELS[0], f32(0)], {}, "rank of 3 or more"),
         ("tf.AdjustContrastv2", [_PIXELS, f32([1])], {}, "must be a scalar"),
@@ -91,3 +95,26 @@ _TILE, _PIXELS = np.ones((2, 2), f32), np.ones((2, 2, 3), f32)
 def test_what_tensorflow_refuses_is_refused(run, name, operands, attributes, problem):
     with pytest.raises(InvalidArgumentError, match=problem):
         run(name, *operands, **attributes)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "expected"),
+    [
+        (np.uint8, [0, 255, 212, 0, 0, 0, 0, 255]),
+        (np.uint32, [0, 2**32 - 1, 2**32 - 300, 2**33 - 5_000_000_000, 0, 0, 0, 2**32 - 1]),
+        (np.uint64, [0, 2**64 - 1, 2**64 - 300, 2**64 - 5_000_000_000, 2**63, 0, 0, 2**64 - 1]),
+    ],
+)
+def test_a_negative_float_wraps_around_on_the_device_as_under_jit_compile(dtype, expected):
+    x = f32([-0.5, -1, -300.5, -5e9, -1e20, -np.inf, np.nan, 1e20])
+    assert on_device("tf.Cast", x, results=[dtype])[0].tolist() == expected
+
+
+def test_a_sequence_that_is_too_long_reads_its_last_element_on_the_device():
+    (reversed_,) = on_device("tf.ReverseSequence", f32([[1, 2, 3]]), np.int32([4]), seq_dim=1)
+    assert reversed_.tolist() == [[3, 3, 2]]
+
+
+def test_without_singular_vectors_their_results_are_empty():
+    values, left, right = on_device("tf.Svd", f32([[0, 2], [-3, 0]]), results=[f32] * 3, compute_uv=False)
+    assert (values.tolist(), left.shape, right.shape) == ([3, 2], (0,), (0,))

@@ -45,6 +45,8 @@ def folding_inputs(op: Op) -> list[Value] | None:
         return []
     if op.name == "tf.CollectiveAssignGroupV2":
         return [op.operands[0]]
+    if op.name == "tf.DeviceIndex":  # Stateful only so that it is not folded before it is placed.
+        return []
     defined = definition(op.name)
     if defined.compute is None or op.has(Random) or "stateful" in defined.facts.traits:
         return None

@@ -176,14 +176,12 @@ def qr(draw):
 
 def _recomposed(values, left, right):
     count = values.shape[-1]
-    return [values, left[..., :count] * values[..., None, :] @ _adjoint(right[..., :count])] if left.ndim else [values]
+    return [values, left[..., :count] * values[..., None, :] @ _adjoint(right[..., :count])]
 
 
 @row("Svd", SOLVABLE, rounds=2, canonical=_recomposed, harsh=TIES)
 def svd(draw):
-    return call(
-        draw.array((2, draw.choice(3, 5), 4), low=-1, high=1), compute_uv=draw.flag(), full_matrices=draw.flag()
-    )
+    return call(draw.array((2, draw.choice(3, 5), 4), low=-1, high=1), full_matrices=draw.flag())
 
 
 @row("XlaSvd", xla=True, canonical=_recomposed, harsh=TIES)

@@ -194,6 +194,16 @@ def approx_top_k(draw):
     return call(draw.array((5, 6)), k=3, reduction_dimension=draw.choice(0, -1), is_max_k=draw.flag())
 
 
+@row("ApproxTopK", xla=True, harsh=())
+def approx_top_k_candidates(draw):
+    return call(draw.distinct((2, 700)), k=4, recall_target=0.9, aggregate_to_topk=False)
+
+
+@row("ScatterNd", (boolean,), xla=True)
+def scatter_flags(draw):
+    return call(draw.indices((6, 1), 3, i32), draw.array((6,)), ints(4))
+
+
 @row("NthElement", (f32, i64), rounds=2, harsh=NO_NAN)  # C++ leaves the outcome with a NaN undefined.
 def nth_element(draw):
     return call(draw.array((*draw.shape(0, 2), 6)), np.int32(draw.integer(0, 5)), reverse=draw.flag())

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 
-from workbench.ir import Op, to_bytes
+from workbench.ir import Op, from_bytes, to_bytes
 
 Strings = Sequence[bytes] | None
 """The strings in an attribute or a tensor; None if they cannot be known before the program runs."""
@@ -30,6 +30,8 @@ DIRECT_CALLS = ("PartitionedCall", "StatefulPartitionedCall", "LegacyCall")
 _STREAMS = (b"stdout", b"stderr", b"log(info)", b"log(warning)", b"log(error)")
 _HARMLESS_IF: dict[str, tuple[str, Callable[[bytes], bool]]] = {
     "PrintV2": ("output_stream", lambda stream: stream in _STREAMS),
+    "XlaCustomCall": ("target_name", lambda target: not objection_to_custom_call(from_bytes(target))),
+    "XlaCustomCallV2": ("call_target_name", lambda target: not objection_to_custom_call(from_bytes(target))),
     "FixedUnigramCandidateSampler": ("vocab_file", lambda file: not file),
     **dict.fromkeys(
         ("DebugIdentity", "DebugIdentityV2", "DebugIdentityV3", "DebugNanCount", "DebugNumericSummary"),

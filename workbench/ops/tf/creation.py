@@ -76,6 +76,7 @@ def _one_hot_shape(indices: Partial, depth: Partial, *values: Partial, axis: int
 @kernel("tf.OneHot", needs={"depth": VALUE}, shape=_one_hot_shape)
 def one_hot(indices: Array, depth: Constant, on: Array, off: Array, *, axis: int, xp: Library) -> Array:
     require(depth >= 0, "the depth must not be negative")
+    require(on.ndim == off.ndim == 0, "on_value and off_value must be scalars")
     axis = axis_of(axis, indices.ndim + 1)
     classes = aligned(xp.arange(int(depth), dtype=np.int32), axis, indices.ndim + 1)
     return xp.where(xp.expand_dims(indices, axis) == classes, on, off)

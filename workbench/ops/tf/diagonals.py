@@ -110,16 +110,19 @@ def main_diag_part(matrix: Array, *, xp: Library) -> Array:
 
 @kernel("tf.MatrixSetDiag", "tf.MatrixSetDiagV2", "tf.MatrixSetDiagV3", needs={"k": VALUE}, shape=like_first)
 def set_diag(matrix: Array, packed: Array, k: Constant = _MAIN, *, align: str = "LEFT_LEFT", xp: Library) -> Array:
-    return _band_of(matrix, k, align).unpack(packed, matrix, xp)
+    band = _band_of(matrix, k, align)
+    require(packed.shape[: -len(band.packed_shape)] == matrix.shape[:-2], "there must be diagonals for each matrix")
+    return band.unpack(packed, matrix, xp)
 
 
 @kernel("tf.Diag", shape=lambda x: x.shape and x.shape * 2)
 def diag(x: Array, *, xp: Library) -> Array:
+    require(x.ndim, "the input must have a rank of 1 or more")
     return xp.diag(x.ravel()).reshape(x.shape * 2)
 
 
 @kernel("tf.DiagPart", shape=lambda x: x.shape and x.shape[: len(x.shape) // 2])
 def diag_part(x: Array, *, xp: Library) -> Array:
     half = x.shape[: x.ndim // 2]
-    require(x.shape == half * 2, "the second half of the shape must repeat the first")
+    require(half and x.shape == half * 2, "the second half of the shape must repeat the first")
     return xp.diagonal(x.reshape(math.prod(half), math.prod(half))).reshape(half)

@@ -44,11 +44,15 @@ def reverse_by_mask(x: Array, is_reversed: Constant, *, xp: Library) -> Array:
 
 @kernel("tf.ReverseSequence", shape=like_first)
 def reverse_sequence(x: Array, lengths: Array, *, seq_dim: int, batch_dim: int, xp: Library) -> Array:
+    require({seq_dim, batch_dim} <= set(range(x.ndim)), f"seq_dim and batch_dim must be in [0, {x.ndim})")
+    require(seq_dim != batch_dim, "seq_dim and batch_dim must differ")
     longest = x.shape[seq_dim]
     require(lengths.shape == (x.shape[batch_dim],), "there must be one length for each sequence")
     require(xp is not np or ((lengths >= 0) & (lengths <= longest)).all(), f"a length is not in [0, {longest}]")
     steps, lengths = aligned(xp.arange(longest), seq_dim, x.ndim), aligned(lengths, batch_dim, x.ndim)
-    return xp.take_along_axis(x, xp.where(steps < lengths, lengths - 1 - steps, steps), seq_dim)
+    return xp.take_along_axis(
+        x, xp.where(steps < lengths, xp.minimum(lengths - 1 - steps, longest - 1), steps), seq_dim
+    )
 
 
 @kernel("tf.Roll", needs={"axes": VALUE}, shape=like_first)
@@ -106,9 +110,19 @@ def _uncropped(x: Partial, crops: Partial, *, block_size: int) -> Shape | None:
     return _regrouped(Partial(x.sizes(4)), Partial((2,), value=np.full(2, block_size)), crops, to_batch=False)
 
 
+def _block_sizes(x: Array, block_shape: Constant, margins: Constant) -> tuple[int, ...]:
+    blocks = sizes_of(block_shape)
+    require(0 not in blocks, "the sizes of a block must be positive")
+    require(x.ndim > len(blocks), "the operand needs a batch and each dimension of the block")
+    require(
+        margins.shape == (len(blocks), 2), "paddings and crops must have two numbers for each dimension of the block"
+    )
+    return blocks
+
+
 @kernel("tf.SpaceToBatchND", needs={"block_shape": VALUE, "paddings": VALUE}, shape=partial(_regrouped, to_batch=True))
 def space_to_batch_nd(x: Array, block_shape: Constant, paddings: Constant, *, xp: Library) -> Array:
-    blocks = sizes_of(block_shape)
+    blocks = _block_sizes(x, block_shape, paddings)
     count, rest = len(blocks), x.shape[1 + len(blocks) :]
     x = pad(x, np.pad(paddings, [(1, len(rest)), (0, 0)]), xp=xp)
     require(not np.any(np.array(x.shape[1 : count + 1]) % blocks), "the block shape must divide the padded shape")
@@ -120,7 +134,7 @@ def space_to_batch_nd(x: Array, block_shape: Constant, paddings: Constant, *, xp
 
 @kernel("tf.BatchToSpaceND", needs={"block_shape": VALUE, "crops": VALUE}, shape=partial(_regrouped, to_batch=False))
 def batch_to_space_nd(x: Array, block_shape: Constant, crops: Constant, *, xp: Library) -> Array:
-    blocks = sizes_of(block_shape)
+    blocks = _block_sizes(x, block_shape, crops)
     count, (batch, spare) = len(blocks), divmod(len(x), math.prod(blocks))
     require(not spare, "the size of a block must divide the batch")
     sizes = [size * block for size, block in zip(x.shape[1:], blocks, strict=False)]

@@ -76,7 +76,7 @@ def qr(x: Array, *, full_matrices: bool) -> list[Array]:
 @kernel("tf.Svd", widens=True)
 def svd(x: Array, *, compute_uv: bool, full_matrices: bool) -> list[Array]:
     if not compute_uv:
-        return [*_where_finite(lambda x: [jnp.linalg.svd(x, compute_uv=False)], x, jnp), np.zeros(()), np.zeros(())]
+        return [*_where_finite(lambda x: [jnp.linalg.svd(x, compute_uv=False)], x, jnp), np.zeros(0), np.zeros(0)]
     left, values, right = _where_finite(lambda x: jnp.linalg.svd(x, full_matrices=full_matrices), x, jnp)
     return [values, left, adjoint_of(right)]
 

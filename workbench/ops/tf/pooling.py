@@ -236,6 +236,8 @@ def _patches(x: Array, window: _Window, rates: tuple[int, ...], filler: Array) -
 def extract_patches(
     x: Array, *, ksizes: tuple[int, ...], strides: tuple[int, ...], padding: str, rates: tuple[int, ...] = ()
 ) -> Array:
+    for steps in filter(None, (ksizes, strides, rates)):
+        require(steps[0] == steps[-1] == 1 and min(steps) > 0, "patches slide over the spatial dimensions only")
     patches = _patches(x, _Window(ksizes, strides, padding), rates or (1,) * x.ndim, x.dtype.type(0))
     return patches.reshape(*patches.shape[:-2], math.prod(patches.shape[-2:]))
 

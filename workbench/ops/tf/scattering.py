@@ -26,7 +26,7 @@ _COMBINERS = {
 
 def scatter(target: Array, places: tuple[Array, ...], updates: Array, combiner: str, xp: Library) -> Array:
     """`target` with `updates` combined into `target[places]`, once for each time that a place occurs."""
-    function, method = _COMBINERS[combiner]
+    function, method = _COMBINERS["Max" if combiner == "Add" and target.dtype == bool else combiner]
     if xp is not np:
         return getattr(xp.asarray(target).at[places], method)(updates, mode="drop", wrap_negative_indices=False)
     target = target.copy()

@@ -127,6 +127,7 @@ for _reduction, _exponent in (("Sum", 0), ("Mean", 1), ("SqrtN", 0.5)):
 @kernel("tf.DenseBincount", needs={"size": VALUE})
 def dense_bincount(values: Array, size: Constant, weights: Array, *, binary_output: bool, xp: Library) -> Array:
     require(xp is not np or (values >= 0).all(), "the values must not be negative")
+    require(values.ndim <= 2, "the values must have a rank of 2 or less")
     bins, rows = size.item(), len(values) if values.ndim == 2 else 1
     offsets = np.arange(rows)[:, None] * bins if values.ndim == 2 else 0
     ids = xp.where((values >= 0) & (values < bins), values + offsets, -1)

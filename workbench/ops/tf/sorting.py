@@ -7,7 +7,7 @@ import numpy as np
 from workbench.ir import Shape
 from workbench.ops.arrays import Array, Constant, Library, axis_of, is_float, require, widened
 from workbench.ops.definition import VALUE, kernel
-from workbench.ops.lazy_jax import jnp, lax
+from workbench.ops.lazy_jax import jax, jnp, lax
 from workbench.ops.numerics import flushed
 from workbench.ops.partial import Partial
 from workbench.ops.shape_rules import like_first
@@ -44,9 +44,22 @@ def _largest(rows: Constant, k: int) -> Constant:
 
 
 @kernel("tf.ApproxTopK")
-def approx_top_k(x: Array, *, k: int, reduction_dimension: int, is_max_k: bool) -> list[Array]:
-    """The exact answer, which meets any recall target."""
+def approx_top_k(
+    x: Array,
+    *,
+    k: int,
+    reduction_dimension: int,
+    is_max_k: bool,
+    recall_target: float,
+    reduction_input_size_override: int,
+    aggregate_to_topk: bool,
+) -> list[Array]:
+    """The exact answer, which meets any recall target. Without aggregation it is as long as XLA's candidates."""
     axis = axis_of(reduction_dimension, x.ndim)
+    require(0 < recall_target <= 1, "the recall target must be in (0, 1]")
+    if not aggregate_to_topk:
+        options = k, axis, recall_target, reduction_input_size_override, False
+        k = jax.eval_shape(lambda x: lax.approx_max_k(x, *options)[0], x).shape[axis]
     _, places = top_k(jnp.moveaxis(x if is_max_k else -x, axis, -1), k, xp=jnp)
     places = jnp.moveaxis(places, -1, axis)
     return [jnp.take_along_axis(x, places, axis), places]

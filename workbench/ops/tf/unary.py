@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from workbench.dialects.tf import HandleType
-from workbench.ir import Op, Shape, type_of
+from workbench.ir import Op, Shape, is_float, type_of
 from workbench.ops.arrays import Array, DType, Library, is_complex, is_integral, require, unsigned
 from workbench.ops.definition import kernel
 from workbench.ops.interfaces import Elementwise, Forwards
@@ -135,7 +135,16 @@ def cast(x: Array, *, Truncate: bool, dtype: DType | None, xp: Library) -> Array
         x = x.real
     if Truncate and x.dtype.kind == "f" and dtype.kind in "fV":
         x = truncate_mantissa(x, dtype, xp)
+    if xp is not np and is_float(type_of(x)) and dtype.name.startswith("uint"):
+        return xp.where((x < 0) & xp.isfinite(x), _wrapped_around(x, dtype, xp), x.astype(dtype))
     return x.astype(dtype)
+
+
+def _wrapped_around(x: Array, dtype: DType, xp: Library) -> Array:
+    """Convert negative floats as TensorFlow's XLA kernel does: by way of a signed type of twice the width, or int64."""
+    bits = int(dtype.name.removeprefix("uint"))
+    size = xp.minimum(-x.astype(np.float64 if x.dtype == np.float64 else np.float32), 2.0 ** (min(2 * bits, 64) - 1))
+    return (-(size.astype(dtype) if bits == 64 else xp.fmod(size, 2.0**32).astype(np.uint32))).astype(dtype)
 
 
 def _bitcast_shape(x: Partial, *, dtype: DType | None) -> Shape | None:
