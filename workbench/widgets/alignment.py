@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Sequence
 from enum import IntEnum
+from operator import attrgetter, ne
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.stages import Diff
+from workbench.ir import OpRecord
 from workbench.stages.diff import longest_increasing
-from workbench.widgets.listing import Listing
-from workbench.widgets.mlir_listing import MlirListing, Numbers
+from workbench.widgets.listing import Listing, Numbers
 
 NO_ROW = -1
+_own_parts = attrgetter("attributes", "operands", "results")
 
 
 class Mark(IntEnum):
@@ -48,24 +49,21 @@ class Alignment(NamedTuple):
         return {mark.label: int(marks[mark]) for mark in (Mark.ADDED, Mark.REMOVED, Mark.CHANGED, Mark.MOVED)}
 
 
-def align(old: Listing, new: Listing, diff: Diff) -> Alignment:
-    assert isinstance(old, MlirListing) and isinstance(new, MlirListing)
-    return _align_ops(old, new, diff)
-
-
-def _align_ops(old: MlirListing, new: MlirListing, diff: Diff) -> Alignment:
+def align(old: Listing, new: Listing) -> Alignment:
+    """Pair the rows that show the same op. The marks agree with the stage's `Diff`, which takes longer to find."""
     sources = _places(new.keys, old.keys)
     is_added = sources == NO_ROW
-    kept = sources[~is_added]
-    stays = ~is_added if np.all(kept[:-1] < kept[1:]) else _among(sources, longest_increasing(kept.tolist()))
+    stays = _in_order(np.flatnonzero(~is_added), sources)
 
-    is_edited = _among(new.op_ids, diff.changed) | _among(new.holder_ids, diff.changed)
-    is_edited = ~is_added & (is_edited | (new.holder_ids != old.holder_ids[sources]))
+    is_edited = _differ(old.shown, new.shown, sources) | (new.holder_ids != old.holder_ids[sources])
+    if np.any(new.holder_ids != new.op_ids):
+        is_edited |= _differ(old.holders, new.holders, sources)
+    is_edited &= ~is_added
     for row in (*new.first_lines, *new.later_lines):  # An op with regions has several rows, and seldom edits all.
-        if is_edited[row]:
-            is_edited[row] = _content(new, row) != _content(old, int(sources[row]))
+        if (source := int(sources[row])) != NO_ROW and new.holders[row] is not old.holders[source]:
+            is_edited[row] = _content(new, row) != _content(old, source)
     is_changed = stays & is_edited
-    is_moved = ~stays | _among(new.op_ids, diff.moved)
+    is_moved = ~stays | _have_moved(old, new, sources)
     new_marks = np.select([is_added, is_changed, is_moved], [Mark.ADDED, Mark.CHANGED, Mark.MOVED], Mark.SAME)
 
     old_marks = np.full(len(old), Mark.REMOVED)
@@ -79,9 +77,30 @@ def _align_ops(old: MlirListing, new: MlirListing, diff: Diff) -> Alignment:
     return Alignment(pairs, _former_rows(is_edited, sources))
 
 
-def _content(listing: MlirListing, row: int) -> object:
+def _differ(old: Sequence[OpRecord], new: Sequence[OpRecord], sources: Numbers) -> NDArray[np.bool]:
+    """Return whether each of `new` has other attributes, operands or results than its source in `old`."""
+    former = map(old.__getitem__, sources.tolist())
+    return np.fromiter(map(ne, map(_own_parts, former), map(_own_parts, new)), bool, len(new))
+
+
+def _content(listing: Listing, row: int) -> object:
     """Return all that a row of an op with regions shows, but for the numbers of its values."""
-    return listing.first_lines.get(row), listing.later_lines.get(row), listing.identities_at(row)
+    return listing.first_lines.get(row), listing.later_lines.get(row), [value.id for value in listing.values_at(row)]
+
+
+def _have_moved(old: Listing, new: Listing, sources: Numbers) -> NDArray[np.bool]:
+    """Return whether the op of each new row is in another block than before, or out of its order there."""
+    rows = np.flatnonzero((sources != NO_ROW) & (new.block_ids == old.block_ids[sources]) & (new.keys == new.op_ids))
+    by_block = rows[np.argsort(new.block_ids[rows], kind="stable")]
+    has_stayed = _in_order(by_block, new.block_ids * len(old) + sources)
+    return ~has_stayed[_places(new.op_ids, new.keys)]
+
+
+def _in_order(rows: Numbers, ranks: Numbers) -> NDArray[np.bool]:
+    """Return a mask of the most of `rows` whose `ranks`, which are distinct, increase."""
+    mask, own = np.zeros(len(ranks), bool), ranks[rows]
+    mask[rows] = np.all(own[:-1] < own[1:]) or np.isin(own, list(longest_increasing(own.tolist())))
+    return mask
 
 
 def _former_rows(is_edited: NDArray[np.bool], sources: Numbers) -> dict[int, int]:
@@ -140,10 +159,6 @@ def _places(wanted: Numbers, keys: Numbers) -> Numbers:
     order = np.argsort(keys, kind="stable")
     nearest = order[np.searchsorted(keys[order], wanted) % len(keys)]
     return np.where(keys[nearest] == wanted, nearest, NO_ROW)
-
-
-def _among(numbers: Numbers, chosen: Collection[int]) -> NDArray[np.bool]:
-    return np.isin(numbers, np.fromiter(chosen, np.int64, len(chosen)))
 
 
 def _least_to_come(numbers: Numbers) -> Numbers:

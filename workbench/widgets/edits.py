@@ -1,12 +1,15 @@
 """What differs between two forms of one line."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from rapidfuzz.distance import Indel, Levenshtein, Postfix, Prefix
 
 from workbench.widgets.eliding import STRING, Span
 from workbench.widgets.listing import Line
+
+HOLE = "\x01"
+"""In a template, it stands for the name of a value."""
 
 _TOKEN = re.compile(rf"%[\w#.$-]+|{STRING}|tensor<[^<>]*>|[\w.]+|[^\s,]")
 _MOST_TOKEN_PAIRS = 400_000_000
@@ -14,11 +17,28 @@ _MOST_TOKEN_PAIRS = 400_000_000
 _LONGEST_WHOLE_TOKEN = 24
 
 
+class _Tokens:
+    def __init__(self, text: str, value_of: Callable[[str], int | None]) -> None:
+        self.matches = list(_TOKEN.finditer(text))
+        # An id is wrapped, or it would equal the character that has its code.
+        self.meanings = [(value,) if (value := value_of(token[0])) else token[0] for token in self.matches]
+
+
 def edits(old: Line, new: Line) -> tuple[list[Span], list[Span]]:
     """Return the spans of each line that the other lacks. A value is itself whatever number it prints with."""
-    before, after = (list(_TOKEN.finditer(line.text)) for line in (old, new))
+    return _edits(_Tokens(old.text, old.values.get), _Tokens(new.text, new.values.get))
+
+
+def template_edits(old: str, new: str, values: Iterable[int]) -> tuple[list[Span], list[Span]]:
+    """Return the `edits` of two templates. `values` has the id for each hole of the old, and then of the new."""
+    remaining = iter(values)
+    return _edits(*(_Tokens(text, lambda token: next(remaining) if token == HOLE else None) for text in (old, new)))
+
+
+def _edits(old: _Tokens, new: _Tokens) -> tuple[list[Span], list[Span]]:
+    before, after = old.matches, new.matches
     metric = Indel if len(before) * len(after) <= _MOST_TOKEN_PAIRS else Levenshtein
-    equal = metric.opcodes(_meanings(before, old), _meanings(after, new)).as_matching_blocks()
+    equal = metric.opcodes(old.meanings, new.meanings).as_matching_blocks()
     old_spans, new_spans, left, right = [], [], 0, 0
     for block in equal:
         went, came = _narrowed(before[left : block.a], after[right : block.b])
@@ -26,11 +46,6 @@ def edits(old: Line, new: Line) -> tuple[list[Span], list[Span]]:
         new_spans += came
         left, right = block.a + block.size, block.b + block.size
     return old_spans, new_spans
-
-
-def _meanings(tokens: Sequence[re.Match[str]], line: Line) -> list[tuple[int] | str]:
-    values = line.values  # An id is wrapped, or it would equal the character that has its code.
-    return [(values[text],) if (text := token[0]) in values else text for token in tokens]
 
 
 def _narrowed(went: Sequence[re.Match[str]], came: Sequence[re.Match[str]]) -> tuple[list[Span], list[Span]]:

@@ -1,6 +1,6 @@
 """Every answer that stepping needs, worked out beforehand for js/saved_model.js.
 
-Listings and stages are compressed one by one, so that the page of a big program unpacks only those on show.
+Stages share one table of lines. Listings and stages are compressed one by one, and the page unpacks those on show.
 """
 
 from __future__ import annotations
@@ -10,16 +10,19 @@ import gzip
 import json
 from typing import Any
 
+import numpy as np
+
 from workbench.ir import WorkbenchError, collector_paused
 from workbench.progress import progress
 from workbench.stages import Compilation, Stage
 from workbench.stages.lineage import ancestors, descendants, following
 from workbench.widgets.alignment import Mark
 from workbench.widgets.documents import DiffDocument, Document
+from workbench.widgets.graph import start_graphviz
 from workbench.widgets.listing import Listing
-from workbench.widgets.saved_lines import SavedLines, saved_edits, steps
+from workbench.widgets.saved_lines import SavedLines, steps
 from workbench.widgets.session import Session
-from workbench.widgets.views import Answer
+from workbench.widgets.views import Answer, Views
 from workbench.widgets.whereabouts import compile_op_holding
 
 MOST_OPS_INSPECTED = 1500
@@ -29,37 +32,38 @@ MOST_GRAPHS = 12
 
 
 def saved_answers(trace: Compilation) -> Answer:
-    _ = trace.programs
-    saver, error = _Saver(trace), trace.error
-    stages = [saver.stage(stage) for stage in progress(saver.session.stages, "saving", label=lambda stage: stage.name)]
-    start = {"stage": len(stages) - 1, "selection": error.op_id} if error else {"stage": 0, "selection": None}
+    start_graphviz()
+    with collector_paused():
+        _ = trace.programs
+        saver, error = _Saver(trace), trace.error
+        stages = progress(saver.session.stages, "saving", label=lambda stage: stage.name)
+        saved = list(map(saver.stage, stages))
+    start = {"stage": len(saved) - 1, "selection": error.op_id} if error else {"stage": 0, "selection": None}
     return {
         "traits": {**start, "view": "diff", "outline": {**saver.session.outline(), "is_live": False}},
         "marks": [mark.label for mark in Mark],
-        "stages": stages,
+        "stages": saved,
         "listings": saver.listings,
-        "blobs": list(map(_packed, saver.blobs)),
+        "lines": _packed(saver.lines.describe()),
         "sections": _packed(saver.sections),
         "relatives": _packed(saver.relatives),
-        "nodes": _packed(saver.nodes()),
+        "nodes": _packed(saver.lines.describe_nodes()),
     }
+
+
+class _SavingSession(Session):
+    history = Views.history  # It does not wait for the rail's counts.
 
 
 class _Saver:
     def __init__(self, trace: Compilation) -> None:
-        self.session = Session(trace)
-        for stage in self.session.stages:  # An op's history waits for all the counts.
-            if not stage.is_idle:
-                self.session.count(stage)
+        self.session, self.lines = _SavingSession(trace), SavedLines()
         self.listings: list[str] = []
-        self.blobs: dict[str, int] = {}
-        """The long strings that several listings have, such as a compile op's module, each with its number."""
         self.sections: list[Answer] = []
         """Stages repeat each other's, so each distinct one is saved once and referred to by number."""
         self.relatives: dict[int, tuple[list[int], list[int]]] = {}
-        self._nodes: dict[int, str] = {}
-        self._latest: dict[Listing, tuple[int, SavedLines]] = {}
-        """The listings that the next stage may be compared with, each with its number."""
+        self._latest: dict[Listing, tuple[int, list[int]]] = {}
+        """The listings that the next stage may be compared with, each with its number and its lines."""
         self._section_numbers: dict[str, int] = {}
 
     def stage(self, stage: Stage) -> str:
@@ -67,46 +71,38 @@ class _Saver:
         about_stage = {"null": self._inspection(number, None)}
         if stage.is_idle and stage.previous:
             return _packed({"like": session.number_of(stage.previous), "inspections": about_stage})
-        with collector_paused():
-            ops = self._ops_to_inspect(stage)
-            self._relate(ops, stage)
-            documents = {layout: session.laid_out(stage, layout) for layout in ("ir", "unified", "split")}
-            saved = {
-                "documents": {layout: self._document(document) for layout, document in documents.items()},
-                "edits": self._edits(documents["split"]),
-                "programs": self._programs(stage),
-                "inspections": about_stage | {str(op): self._inspection(number, op) for op in ops},
-                "graphs": self._graphs(number),
-                "devices": list(map(self._section, session.devices(number))),
-            }
-            return _packed(saved)
-
-    def nodes(self) -> Answer:
-        """Return the name of each op's node. Ops that were made from one another share theirs."""
-        ops, names = sorted(op for op, name in self._nodes.items() if name), dict[str, int]()
-        numbers = [names.setdefault(self._nodes[op], len(names)) for op in ops]
-        return {"ops": steps(ops), "numbers": steps(numbers), "names": list(names)}
+        session.count(stage)
+        ops = self._ops_to_inspect(stage)
+        self._relate(ops, stage)
+        documents = {layout: session.laid_out(stage, layout) for layout in ("ir", "unified", "split")}
+        saved = {
+            "documents": {layout: self._document(document) for layout, document in documents.items()},
+            "edits": self._edits(documents["split"]),
+            "programs": self._programs(stage),
+            "inspections": about_stage | {str(op): self._inspection(number, op) for op in ops},
+            "graphs": self._graphs(number),
+            "devices": list(map(self._section, session.devices(number))),
+        }
+        return _packed(saved)
 
     def _document(self, document: Document) -> Answer:
+        """Each side of a diff has all its listing's rows, in order, so the marks say which row is where."""
         saved = {**document.describe(), "changes": steps(document.changes)}
         if isinstance(document, DiffDocument):
-            saved |= {"old_listing": self._lines(document.old)[0], "steps": list(map(steps, document.pairs))}
-        return {**saved, "listing": self._lines(document.listing)[0]}
+            marks = [(side + ord("0")).astype(np.uint8).tobytes().decode() for side in document.pairs[2:]]
+            saved |= {"old_listing": self._listing(document.old)[0], "marks": marks}
+        return {**saved, "listing": self._listing(document.listing)[0]}
 
     def _edits(self, document: Document) -> Answer:
         if not isinstance(document, DiffDocument):
             return {}
-        return saved_edits(self._lines(document.old)[1], self._lines(document.listing)[1], document.edited)
+        return self.lines.edits(self._listing(document.old)[1], self._listing(document.listing)[1], document.edited)
 
-    def _lines(self, listing: Listing) -> tuple[int, SavedLines]:
+    def _listing(self, listing: Listing) -> tuple[int, list[int]]:
         if listing not in self._latest:
-            lines, rows = SavedLines(listing), range(len(listing))
-            values = [listing.line(row).values for row in rows] if len(listing) <= MOST_OPS_INSPECTED else []
-            for row in rows:
-                if (op := listing.op_at(row)) and op not in self._nodes:
-                    self._nodes[op] = listing.node_at(row)
+            lines, saved = self.lines.add(listing)
             self._latest = {**dict(list(self._latest.items())[-1:]), listing: (len(self.listings), lines)}
-            self.listings.append(_packed({**lines.describe(self.blobs), "values": values}))
+            self.listings.append(_packed(saved))
         return self._latest[listing]
 
     def _programs(self, stage: Stage) -> list[tuple[int, str, int]]:

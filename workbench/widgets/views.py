@@ -17,7 +17,6 @@ from workbench.widgets.alignment import Alignment, align
 from workbench.widgets.documents import DiffDocument, Document
 from workbench.widgets.inspector import Inspection
 from workbench.widgets.listing import Listing
-from workbench.widgets.mlir_listing import MlirListing
 from workbench.widgets.parts import Part, action, link
 from workbench.widgets.stage_facts import describe_stage
 from workbench.widgets.values import Observed
@@ -78,7 +77,7 @@ class Views:
     def _listing_before(self, stage: Stage) -> Listing:
         """What a failing pass left prints in generic form, and must be compared with the same form."""
         if stage.before and not stage.is_valid:
-            return MlirListing(stage.before.record, is_generic=True)
+            return Listing(stage.before.record, is_generic=True)
         return self.listing(stage.previous)
 
     def _index(self, stage: Stage) -> Index:
@@ -88,7 +87,7 @@ class Views:
         before = stage.previous
         if stage.is_idle or type(before) is not type(stage) or before is None or before.site is not stage.site:
             return None
-        return align(self.listing_before(stage), self.listing(stage), stage.diff)
+        return align(self.listing_before(stage), self.listing(stage))
 
     def _laid_out(self, stage: Stage, layout: str) -> Document:
         if layout == "ir" or (alignment := self.alignment(stage)) is None:
@@ -222,7 +221,7 @@ class Views:
 
 
 def listing_of(stage: Stage) -> Listing:
-    return MlirListing(stage.record, is_generic=not stage.is_valid)
+    return Listing(stage.record, is_generic=not stage.is_valid)
 
 
 def _is_entry(function: OpRecord) -> bool:

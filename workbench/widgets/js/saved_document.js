@@ -6,6 +6,13 @@ const [HIDDEN, SAME] = [0, 1];
 const CHARACTERS_OPENED = 2000;
 const CHARACTERS_AROUND_A_MATCH = 60;
 
+// From a digit for each mark: the rows of both sides, and then their marks. Each side has its rows in order.
+function pairsOf(digits) {
+  const marks = digits.map((side) => Array.from(side, Number));
+  const rows = marks.map((side) => runningTotals(side.map((mark) => Number(mark !== HIDDEN))).map((count) => count - 1));
+  return [...rows, ...marks];
+}
+
 export class SavedDocument {
   #edits;
   #marks;
@@ -13,9 +20,9 @@ export class SavedDocument {
 
   constructor(saved, listings, edits, marks, isSplit) {
     [this.saved, this.listings, this.#marks] = [saved, listings, marks];
-    saved.pairs ??= saved.steps?.map(runningTotals);
+    saved.pairs ??= saved.marks && pairsOf(saved.marks);
     if (saved.pairs) {
-      const spansByRow = (rows, side) => new Map([...rows].map((row, n) => [row, edits.spans[edits.kinds[n]][side]]));
+      const spansByRow = (rows, side) => new Map(rows.map((row, n) => [row, edits.spans[edits.kinds[n]][side]]));
       this.#edits = edits.bySide ??= edits.rows.map(runningTotals).map(spansByRow);
     }
     this.#isSplit = isSplit && Boolean(saved.pairs);
@@ -42,7 +49,7 @@ export class SavedDocument {
     for (let row = 0; row < this.saved.total; row++) {
       const [at, mark] = this.#at(row, side);
       const listing = this.listings[side];
-      if (mark > (side ? HIDDEN : SAME) && test(listing, at)) found.push([row, listing.ops[at] || null]);
+      if (mark > (side ? HIDDEN : SAME) && test(listing, at)) found.push([row, listing.ops[at]]);
     }
     return found;
   }

@@ -1,59 +1,87 @@
-// The lines of a saved stage, made from the templates and numbers of saved_lines.py.
+// The lines of saved stages, made from the templates, ids and names of saved_lines.py.
 
 import { withCuts } from "./cuts.js";
 
 const HOLE = "\x01";
+const UNNAMED = "<<UNKNOWN SSA VALUE>>";
 
 export function runningTotals(steps) {
   let total = 0;
-  return Int32Array.from(steps, (step) => (total += step));
+  return steps.map((step) => (total += step));
 }
 
+// The distinct lines of all stages.
 export class SavedLines {
-  #saved;
-  #pieces;
-  #numbers;
-  #uses; // For each template, how many rows have it.
-  #turns; // For each row, how many before it have its template.
-  #starts; // For each template, where its numbers begin.
+  #templates; // For each line, its template.
+  #pieces; // For each template, the text around its holes.
+  #cuts;
+  #ids;
+  #uses; // For each template, how many lines have it.
+  #turns; // For each line, how many before it have its template.
+  #starts; // For each template, where its ids begin.
 
-  constructor(saved) {
-    this.#saved = saved;
-    this.ops = runningTotals(saved.ops);
-    this.#numbers = runningTotals(saved.numbers);
-    this.#pieces = saved.templates.map((template) => template.split(HOLE));
-    this.#uses = new Int32Array(saved.templates.length);
-    this.#turns = saved.rows.map((template) => this.#uses[template]++);
-    this.#starts = [0, ...runningTotals(this.#pieces.map((pieces, n) => (pieces.length - 1) * this.#uses[n]))];
+  constructor({ templates, blobs, cuts, lines, ids }) {
+    const whole = (template) => [template].flat().map((piece) => (typeof piece === "number" ? blobs[piece] : piece));
+    this.#pieces = templates.map((template) => whole(template).join("").split(HOLE));
+    [this.#templates, this.#cuts, this.#ids] = [lines, cuts, runningTotals(ids)];
+    this.#uses = new Int32Array(templates.length);
+    this.#turns = lines.map((template) => this.#uses[template]++);
+    this.#starts = [0, ...runningTotals(this.#pieces.map((pieces, n) => pieces.length * this.#uses[n]))];
   }
 
-  #fillings(row) {
-    const template = this.#saved.rows[row];
-    const [first, uses] = [this.#starts[template] + this.#turns[row], this.#uses[template]];
-    return this.#pieces[template].slice(1).map((_, hole) => String(this.#numbers[first + hole * uses]));
+  // Column 0 has the line's op, and the others the values in its holes.
+  id(line, column) {
+    const template = this.#templates[line];
+    return this.#ids[this.#starts[template] + column * this.#uses[template] + this.#turns[line]];
+  }
+
+  at(line) {
+    const [pieces, cuts] = [this.#pieces, this.#cuts].map((table) => table[this.#templates[line]]);
+    return { pieces, cuts, values: pieces.slice(1).map((_, hole) => this.id(line, hole + 1)) };
+  }
+}
+
+export class SavedListing {
+  #table;
+  #lines;
+  #names = new Map();
+
+  constructor(table, saved) {
+    [this.#table, this.#lines] = [table, runningTotals(saved.lines)];
+    this.ops = this.#lines.map((line) => table.id(line, 0));
+    const [values, numbers] = [saved.values, saved.numbers].map(runningTotals);
+    const stems = saved.stems.flatMap(([stem, count]) => Array(count).fill(stem));
+    values.forEach((value, n) => this.#names.set(value, stems[n] + (numbers[n] < 0 ? "" : numbers[n])));
+  }
+
+  #filled(row) {
+    const { pieces, cuts, values } = this.#table.at(this.#lines[row]);
+    const names = values.map((value, hole) => {
+      const name = this.#names.get(value) ?? UNNAMED;
+      return /^:\d/.test(pieces[hole + 1]) ? name.replace(/#0$/, "") : name; // `%1:2` defines `%1#0` and `%1#1`.
+    });
+    return { pieces, cuts, values, names, whole: pieces.map((piece, hole) => piece + (names[hole] ?? "")).join("") };
   }
 
   whole(row) {
-    const fillings = this.#fillings(row);
-    return this.#pieces[this.#saved.rows[row]].map((piece, hole) => piece + (fillings[hole] ?? "")).join("");
+    return this.#filled(row).whole;
   }
 
   // `edited` has the edits and the cuts of a row that a pass edited.
   line(row, edited) {
-    const template = this.#saved.rows[row];
-    const [pieces, fillings] = [this.#pieces[template], this.#fillings(row)];
+    const { pieces, names, whole, ...line } = this.#filled(row);
     const inWhole = (spans) => {
       let [hole, position, shift] = [0, pieces[0].length, 0];
       const moved = (offset) => {
-        for (; hole < fillings.length && position < offset; position += pieces[hole].length + 1) {
-          shift += fillings[hole++].length - 1;
+        for (; hole < names.length && position < offset; position += pieces[hole].length + 1) {
+          shift += names[hole++].length - 1;
         }
         return offset + shift;
       };
       return spans.map((span) => span.map(moved));
     };
-    const [edits, cuts] = (edited ?? [[], this.#saved.cuts[template]]).map(inWhole);
-    const [text, values] = [withCuts(this.whole(row), cuts), this.#saved.values[row]];
-    return { text, op: this.ops[row] || null, values, number: row + 1, cuts, edits };
+    const [edits, cuts] = (edited ?? [[], line.cuts]).map(inWhole);
+    const values = Object.fromEntries(names.map((name, hole) => [name, line.values[hole]]));
+    return { text: withCuts(whole, cuts), op: this.ops[row], values, number: row + 1, cuts, edits };
   }
 }

@@ -1,13 +1,14 @@
 // Stands in for the kernel in a saved page, which holds every answer that stepping needs.
 
 import { SavedDocument } from "./saved_document.js";
-import { runningTotals, SavedLines } from "./saved_lines.js";
+import { runningTotals, SavedLines, SavedListing } from "./saved_lines.js";
 
 const KEPT = 16;
 
 export class SavedModel {
   #listeners = [];
   #saved;
+  #table;
   #unpacked = new Map();
 
   constructor(saved) {
@@ -55,17 +56,10 @@ export class SavedModel {
     const { documents, edits } = await this.#stage(stage);
     const saved = documents[layout];
     const numbers = [saved.old_listing ?? saved.listing, saved.listing];
-    const lines = (number) => this.#unpack(this.#saved.listings[number], (listing) => this.#lines(listing));
-    const listings = await Promise.all(numbers.map(lines));
+    const table = await (this.#table ??= inflate(this.#saved.lines).then((lines) => new SavedLines(lines)));
+    const listing = (number) => this.#unpack(this.#saved.listings[number], (rows) => new SavedListing(table, rows));
+    const listings = await Promise.all(numbers.map(listing));
     return new SavedDocument(saved, listings, edits, this.#saved.marks, layout === "split");
-  }
-
-  async #lines(listing) {
-    const piece = (text) => (typeof text === "number" ? inflate(this.#saved.blobs[text]) : text);
-    for (const [number, template] of listing.templates.entries()) {
-      if (Array.isArray(template)) listing.templates[number] = (await Promise.all(template.map(piece))).join("");
-    }
-    return new SavedLines(listing);
   }
 
   async #sections(numbers) {
@@ -76,7 +70,7 @@ export class SavedModel {
   async document(details) {
     const document = await this.#document(details);
     const { total, folds, page_size } = document.saved;
-    const changes = [...runningTotals(document.saved.changes)];
+    const changes = runningTotals(document.saved.changes);
     return { total, folds, changes, page_size, pages: {}, selected_row: document.locate(details.selection) };
   }
 
@@ -91,7 +85,7 @@ export class SavedModel {
   async search(details) {
     const nodes = await this.#unpack(this.#saved.nodes, ({ ops, numbers, names }) => {
       const totals = runningTotals(numbers);
-      return new Map([...runningTotals(ops)].map((op, n) => [op, names[totals[n]]]));
+      return new Map(runningTotals(ops).map((op, n) => [op, names[totals[n]]]));
     });
     return (await this.#document(details)).search(details.query, nodes);
   }
