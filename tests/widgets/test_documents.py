@@ -38,7 +38,7 @@ def assert_listed_as_printed(stage, order=list):
     listing, printed = listing_of(stage), Stage.text(stage).splitlines()
     for row in order(range(len(printed))):
         assert listing.line(row).text == printed[row], stage
-    assert len(listing) == len(printed) and listing.whole_text().split("\n") == printed
+    assert len(listing) == len(printed) and listing.all_texts() == printed
 
 
 def test_a_listing_is_the_printed_module(trace):

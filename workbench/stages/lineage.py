@@ -121,8 +121,9 @@ def history(op_id: int, stage: Stage, stages: Sequence[Stage]) -> list[Event]:
     names: dict[int, str] = {}
     events: list[Event] = []
     for other in stages:
-        events += _events(other, family, names)
-        family = {member: last for member, last in family.items() if last is not other}
+        if other.journal.reasons or not other.is_idle:
+            events += _events(other, family, names)
+            family = {member: last for member, last in family.items() if last is not other}
     return events
 
 

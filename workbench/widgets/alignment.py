@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from enum import IntEnum
-from operator import attrgetter, ne
+from operator import attrgetter, is_not, ne
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,6 @@ from workbench.stages.diff import longest_increasing
 from workbench.widgets.listing import Listing, Numbers
 
 NO_ROW = -1
-_own_parts = attrgetter("attributes", "operands", "results")
 
 
 class Mark(IntEnum):
@@ -79,8 +78,10 @@ def align(old: Listing, new: Listing) -> Alignment:
 
 def _differ(old: Sequence[OpRecord], new: Sequence[OpRecord], sources: Numbers) -> NDArray[np.bool]:
     """Return whether each of `new` has other attributes, operands or results than its source in `old`."""
-    former = map(old.__getitem__, sources.tolist())
-    return np.fromiter(map(ne, map(_own_parts, former), map(_own_parts, new)), bool, len(new))
+    former, differs = list(map(old.__getitem__, sources.tolist())), np.zeros(len(new), bool)
+    for part, is_other in ("attributes", is_not), ("operands", ne), ("results", ne):
+        differs |= np.fromiter(map(is_other, map(attrgetter(part), former), map(attrgetter(part), new)), bool, len(new))
+    return differs
 
 
 def _content(listing: Listing, row: int) -> object:

@@ -8,10 +8,10 @@ from rapidfuzz.distance import Indel, Levenshtein, Postfix, Prefix
 from workbench.widgets.eliding import STRING, Span
 from workbench.widgets.listing import Line
 
-HOLE = "\x01"
-"""In a template, it stands for the name of a value."""
+HOLE = "\n"
+"""In a template, it stands for the name of a value. No row has one of its own."""
 
-_TOKEN = re.compile(rf"%[\w#.$-]+|{STRING}|tensor<[^<>]*>|[\w.]+|[^\s,]")
+_TOKEN = re.compile(rf"%[\w#.$-]+|{STRING}|tensor<[^<>]*>|[\w.]+|[^\s,]|{HOLE}")
 _MOST_TOKEN_PAIRS = 400_000_000
 """`Indel` aligns best, but takes a bit of memory for each pair of tokens."""
 _LONGEST_WHOLE_TOKEN = 24

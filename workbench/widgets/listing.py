@@ -16,12 +16,13 @@ from workbench.dialects.tf_executor import Graph, Island
 from workbench.dialects.tf_executor.graph_syntax import wrapped_record
 from workbench.ir import BlockRecord, Location, OpRecord, ValueRecord, collector_paused, node_name
 from workbench.ir.naming import Names
-from workbench.ir.printer import Printer, print_op
+from workbench.ir.printer import Printer
 
 Numbers = NDArray[np.int64]
 
 _BITS_OF_AN_ID = 40
 _GAP = "\0"
+_ROW_BREAK = "\0\n"
 
 
 class Line(NamedTuple):
@@ -32,13 +33,17 @@ class Line(NamedTuple):
     """The ids of the values that it names."""
 
 
-class _OwnLines(Printer):
-    """Prints one op, leaving a gap where each block's ops would be."""
+class _Rows(Printer):
+    """An attribute of an unknown dialect prints as it was written, so not every line break ends a row."""
 
-    def lines(self, op: OpRecord, parent_name: str | None) -> list[str]:
-        self.parent_name = parent_name
+    def lines(self, op: OpRecord, parent_name: str | None = None) -> list[str]:
+        self.parent_name, self.newline = parent_name, _ROW_BREAK
         self.op(op)
-        return "".join(self.pieces).split("\n")
+        return [line.replace("\n", " ") for line in "".join(self.pieces).split(_ROW_BREAK)]
+
+
+class _OwnLines(_Rows):
+    """Prints one op, leaving a gap where each block's ops would be."""
 
     def block(self, block: BlockRecord) -> None:
         self.write(_GAP)
@@ -148,9 +153,11 @@ class Listing:
             texts[op.id] = [text.removesuffix(_GAP) for text in lines]
         return "  " * scope.depth + texts[op.id][part]
 
-    def whole_text(self) -> str:
-        """Return the text of all rows, with a line break between them."""
-        return print_op(self.holders[0], generic=self.is_generic).removesuffix("\n")
+    def all_names(self) -> Names:
+        return Names(self.holders[0], generic=self.is_generic, only_shown=True)
+
+    def all_texts(self) -> list[str]:
+        return _Rows(self.all_names(), generic=self.is_generic).lines(self.holders[0])
 
     def op_at(self, row: int) -> int:
         return self.shown[row].id
@@ -191,7 +198,7 @@ class Listing:
     @cached_property
     def _searchable(self) -> list[str]:
         with collector_paused():
-            return [f"{text}\n{self.node_at(row)}".lower() for row, text in enumerate(self.whole_text().split("\n"))]
+            return [f"{text}\n{self.node_at(row)}".lower() for row, text in enumerate(self.all_texts())]
 
     @cached_property
     def block_ids(self) -> Numbers:

@@ -22,7 +22,7 @@ from workbench.widgets.eliding import STRING, cuts_in
 from workbench.widgets.listing import Listing
 
 SHORTEST_BLOB = 5000
-_MARKED_ID = re.compile(f"{HOLE}([0-9]+){HOLE}")
+_MARKED_ID = re.compile("\0%([0-9]+);")
 _DEFINED_NAME = re.compile(r"%[^,:]+")
 _LAST_NUMBER = re.compile(r"([1-9][0-9]{0,8}|0|)\n")
 
@@ -42,7 +42,7 @@ class SavedLines:
 
     def add(self, listing: Listing) -> tuple[list[int], dict[str, Any]]:
         """Take in the lines of `listing`. Return the number of each, and the listing as JSON."""
-        names = Names(listing.holders[0], generic=listing.is_generic, only_shown=True)
+        names = listing.all_names()
         earlier, self._latest, lines = self._latest, {}, []
         texts: dict[int, list[str]] = {}
         for row, (op, scope) in enumerate(zip(listing.holders, listing.scopes, strict=True)):
@@ -114,7 +114,7 @@ class SavedLines:
 
 class _MarkedIds(dict[int, str]):
     def __missing__(self, value_id: int) -> str:
-        return f"{HOLE}{value_id}{HOLE}"
+        return f"\0%{value_id};"
 
 
 class _Holes(Names):

@@ -12,10 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ir import WorkbenchError, collector_paused
+from workbench.debug.explain import History
+from workbench.ir import OpRecord, WorkbenchError, collector_paused
 from workbench.progress import progress
 from workbench.stages import Compilation, Stage
-from workbench.stages.lineage import ancestors, descendants, following
+from workbench.stages.lineage import ancestors, births, descendants, following
 from workbench.widgets.alignment import Mark
 from workbench.widgets.documents import DiffDocument, Document
 from workbench.widgets.graph import start_graphviz
@@ -52,7 +53,21 @@ def saved_answers(trace: Compilation) -> Answer:
 
 
 class _SavingSession(Session):
-    history = Views.history  # It does not wait for the rail's counts.
+    """Is asked about the stages in their order. An op has the same history in each, until ops are made from it."""
+
+    def __init__(self, trace: Compilation) -> None:
+        super().__init__(trace)
+        self._histories: dict[int, History | None] = {}
+
+    def count(self, stage: Stage) -> None:
+        super().count(stage)
+        kept = self._histories.items() if stage.before else ()
+        self._histories = {op: story for op, story in kept if op not in births(stage).children}
+
+    def history(self, op: OpRecord, stage: Stage) -> History | None:
+        if op.id not in self._histories:
+            self._histories[op.id] = Views.history(self, op, stage)  # It need not wait for the rail's counts.
+        return self._histories[op.id]
 
 
 class _Saver:

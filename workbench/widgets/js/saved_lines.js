@@ -2,7 +2,7 @@
 
 import { withCuts } from "./cuts.js";
 
-const HOLE = "\x01";
+const HOLE = "\n";
 const UNNAMED = "<<UNKNOWN SSA VALUE>>";
 
 export function runningTotals(steps) {

@@ -33,6 +33,12 @@ _OPCODE = re.compile(r"([a-z][a-z0-9-]*+)\s*\(")
 # A replica group that is spelled as a mesh has a comma of its own.
 _DELIMITER = re.compile(rf"{_STRING}|{_COMMENT}|, device_ids=|[{{}}()\[\],\n]")
 _BRACKET = re.compile(rf"{_STRING}|{_COMMENT}|[{{}}()\[\]]")
+_USUAL_LINE = re.compile(
+    r"(?P<root>ROOT )?%(?P<name>[A-Za-z_][\w.-]*+) = (?P<head>[^ (]++ [a-z-]++)"
+    r"\((?:(?P<operands>%[A-Za-z_][\w.-]*+(?:, %[A-Za-z_][\w.-]*+)*+)|(?P<literal>[\w.+-]*+))\)(?P<rest>.*?)"
+    rf'(?:, metadata=(?P<metadata>\{{(?:[\w =]++|{_STRING})*+\}}))?',
+    re.ASCII,
+)
 _TABLE = re.compile(r"(FileNames|FunctionNames|FileLocations|StackFrames)\s*\n")
 _ROW = re.compile(rf"([0-9]{{1,9}}) +({_STRING}|\{{[^{{}}]*\}})")
 
@@ -84,6 +90,8 @@ class _Parser:
     def __init__(self, text: str, file: str, known: dict[str, Instruction]) -> None:
         self.text, self.position, self.known = text, 0, known
         self.parsed = ModuleText(file)
+        self._alike: dict[tuple[str, ...], Instruction] = {}
+        """By what a usual line has besides names and metadata, an instruction that was read from such a line."""
         self._counted = (0, 1)
         """A position, and its line."""
 
@@ -144,11 +152,17 @@ class _Parser:
     def instruction_on_line(self) -> Instruction:
         start, end = self.position, self.text.find("\n", self.position)
         line = self.text[start:end] if end >= 0 else ""
-        if instruction := self.known.get(line):
+        instruction = self.known.get(line)
+        usual = None if instruction else _USUAL_LINE.fullmatch(line)
+        if usual and (alike := self._alike.get(usual.group("head", "literal", "rest"))):
+            instruction = _like(alike, usual)
+        if instruction:
             self.position = end
         if not instruction or self.peek() == ",":
             self.position = start
             instruction = self.instruction()
+            if usual and self.position == self.after_blanks(end) and instruction == _like(instruction, usual):
+                self._alike[usual.group("head", "literal", "rest")] = instruction
         if line and self.position == self.after_blanks(end):
             self.parsed.by_line[line] = instruction
         return instruction
@@ -256,6 +270,13 @@ class _Parser:
     def error(self, message: str) -> WorkbenchError:
         column = self.position - self.text.rfind("\n", 0, self.position)
         return WorkbenchError(message, FileLocation(self.parsed.file, self.line(), column))
+
+
+def _like(other: Instruction, usual_line: re.Match[str]) -> Instruction:
+    """Return the instruction on a line that differs from that of `other` only in names and metadata."""
+    root, name, operands, metadata = usual_line.group("root", "name", "operands", "metadata")
+    names = tuple(operands[1:].split(", %")) if operands else ()
+    return Instruction(name, other.opcode, other.type, names, other.attributes, metadata or "", bool(root))
 
 
 def _attribute(key: str, value: str) -> object:
