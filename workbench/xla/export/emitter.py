@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -85,6 +85,7 @@ class ModuleWriter:
     big_constants: dict[str, Dense] = field(default_factory=dict)
     """By name, the values of the constants that were written without their literals."""
     next_id: Callable[[], int] = field(default_factory=lambda: itertools.count(1).__next__)
+    computations_begun: Iterator[int] = field(default_factory=lambda: itertools.count(1))
 
 
 class Emitter:
@@ -97,6 +98,8 @@ class Emitter:
         self._name = identifier(name)
         self._proto = HloComputationProto()
         self._source: Op | None = None
+        # XLA makes an array for each computation that is as long as the low half of its instructions' ids.
+        self._instruction_ids = itertools.count(next(module.computations_begun) << 32)
 
     def __call__(self, opcode: str, type_: Type, operands: Iterable[Instruction] = (), **fields: Any) -> Instruction:
         """Write one instruction."""
@@ -105,7 +108,7 @@ class Emitter:
         proto = self._proto.instructions.add(
             name=name,
             opcode=opcode,
-            id=number,
+            id=next(self._instruction_ids),
             shape=shape_proto(type_),
             operand_ids=[operand.proto.id for operand in operands],
             metadata=_metadata(source.name, source.location),

@@ -36,7 +36,7 @@ _BRACKET = re.compile(rf"{_STRING}|{_COMMENT}|[{{}}()\[\]]")
 _USUAL_LINE = re.compile(
     r"(?P<root>ROOT )?%(?P<name>[A-Za-z_][\w.-]*+) = (?P<head>[^ (]++ [a-z-]++)"
     r"\((?:(?P<operands>%[A-Za-z_][\w.-]*+(?:, %[A-Za-z_][\w.-]*+)*+)|(?P<literal>[\w.+-]*+))\)(?P<rest>.*?)"
-    rf'(?:, metadata=(?P<metadata>\{{(?:[\w =]++|{_STRING})*+\}}))?',
+    rf"(?:, metadata=(?P<metadata>\{{(?:[\w =]++|{_STRING})*+\}}))?",
     re.ASCII,
 )
 _TABLE = re.compile(r"(FileNames|FunctionNames|FileLocations|StackFrames)\s*\n")
