@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from workbench.dialects.tf_executor import CONTROL, Graph
 from workbench.ir import Dictionary, OpRecord, WorkbenchError, print_op
@@ -67,15 +67,11 @@ class _Anonymizer:
     def text(self, module: OpRecord) -> str:
         functions = _in_order_of_use(module.children)
         self._symbols = {op.attributes.get("sym_name"): f"function{number}" for number, op in enumerate(functions)}
-        module = _with_children(module, functions)._replace(attributes=module.attributes.without("sym_name"))
+        module = module.with_children(functions)._replace(attributes=module.attributes.without("sym_name"))
         return "".join([print_op(self._op(module)), *self._appendices])
 
     def _op(self, op: OpRecord) -> OpRecord:
-        attributes = self._attributes(op.attributes)
-        regions = tuple(
-            tuple(block._replace(ops=tuple(map(self._op, block.ops))) for block in region) for region in op.regions
-        )
-        return op._replace(attributes=attributes, regions=regions)
+        return op._replace(attributes=self._attributes(op.attributes)).map_children(self._op)
 
     def _attributes(self, attributes: Dictionary) -> Dictionary:
         if attributes not in self._renamed:
@@ -139,18 +135,9 @@ def _in_order_of_use(functions: Sequence[OpRecord]) -> list[OpRecord]:
     return list(found.values())
 
 
-def _with_children(op: OpRecord, children: Iterable[OpRecord]) -> OpRecord:
-    return op._replace(regions=((op.body._replace(ops=tuple(children)),),))
-
-
 def _with_sorted_graphs(op: OpRecord) -> OpRecord:
-    if op.name == Graph.NAME:
-        return _with_children(op, _sorted_nodes(op.children))
-    regions = tuple(
-        tuple(block._replace(ops=tuple(map(_with_sorted_graphs, block.ops))) for block in region)
-        for region in op.regions
-    )
-    return op._replace(regions=regions)
+    is_graph = op.name == Graph.NAME
+    return op.with_children(_sorted_nodes(op.children)) if is_graph else op.map_children(_with_sorted_graphs)
 
 
 def _sorted_nodes(nodes: Sequence[OpRecord]) -> list[OpRecord]:

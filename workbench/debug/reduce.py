@@ -11,7 +11,7 @@ from typing import Any
 from workbench.debug.check import check
 from workbench.debug.comparing import Tolerance
 from workbench.debug.inputs import inputs_for
-from workbench.debug.shrinking import CUTS, Cut, sweep, unused_arguments
+from workbench.debug.shrinking import CUTS, Cut, sweep
 from workbench.debug.tables import Finding, Table
 from workbench.ir import Function, Module, OpRecord, Sample, WorkbenchError, omit, restore, verify
 from workbench.passes import Step
@@ -69,10 +69,8 @@ def reduce_failure(
     if stage.before and stage.pass_ and not stage.site:
         before, steps = stage.before, [Step(stage.pass_, stage.phase)]
     elif stage.site or is_xlas:
-        before, steps = (
-            compilation.first,
-            [s for s in compilation.steps if s.pass_.name != "workbench-specialize-inputs"],
-        )
+        before = compilation.first
+        steps = [step for step in compilation.steps if step.pass_.name != "workbench-specialize-inputs"]
     else:
         raise WorkbenchError(f"the divergence is in {stage.name}, which no pass of ours made, so it cannot be repeated")
 
@@ -83,11 +81,9 @@ def reduce_failure(
         if is_xlas:  # Its stages exist only once a check has gone into them.
             found = check(trace, (), tolerance, device, every_stage=False, locates=False).first_divergence
             return found is not None and isinstance(found.stage, HloStage) and found.name == stage.name
-        suspects = (
-            [trace.first, *(other for other in trace.all_stages if other.name == stage.name)]
-            if stage.site
-            else trace.stages
-        )
+        suspects = trace.stages
+        if stage.site:
+            suspects = [trace.first, *(other for other in trace.all_stages if other.name == stage.name)]
         found = check(trace, (), tolerance, device, stages=suspects, locates=False).first_divergence
         return found is not None and _same_way(found.problem, divergence.problem)
 
@@ -165,7 +161,7 @@ class _Shrinker:
             start = 0
             while start < len(targets):
                 chosen: Collection[int] = set(targets[start : start + length])
-                if self.attempt(partial(_applied, cut, chosen)):
+                if self.attempt(partial(cut.apply, chosen)):
                     targets = self.targets(cut)
                 else:
                     start += length
@@ -200,13 +196,9 @@ class _Shrinker:
     def drop_unused_arguments(self) -> None:
         module = self.copy()
         function = module.entry(self.entry)
-        unused = unused_arguments(function)
+        unused = [argument.index for argument in function.arguments if not argument.is_used]
         function.erase_arguments(unused)
         sample = module.sample = self.sample and Sample(tuple(omit(self.sample.inputs, unused)))
         record = module.snapshot()
         if unused and self.holds(module):
             self.record, self.sample = record, sample
-
-
-def _applied(cut: Cut, chosen: Collection[int], module: Module, function: Function) -> None:
-    cut.apply(module, function, chosen)

@@ -9,25 +9,14 @@ from workbench.analysis.side_effects import is_pure
 from workbench.dialects import hlo, tf
 from workbench.dialects.tf_device import Cluster, Launch
 from workbench.dialects.tf_executor import Graph, Island, is_control
-from workbench.ir import (
-    STRING,
-    Builder,
-    Function,
-    Module,
-    Op,
-    Value,
-    WorkbenchError,
-    erase_all,
-    omit,
-    reachable_functions,
-)
-from workbench.ir.inlining import splice
+from workbench.ir import STRING, Builder, Function, Module, Op, Value, WorkbenchError, omit
+from workbench.ir.inlining import erase_unused_functions, splice
 from workbench.ops.control_flow import ControlFlow, Loop
 
 
 class Cut(NamedTuple):
     targets: Callable[[Module, Function], list[int]]
-    apply: Callable[[Module, Function, Collection[int]], None]
+    apply: Callable[[Collection[int], Module, Function], None]
 
 
 def _is_structural(op: Op) -> bool:
@@ -42,7 +31,7 @@ def _op_ids(module: Module, entry: Function) -> list[int]:
 
 
 def _removing(substitute: Callable[[Op, Value], Value]) -> Cut:
-    def apply(module: Module, entry: Function, ids: Collection[int]) -> None:
+    def apply(ids: Collection[int], module: Module, entry: Function) -> None:
         for op in reversed([op for op in module.walk() if op.id in ids]):
             for result in op.results:
                 if is_control(result):
@@ -86,13 +75,13 @@ def _wrapper_ids(module: Module, entry: Function) -> list[int]:
     return [op.id for op in module.walk(Cluster, Launch, hlo.FUSION, *ControlFlow.names()) if op.regions]
 
 
-def _unwrap(module: Module, entry: Function, ids: Collection[int]) -> None:
+def _unwrap(ids: Collection[int], module: Module, entry: Function) -> None:
     """Put the body of a cluster, a fusion, a loop or a first branch in its op's place."""
     for op in [op for op in module.walk() if op.id in ids]:
         splice(op, loop.body if (loop := Loop.of(op)) else op.body)
 
 
-def _drop_outputs(module: Module, entry: Function, indices: Collection[int]) -> None:
+def _drop_outputs(indices: Collection[int], module: Module, entry: Function) -> None:
     graph = Graph.of(entry)
     entry.erase_returned(indices)
     if graph is not None:
@@ -101,7 +90,7 @@ def _drop_outputs(module: Module, entry: Function, indices: Collection[int]) -> 
         graph.erase_results(unused)
 
 
-def _return_early(module: Module, entry: Function, ids: Collection[int]) -> None:
+def _return_early(ids: Collection[int], module: Module, entry: Function) -> None:
     """Return the result of the first of these ops and nothing else, which cuts off all that follows."""
     op = next(op for op in entry.body.ops if op.id in ids)
     entry.body.terminator.operands = op.results[:1]
@@ -115,12 +104,7 @@ def sweep(module: Module, entry: Function) -> None:
         parts = op.body.ops_without_terminator if is_dead and isinstance(op, Island) else [op]
         if is_dead and (op.dialect == "hlo" or all(map(is_pure, parts))):
             op.erase()
-    needed = {entry, *reachable_functions([entry])}
-    erase_all([op for op in module.body.ops if isinstance(op, Function) and op not in needed])
-
-
-def unused_arguments(entry: Function) -> list[int]:
-    return [argument.index for argument in entry.arguments if not argument.is_used]
+    erase_unused_functions(entry)
 
 
 CUTS: Sequence[Cut] = (

@@ -95,10 +95,6 @@ def _functions(module: OpRecord) -> dict[str, OpRecord]:
     return {op.attributes["sym_name"]: op for op in module.children if "sym_name" in op.attributes}
 
 
-def _holding(module: OpRecord, ops: Iterable[OpRecord]) -> OpRecord:
-    return module._replace(regions=((module.body._replace(ops=tuple(ops)),),))
-
-
 @dataclass(eq=False)
 class _Program:
     """The stages of one module."""
@@ -127,7 +123,7 @@ class _Program:
         for symbol, function in _functions(module).items():
             function = reconcile(known[symbol], function, journal) if symbol in known else function
             ops[function.id] = function
-        changed = _holding(self.record, ops.values())
+        changed = self.record.with_children(ops.values())
         return self.record if changed == self.record else changed
 
     def add(self, section: Section, record: OpRecord, journal: Journal) -> None:
@@ -230,7 +226,7 @@ class _Reader:
                 functions = {**functions, **_functions(read_module(section).snapshot()), **functions}
             except WorkbenchError:
                 continue  # It is reported in its turn.
-        return _holding(module, functions.values())
+        return module.with_children(functions.values())
 
     def advance(self, program: _Program, section: Section, record: OpRecord, journal: Journal) -> None:
         running, is_changed = program.running, record is not program.record

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from workbench.dialects.tf import HandleType
+from workbench.dialects.tf.variables import ANONYMOUS_NAME
 from workbench.importers.big_constants import HollowFunction
 from workbench.importers.host_kernels.resources import captured_resource, resource_kind
 from workbench.importers.host_kernels.values import Tensors, may_change_tables
@@ -23,9 +24,6 @@ from workbench.ir.frozen import freeze, is_big, is_frozen, unguarded
 from workbench.ir.provenance import Provenance
 from workbench.ops.handles import ForeignValue, StaticTable, Variable
 from workbench.runtime.inputs import handle_users
-
-_ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
-"""TensorFlow's name for a resource that belongs to its handle alone."""
 
 
 def load_function(
@@ -252,7 +250,7 @@ class _Reference:
         element = tf.as_dtype(dtype) if initial is None else initial.dtype
         handle = tf.Variable(tf.zeros([0], element) if initial is None else initial, shape=tf.TensorShape(None)).handle
         if initial is None:
-            fresh = tf.raw_ops.VarHandleOp(dtype=element, shape=None, shared_name=_ANONYMOUS)
+            fresh = tf.raw_ops.VarHandleOp(dtype=element, shape=None, shared_name=ANONYMOUS_NAME)
             fresh._handle_data, handle = handle._handle_data, fresh
         return handle, element
 

@@ -63,6 +63,19 @@ class Pairing:
             self.earlier[new.id] = old
             self.kept.add(old.id)
 
+    def pair_alike(
+        self, olds: Sequence[OpRecord], news: Sequence[OpRecord], key: Key, only_unique: bool = False
+    ) -> None:
+        """Pair, in order, those of equal `key`. With `only_unique`, only where each side has just one."""
+        alike: dict[Hashable, tuple[list[OpRecord], list[OpRecord]]] = defaultdict(lambda: ([], []))
+        for which, (side, ops) in enumerate(zip((self.old, self.new), self.unpaired(olds, news), strict=True)):
+            for op in ops:
+                alike[key(side, op)][which].append(op)
+        for left, right in alike.values():
+            if not only_unique or len(left) == len(right) == 1:
+                for pair in zip(left, right, strict=False):
+                    self.pair(*pair)
+
     def unpaired(self, olds: Sequence[OpRecord], news: Sequence[OpRecord]) -> tuple[list[OpRecord], list[OpRecord]]:
         return [op for op in olds if op.id not in self.kept], [op for op in news if op.id not in self.earlier]
 
@@ -72,11 +85,11 @@ class Matching(Pairing):
 
     def __init__(self, old: OpRecord, new: OpRecord) -> None:
         super().__init__(old, new)
-        self._pair_moved(old.children, new.children, lambda side, op: (op.name, op.attributes.get("sym_name", op.id)))
+        self.pair_alike(old.children, new.children, lambda side, op: (op.name, op.attributes.get("sym_name", op.id)))
         gaps = [(self.old.leaves, self.new.leaves)]
         for key in (by_producers, by_attributes):
             gaps = [narrower for gap in gaps for narrower in self._align(*gap, key)]
-            self._pair_moved(self.old.leaves, self.new.leaves, key, only_unique=key is by_attributes)
+            self.pair_alike(self.old.leaves, self.new.leaves, key, only_unique=key is by_attributes)
         for gap in gaps:
             self._align(*gap, by_name)
         self._pair_containers()
@@ -96,18 +109,6 @@ class Matching(Pairing):
             for pair in zip(olds[run.a : old_end], news[run.b : new_end], strict=True):
                 self.pair(*pair)
         return [gap for gap in gaps if all(gap)]
-
-    def _pair_moved(
-        self, olds: Sequence[OpRecord], news: Sequence[OpRecord], key: Key, only_unique: bool = False
-    ) -> None:
-        alike: dict[Hashable, tuple[list[OpRecord], list[OpRecord]]] = defaultdict(lambda: ([], []))
-        for which, (side, ops) in enumerate(zip((self.old, self.new), self.unpaired(olds, news), strict=True)):
-            for op in ops:
-                alike[key(side, op)][which].append(op)
-        for left, right in alike.values():
-            if not only_unique or len(left) == len(right) == 1:
-                for pair in zip(left, right, strict=False):
-                    self.pair(*pair)
 
     def _pair_containers(self) -> None:
         """An op with regions goes where most of its children went, and a terminator where its parent did."""

@@ -66,7 +66,7 @@ def note_embedded_modules(
         except WorkbenchError:
             continue  # Whoever compiles it reports that, at the op.
         if outlined := _outlined_functions(matching.old):
-            earlier = pair(embedded._replace(regions=((embedded.body._replace(ops=outlined),),)), embedded)
+            earlier = pair(embedded.with_children(outlined), embedded)
             journal.embedded[text] = _with_origins(embedded, earlier)
 
 
@@ -78,11 +78,7 @@ def _outlined_functions(index: Index) -> tuple[OpRecord, ...]:
 def _with_origins(op: OpRecord, earlier: dict[int, OpRecord]) -> OpRecord:
     if source := earlier.get(op.id):
         op = op._replace(origins=(source.id,), location=op.location if op.regions else source.location)
-    regions = tuple(
-        tuple(block._replace(ops=tuple(_with_origins(child, earlier) for child in block.ops)) for block in region)
-        for region in op.regions
-    )
-    return op._replace(regions=regions)
+    return op.map_children(lambda child: _with_origins(child, earlier))
 
 
 class Renumbering:

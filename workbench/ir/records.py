@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from workbench.ir.attributes import Dictionary
@@ -49,6 +49,15 @@ class OpRecord(NamedTuple):
     @property
     def children(self) -> list[OpRecord]:
         return [op for region in self.regions for block in region for op in block.ops]
+
+    def with_children(self, children: Iterable[OpRecord]) -> OpRecord:
+        """This record, which has one block, with other ops in it."""
+        return self._replace(regions=((self.body._replace(ops=tuple(children)),),))
+
+    def map_children(self, change: Callable[[OpRecord], OpRecord]) -> OpRecord:
+        """This record with what `change` makes of each op directly inside it."""
+        regions = [[block._replace(ops=tuple(map(change, block.ops))) for block in region] for region in self.regions]
+        return self._replace(regions=tuple(map(tuple, regions)))
 
     def walk(self, *names: str) -> Iterator[OpRecord]:
         """The ops nested in this one, in the order in which they print; with `names`, only those."""

@@ -24,35 +24,3 @@ from workbench.protos.messages import (
 )
 from workbench.protos.sharding import decode_sharding, parse_sharding, sharding_devices, sharding_text
 from workbench.protos.tensors import data_type, element_of, shape_of, shape_proto
-
-__all__ = [
-    "DataType",
-    "DeviceAssignmentProto",
-    "HloComputationProto",
-    "HloInstructionProto",
-    "HloModuleProto",
-    "HloProto",
-    "LiteralProto",
-    "OpSharding",
-    "PaddingMap",
-    "PrecisionConfig",
-    "PrimitiveType",
-    "ShapeProto",
-    "StepMarkerLocation",
-    "TPUCompileMetadataProto",
-    "TensorShapeProto",
-    "TopologyProto",
-    "data_type",
-    "decode",
-    "decode_either",
-    "decode_sharding",
-    "element_of",
-    "encode",
-    "from_text",
-    "parse_sharding",
-    "shape_of",
-    "shape_proto",
-    "sharding_devices",
-    "sharding_text",
-    "to_text",
-]

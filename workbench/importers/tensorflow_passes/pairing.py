@@ -38,7 +38,9 @@ def follow(
             before, after = pairing.old.ops[old_addresses[address]], pairing.new.ops[op_id]
             if _is_same_op(before, after):
                 pairing.pair(before, after)
-    _pair_rebuilt(pairing)
+    # MLIR cannot change an op's results in place, so it builds the op again, with the same name and location.
+    olds, news = ([op for op in side.order if op.location is not UNKNOWN] for side in (pairing.old, pairing.new))
+    pairing.pair_alike(olds, news, lambda side, op: (op.name, op.location), only_unique=True)
     note_replacements(pairing, journal)
     origins = _origins(pairing, journal)
     note_embedded_modules(pairing, journal, _originals_of_embedded)
@@ -53,17 +55,6 @@ def _is_same_op(before: OpRecord, after: OpRecord) -> bool:
     return before.location == after.location or any(
         _mark(before.location) in parts for parts in _layers(after.location)
     )
-
-
-def _pair_rebuilt(pairing: Pairing) -> None:
-    """Pair an erased op with the one new op of its name and location: MLIR cannot change an op's results in place."""
-    alike: dict[tuple[str, Location], tuple[list[OpRecord], list[OpRecord]]] = defaultdict(lambda: ([], []))
-    for side, ops in enumerate(pairing.unpaired(pairing.old.order, pairing.new.order)):
-        for op in ops:
-            alike[op.name, op.location][side].append(op)
-    for (_, location), (gone, made) in alike.items():
-        if location is not UNKNOWN and len(gone) == len(made) == 1:
-            pairing.pair(gone[0], made[0])
 
 
 def _parts(location: Location) -> tuple[Location, ...]:

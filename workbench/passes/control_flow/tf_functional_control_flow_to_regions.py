@@ -2,13 +2,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from workbench.dialects.tf import cast
+from workbench.dialects.tf.constants import to_predicate
 from workbench.dialects.tf.placement import inherited_attributes
-from workbench.ir import I1, Block, Builder, Function, Op, Symbol, TensorType, Value, callee
+from workbench.ir import Block, Builder, Function, Op, Symbol, Value, callee
 from workbench.ops.control_flow import Branch, Caller, If, Loop
 from workbench.passes import FunctionPass, register_pass
 from workbench.passes.control_flow.conversion import GENERATOR_FUNCTIONS, carried_attributes
-
-_PREDICATE = TensorType((), I1)
 
 
 @register_pass("tf-functional-control-flow-to-regions")
@@ -85,7 +84,4 @@ def _calling_block(op: Op, function: Function, inputs: Sequence[Value] | None = 
 
 def _predicate(user: Op) -> Value:
     """The first operand of `user` as a scalar boolean, which is computed where `user` runs."""
-    condition = user.operands[0]
-    if condition.type is _PREDICATE:
-        return condition
-    return Builder.before(user).value("tf.ToBool", [condition], _PREDICATE, inherited_attributes(user))
+    return to_predicate(Builder.before(user), user.operands[0], inherited_attributes(user))

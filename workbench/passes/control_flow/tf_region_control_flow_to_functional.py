@@ -7,8 +7,7 @@ from workbench.ir import Block, Builder, Function, Module, Op, Symbol, Value, no
 from workbench.ir.symbols import free_symbol
 from workbench.ops.rewiring import substitute
 from workbench.passes import ModulePass, register_pass
-from workbench.passes.control_flow.conversion import GENERATOR_FUNCTIONS, carried_attributes
-from workbench.passes.control_flow.forwarding import forwarded_call
+from workbench.passes.control_flow.conversion import GENERATOR_FUNCTIONS, carried_attributes, forwarded_call
 from workbench.passes.control_flow.loop_conditions import normalize_loops
 
 

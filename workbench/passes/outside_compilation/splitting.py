@@ -164,7 +164,7 @@ class Splitter:
     def compute_on_host(
         self, ops: list[Op], sent: list[Value], outputs: list[Value], attributes: dict[str, str]
     ) -> list[Value]:
-        """The device's stand-in for `ops`: it sends, waits, and gives the `outputs`."""
+        """Build the device's transfer in place of `ops`, and return what it receives for each of `outputs`."""
         last, shards = ops[-1], self.shards
         builder = Builder.before(last, ops)
         if shards is None:

@@ -1,5 +1,6 @@
 """How some blocks use a variable, and the edits that take its reads and assignments out of them."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -74,15 +75,12 @@ def find_accesses(blocks: Iterable[Block], keys: Mapping[Value, Value] | None = 
 
     `keys` names the handles that count as another one.
     """
-    found: dict[Value, Accesses] = {}
+    found = defaultdict[Value, Accesses](Accesses)
     for block in blocks:
         for op in block.walk():
             if op.name != "func.return":
                 for handle in [operand for operand in op.operands if is_resource(operand.type)]:
-                    key = keys.get(handle, handle) if keys else handle
-                    if key not in found:
-                        found[key] = Accesses()
-                    found[key].add(op, block)
+                    found[keys.get(handle, handle) if keys else handle].add(op, block)
     return found
 
 

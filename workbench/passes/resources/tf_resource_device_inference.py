@@ -1,4 +1,4 @@
-from collections import deque
+from collections import OrderedDict
 
 from workbench.analysis.resource_aliases import Resource, ResourceAliases
 from workbench.dialects.tf import is_resource
@@ -38,14 +38,10 @@ class InferResourceDevices(ModulePass):
         devices = _Devices(module)
         for function in module.functions:
             devices.learn_declared(function)
-        pending = deque(module.functions)
-        queued = set(pending)
+        pending = OrderedDict.fromkeys(module.functions)
         while pending:
-            queued.remove(function := pending.popleft())
-            for changed in devices.pass_to_callees(function):
-                if changed not in queued:
-                    queued.add(changed)
-                    pending.append(changed)
+            function, _ = pending.popitem(last=False)
+            pending.update(dict.fromkeys(devices.pass_to_callees(function)))
         for function in module.functions:
             devices.annotate(function)
 
