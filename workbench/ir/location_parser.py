@@ -1,6 +1,7 @@
 """Reading `loc(...)`, whose aliases may be defined at the end of the file."""
 
 import re
+from collections.abc import Iterator
 
 from workbench.ir.attribute_parser import AttributeParser
 from workbench.ir.attributes import spell_attribute
@@ -47,7 +48,7 @@ class LocationParser(AttributeParser):
         known: dict[str, Location] = {}
         self._locations = known
         resume, run_start, run_end = self.position, 0, -1
-        for definition in _DEFINITION.finditer(self.text):
+        for definition in self._definitions():
             alias, callee, caller, first, second, name, child = definition.groups()
             if callee in known and caller in known:
                 known[alias] = CallSiteLocation(known[callee], known[caller])
@@ -63,6 +64,15 @@ class LocationParser(AttributeParser):
             self._read_ahead[run_start] = run_end = definition.end()
         self.position = resume
         return known
+
+    def _definitions(self) -> Iterator[re.Match[str]]:
+        """Yield each match of `_DEFINITION`. A search would try it at every digit of every constant."""
+        text, start = self.text, 0
+        while True:
+            if definition := _DEFINITION.match(text, start):
+                yield definition
+            if not (start := text.find("\n", start) + 1):
+                return
 
     def _aliased(self, alias: str) -> Location:
         known = self._read_definitions() if self._locations is None else self._locations

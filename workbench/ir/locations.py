@@ -31,18 +31,20 @@ class FileLocation(NamedTuple):
 class _Composite:
     """Interned, so that comparing two deep call stacks takes one step."""
 
-    __slots__ = ("__weakref__", "children", "label")
+    __slots__ = ("__weakref__", "answers", "children", "label")
     _interned: ClassVar[WeakValueDictionary[object, _Composite]] = WeakValueDictionary()
 
     label: str
     children: tuple[Location, ...]
+    answers: dict[object, Location | None] | None
+    """What searches have found in here."""
 
     @classmethod
     def _get(cls, label: str, children: tuple[Location, ...]) -> Self:
         found = cls._interned.get((cls, label, children))
         if not isinstance(found, cls):
             found = cls._interned[cls, label, children] = object.__new__(cls)
-            found.label, found.children = label, children
+            found.label, found.children, found.answers = label, children, None
         return found
 
 
@@ -123,36 +125,69 @@ _LIBRARY_FOLDERS = (
 
 def source_position(location: Location) -> FileLocation | None:
     """The innermost position in the user's own code, or failing that the innermost of all."""
-    frames = _frames(location)
-    own = (frame for frame in frames if not any(folder in frame.file for folder in _LIBRARY_FOLDERS))
-    return next(own, frames[0] if frames else None)
+    found = _first(location, _is_own_position, by_depth=True) or _first(location, _is_position, by_depth=True)
+    return found if isinstance(found, FileLocation) else None
 
 
-def _frames(location: Location) -> list[FileLocation]:
-    """Innermost first. Unlike MLIR, TensorFlow writes the stack beside a node's `Type:` outermost first."""
-    frames: list[FileLocation] = []
-    seen: set[Location] = set()
-    pending = [(location, False)]
-    while pending:
-        part, is_of_node = pending.pop()
-        if isinstance(part, FileLocation):
-            frames.append(part)
-        elif part not in seen:
-            seen.add(part)
-            is_of_node |= isinstance(part, FusedLocation) and any(map(_is_op_type, part.children))
-            children = part.children if is_of_node and isinstance(part, CallSiteLocation) else part.children[::-1]
-            pending += [(child, is_of_node) for child in children]
-    return frames
+def node_name(location: Location) -> str | None:
+    """The graph node's name. TensorFlow puts its op type, as `Type:`, in front of it."""
+    found = _first(location, _is_node_name)
+    return found.label if isinstance(found, NameLocation) else None
+
+
+def node_type(location: Location) -> str | None:
+    """TensorFlow's op type for the graph node."""
+    found = _first(location, _is_op_type)
+    return found.label[:-1] if isinstance(found, NameLocation) else None
+
+
+def _first(location: Location, is_wanted: Callable[[Location], bool], *, by_depth: bool = False) -> Location | None:
+    """Return the first wanted part, a callee before its callers. Stacks share their ends, so each keeps its answer.
+
+    Unlike MLIR, TensorFlow writes the stack beside a node's `Type:` outermost first. `by_depth` turns such a one round.
+    """
+    if is_wanted(location):
+        return location
+    found: Location | None = None
+    path: list[tuple[dict[object, Location | None], bool, Iterator[Location]]] = [({}, False, iter([location]))]
+    while path and found is None:
+        answers, is_of_node, parts = path[-1]
+        if (part := next(parts, None)) is None:
+            answers[is_wanted, is_of_node] = None
+            path.pop()
+        elif is_wanted(part):
+            found = part
+        elif isinstance(part, NameLocation):
+            path.append(({}, is_of_node, iter(part.children)))
+        elif isinstance(part, CallSiteLocation | FusedLocation):
+            is_stack = isinstance(part, CallSiteLocation)
+            is_of_node |= by_depth and not is_stack and any(map(_is_op_type, part.children))
+            if part.answers is None:
+                part.answers = {}
+            if (is_wanted, is_of_node) in part.answers:
+                found = part.answers[is_wanted, is_of_node]
+            else:
+                children = part.children[::-1] if is_of_node and is_stack else part.children
+                path.append((part.answers, is_of_node, iter(children)))
+    for answers, is_of_node, _ in path:
+        answers[is_wanted, is_of_node] = found
+    return found
+
+
+def _is_position(location: Location) -> bool:
+    return isinstance(location, FileLocation)
+
+
+def _is_own_position(location: Location) -> bool:
+    return isinstance(location, FileLocation) and not any(folder in location.file for folder in _LIBRARY_FOLDERS)
 
 
 def _is_op_type(location: Location) -> bool:
     return isinstance(location, NameLocation) and location.label.endswith(":")
 
 
-def node_name(location: Location) -> str | None:
-    """The graph node's name. TensorFlow puts its op type, as `Type:`, in front of it."""
-    names = (part for part in walk_location(location) if isinstance(part, NameLocation))
-    return next((name.label for name in names if not _is_op_type(name)), None)
+def _is_node_name(location: Location) -> bool:
+    return isinstance(location, NameLocation) and not location.label.endswith(":")
 
 
 def spell_place(op_name: str, location: Location) -> str:

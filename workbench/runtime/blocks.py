@@ -10,13 +10,17 @@ from typing import NamedTuple
 
 from workbench.dialects.tf_executor import Graph, Island, is_control
 from workbench.dialects.tf_executor.parallel_ids import parallel_branches
-from workbench.ir import Block, Function, Op, Value, WorkbenchError
+from workbench.ir import Block, Function, Module, Op, Value, WorkbenchError
 from workbench.passes.outside_compilation.markers import MAP_MARKER
 from workbench.runtime.annotations import Annotations
 from workbench.runtime.mapped_ops import on_each_shard
 from workbench.runtime.replicas import in_replica
 from workbench.runtime.rules import Rule, Values, call_kernel, find_rule
 from workbench.runtime.scopes import Scope, Settings
+
+_CALLS_PER_STACK = 32
+"""Each call takes several of Python's frames, so after this many the next begins on a new stack."""
+_MOST_RECURSIVE_CALLS = 500
 
 
 class Step(NamedTuple):
@@ -103,8 +107,19 @@ async def evaluate_block(block: Block, arguments: Values, scope: Scope) -> Value
 async def call(function: Function, arguments: Values, scope: Scope) -> Values:
     if function.is_declaration:
         raise function.error(f"declares @{function.symbol} without a body, so it cannot run")
-    results = await evaluate_block(function.body, arguments, replace(scope, frame={}, clusters={}))
+    depth = scope.depth + 1
+    # Without recursion, no chain of calls is longer than the list of functions.
+    if (excess := depth - _MOST_RECURSIVE_CALLS) > 0 and excess > scope.run.settings.prepared(
+        _size, Module.around(function)
+    ):
+        raise RecursionError
+    job = evaluate_block(function.body, arguments, replace(scope, frame={}, clusters={}, depth=depth))
+    results = await (job if depth % _CALLS_PER_STACK else scope.run.scheduler.start_next(job))
     return [in_replica(value, 0) for value in results]
+
+
+def _size(module: Module, settings: Settings) -> int:
+    return len(module.functions)
 
 
 def _plan(block: Block, settings: Settings) -> Plan:

@@ -102,6 +102,13 @@ class Scheduler:
         self._advance(job, outcome)
         return outcome
 
+    def start_next(self, job: Job[Outcome]) -> Future[Outcome]:
+        """Run `job` as soon as the present one waits, and so on an empty Python stack."""
+        outcome: Future[Outcome] = Future()
+        self._suspended[job] = None
+        self._ready.appendleft(lambda: self._advance(job, outcome))
+        return outcome
+
     async def gather(self, jobs: Iterable[Job[Outcome]]) -> list[Outcome]:
         return [await outcome for outcome in [self.start(job) for job in jobs]]
 

@@ -152,6 +152,8 @@ class Scope:
     """In a device program that is evaluated op by op, the name by which the host knows this replica."""
     clusters: dict[str, Replicas] = field(default_factory=dict)
     """The replicas of the annotated clusters that have begun, by name."""
+    depth: int = 0
+    """How many function calls are under way around this scope."""
     calls: tuple[int, ...] = ()
     """In a run with a monitor, the ids of the ops that called this function, outermost first."""
 

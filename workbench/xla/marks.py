@@ -4,7 +4,7 @@ import re
 from itertools import accumulate
 
 from workbench.ir import Location, Module, NameLocation, OpRecord, WorkbenchError, collector_paused, node_name
-from workbench.ir.locations import UNKNOWN, FusedLocation, source_position, walk_location
+from workbench.ir.locations import UNKNOWN, FusedLocation, node_type, source_position, walk_location
 from workbench.ir.naming import Names
 from workbench.ir.printer import Printer
 
@@ -16,8 +16,7 @@ _MARK = re.compile(r"#([0-9]+)(?![\w.])")
 
 def op_type(op_name: str, location: Location) -> str:
     """TensorFlow's type for the node that an op came from, or else the op's own name."""
-    labels = (part.label for part in walk_location(location) if isinstance(part, NameLocation))
-    return next((label[:-1] for label in labels if label.endswith(":")), op_name)
+    return node_type(location) or op_name
 
 
 def marks_in(text: str) -> list[int]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from workbench.analysis.devices import DeviceName, parse_device
 from workbench.dialects.tf import are_cast_compatible, cast_like
 from workbench.dialects.tf.facts import traits_of
-from workbench.dialects.tf.placement import inherit_placement
+from workbench.dialects.tf.placement import inherit_placement, placement
 from workbench.ir import Function, Module, Op, WorkbenchError, erase_all
 from workbench.ir.inlining import body_for, splice
 from workbench.ir.symbols import references_in
@@ -17,6 +17,9 @@ from workbench.passes.simplification.symbol_dce import dead_symbols
 _MAX_COPIED_OPS = 1_000_000
 """A few functions that each call the next twice would otherwise fill the memory."""
 
+_MOST_LEVELS_FROM_BELOW = 16
+"""From below, each op moves and gains a location once for each call above it. Deeper nests are inlined from above."""
+
 
 @register_pass("inline")
 @dataclass(frozen=True)
@@ -26,7 +29,8 @@ class Inline(ModulePass):
     A call stays if its function is recursive, is marked `tf._noinline`, holds an executor graph, or has
     other users and an op that must not be duplicated. Private functions that are left unused are erased.
     Callees come before their callers. Simplifying may turn a branch into a call, so a function takes up to
-    `max-iterations` rounds.
+    `max-iterations` rounds. A function with one caller and over 16 levels of calls below it is instead simplified
+    as part of that caller, so that time and locations are linear in the depth.
 
     Before:
         func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {
@@ -70,15 +74,33 @@ class _Inliner:
         self.copied_ops = 0
         self.use_counts = Counter({function.symbol: len(users) for function, users in self.graph.users.items()})
         self.refused: set[Op] = set()
+        self.postponed: set[Function] = set()
+        """Functions that move into their only caller as they are, with their own calls still to be inlined."""
 
     def run(self, rounds: int) -> None:
+        levels: dict[Function, int] = {}
         for function in self.graph.callees_first:
+            levels[function] = 1 + max((levels.get(called, 0) for called in self.graph.callees[function]), default=0)
+            if levels[function] > _MOST_LEVELS_FROM_BELOW and self.will_move(function):
+                self.postponed.add(function)
+                continue
             for _ in range(rounds):
                 self.simplify(function)
                 if not self.inline_calls(function):
                     break
             else:
                 self.simplify(function)
+
+    def will_move(self, function: Function) -> bool:
+        """Return whether the body of `function` is going to move into its only caller."""
+        users = self.graph.users[function]
+        if not (len(users) == 1 and users[0].has(Call) and self.is_last_use(function)):
+            return False
+        return Call.cast(users[0]).callee is function and not self.why_not_inlinable(users[0], function, True)
+
+    def is_last_use(self, function: Function) -> bool:
+        is_hidden = not function.is_public and "tf.entry_function" not in function
+        return is_hidden and self.use_counts[function.symbol] == 1
 
     def simplify(self, function: Function) -> None:
         before = references_in(function)
@@ -89,16 +111,16 @@ class _Inliner:
 
     def inline_calls(self, function: Function) -> bool:
         """Inline the calls in `function` that can be, and return whether there were any."""
-        has_inlined = False
-        for call in function.walk(*Call.names()):
+        has_inlined, calls = False, list(function.walk(*Call.names()))
+        for call in calls:
             called = Call.cast(call).callee
-            is_hidden = not called.is_public and "tf.entry_function" not in called
-            is_last_use = is_hidden and self.use_counts[called.symbol] == 1
+            is_last_use = self.is_last_use(called)
             if reason := self.why_not_inlinable(call, called, is_last_use):
                 if call not in self.refused:
                     call.explain(f"it is not inlined: @{called.symbol} {reason}")
                 self.refused.add(call)
             else:
+                calls += called.walk(*Call.names()) if is_last_use and called in self.postponed else ()
                 self.inline(call, called, is_last_use)
                 has_inlined = True
         return has_inlined
@@ -130,8 +152,12 @@ class _Inliner:
             self.copied_ops += 1
             self.use_counts.update(op.attributes.symbols)
         ops = body.ops_without_terminator
-        _hand_down_device(ops, call)
+        # A `func.call` has no placement of its own, but holds one for the ops that are about to replace it.
+        later = [op for op in body.walk(*Call.names()) if op.dialect != "tf" and self.is_next(op, function)]
+        _hand_down_device([*(op for op in body.walk() if op.dialect == "tf"), *later], call)
         inherit_placement(ops, call)
+        for op in later:
+            op.update(placement(call).updated(placement(op)) if op.block is body else {})
         splice(call, body, f"the body of @{function.symbol} takes its place", cast_like)
         if call.get(MUST_COMPILE):
             decide_sampling(ops, under_xla=True)
@@ -139,13 +165,20 @@ class _Inliner:
         if can_move:
             function.erase("its body has moved to its only caller")
 
+    def is_next(self, call: Op, caller: Function) -> bool:
+        """Return whether `call` is left in `caller` only because that was postponed."""
+        if caller not in self.postponed:
+            return False
+        called = Call.cast(call).callee
+        return not self.why_not_inlinable(call, called, self.is_last_use(called))
+
 
 def _hand_down_device(ops: list[Op], call: Op) -> None:
-    """Give the tf ops in `ops` the device of `call`, even an empty one. The parts that they name stay theirs."""
+    """Give `ops` the device of `call`, even an empty one. The parts that they name stay theirs."""
     if not isinstance(device := call.get("device"), str):
         return
     outer = parse_device(device)
-    for op in [nested for top in ops for nested in (top, *top.walk()) if nested.dialect == "tf"]:
+    for op in ops:
         if not (own := op.get("device")):
             op["device"] = device
         elif outer and isinstance(own, str) and (inner := parse_device(own)):
