@@ -6,13 +6,14 @@ from workbench.debug.comparing import Mismatch, Tolerance, epsilon_of
 from workbench.debug.effects import happens_only_once, has_unrepeatable_input
 from workbench.debug.noise import MOST_SAMPLES, Noise
 from workbench.debug.randomness import random_results
-from workbench.debug.report import Divergence, Report, listed
+from workbench.debug.report import Divergence, Report
 from workbench.debug.trials import Outcome, Trials, Values, beyond, comparable, why_incomparable
 from workbench.ir import Module, WorkbenchError
 from workbench.ir.provenance import UntrustedError
 from workbench.runtime.result import by_name
 from workbench.stages import Stage
 from workbench.stages.stage import untouched
+from workbench.wording import listed
 
 
 def compare_with_source(

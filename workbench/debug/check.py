@@ -15,10 +15,10 @@ from workbench.debug.comparing import MARGIN, Mismatch, Tolerance
 from workbench.debug.culprit import judge
 from workbench.debug.inputs import inputs_for
 from workbench.debug.noise import MOST_SAMPLES, Noise
-from workbench.debug.report import INPUT_STAGE, Divergence, Report, counted, listed
+from workbench.debug.report import INPUT_STAGE, Divergence, Report
 from workbench.debug.trials import Outcome, Trials, Values, beyond, why_incomparable
-from workbench.debug.versions import Version, device_versions, has_hlo, host_versions
-from workbench.debug.xla_passes import bisect_xla, first_differing_instruction, with_stage
+from workbench.debug.versions import Version, device_versions, has_hlo, host_versions, with_stage
+from workbench.debug.xla_passes import bisect_xla, first_differing_instruction
 from workbench.dialects.hlo import is_hlo
 from workbench.ir import WorkbenchError
 from workbench.progress import progress
@@ -28,6 +28,7 @@ from workbench.stages import Compilation, Stage
 from workbench.stages.hlo import HloStage
 from workbench.stages.programs import ProgramTrace, are_known_ahead, trace_programs
 from workbench.stages.stage import untouched
+from workbench.wording import counted, listed
 from workbench.xla import choose_devices
 
 MOST_OPS_FOR_EVERY_STAGE = 12_000

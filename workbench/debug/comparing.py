@@ -214,3 +214,7 @@ def _described(what: str, expected: NDArray[Any], actual: NDArray[Any], differs:
     worst = np.argmax(np.where(differs, np.nan_to_num(errors, nan=np.inf), -1))
     position = tuple(map(int, np.unravel_index(worst, expected.shape)))
     return Mismatch(what, expected, actual, int(np.sum(differs)), position, float(np.asarray(errors)[position]))
+
+
+def is_tensor(value: Any) -> bool:
+    return hasattr(value, "shape") and hasattr(value, "dtype")

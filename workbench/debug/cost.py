@@ -13,10 +13,11 @@ from weakref import WeakKeyDictionary
 
 from workbench.debug.attribution import CompiledProgram, Owners, line_of, programs_of
 from workbench.debug.tables import Finding, Table
-from workbench.debug.units import MOST_ROWS, spell_bytes, spell_line, spell_node, spell_share, top_rows
+from workbench.debug.units import MOST_ROWS, spell_line, spell_node, spell_share, top_rows
 from workbench.dialects import hlo
 from workbench.ir import OpRecord, Type
 from workbench.stages import Compilation
+from workbench.wording import listed, spell_bytes
 from workbench.xla.hlo.work import flattened
 
 _COLLECTIVE = re.compile(r"((?:ragged-)?all-(?:reduce|gather|to-all)|reduce-scatter|collective-\w+)(?:-start)?")
@@ -263,15 +264,11 @@ def _omissions(programs: Sequence[CompiledProgram]) -> Iterator[str]:
             elif not work.is_known:
                 opaque[str(work.op.attributes.get("custom_call_target", hlo.opcode(work.op)))] += 1
     if loops:
-        yield f"a loop's trips after the first ({_some(loops)})"
+        yield f"a loop's trips after the first ({listed(loops, _MOST_NAMED)})"
     if has_branches:
         yield "of a conditional's branches, all but the one with most FLOPs"
     if opaque:
-        yield f"the work inside {_some(list(opaque))}, for which XLA has no figures"
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:_MOST_NAMED]) + f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
+        yield f"the work inside {listed(opaque, _MOST_NAMED)}, for which XLA has no figures"
 
 
 def _place(op: OpRecord) -> tuple[str, str, str]:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from workbench.debug.cost import Cost
 from workbench.debug.tables import Finding, Table
-from workbench.debug.units import MOST_ROWS, spell_bytes, top_rows
+from workbench.debug.units import MOST_ROWS, top_rows
+from workbench.wording import spell_bytes
 
 
 @dataclass(frozen=True, repr=False)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from workbench.debug.comparing import Mismatch, Spread, Tolerance, are_identical, mismatch
+from workbench.debug.comparing import Mismatch, Spread, Tolerance, are_identical, is_tensor, mismatch
 from workbench.debug.pairing import counterparts
 from workbench.debug.perturbing import Perturbation
 from workbench.debug.trials import Outcome, Trials
@@ -81,10 +81,6 @@ def _compared(what: str, spread: Spread, actual: Any, tolerance: Tolerance) -> M
     return mismatch(what, spread.expected, actual, tolerance) if tolerance.is_given else spread.mismatch(what, actual)
 
 
-def _is_tensor(value: Any) -> bool:
-    return hasattr(value, "shape") and hasattr(value, "dtype")
-
-
 class _Log:
     """The values of those ops of the earlier version that have a counterpart, by op and then by replica."""
 
@@ -96,7 +92,7 @@ class _Log:
 
     def record(self, op: Op, replica: int, values: Sequence[Any]) -> Sequence[Any]:
         if op.id in self.executions:
-            spreads = [Spread(np.asarray(value)) if _is_tensor(value) else None for value in values]
+            spreads = [Spread(np.asarray(value)) if is_tensor(value) else None for value in values]
             self.executions[op.id][replica].append(_Execution(values, spreads))
         return values
 
@@ -110,7 +106,7 @@ class _Log:
                 return values
             counts[op.id, replica] += 1
             for spread, value in zip(logged[count].spreads, values, strict=True):
-                if spread and _is_tensor(value):
+                if spread and is_tensor(value):
                     spread.add(np.asarray(value))
             return _continued_from(logged[count], values)
 
@@ -150,16 +146,16 @@ class _Follower:
 
     def _is_identical(self, candidate: _Execution, values: Sequence[Any]) -> bool:
         pairs = zip(candidate.spreads, values, strict=True)
-        return all(are_identical(old.expected, np.asarray(new)) for old, new in pairs if old and _is_tensor(new))
+        return all(are_identical(old.expected, np.asarray(new)) for old, new in pairs if old and is_tensor(new))
 
     def _mismatch(self, candidate: _Execution, values: Sequence[Any]) -> Mismatch | None:
         for index, (spread, value) in enumerate(zip(candidate.spreads, values, strict=True)):
             what = "its value" if len(values) == 1 else f"its result {index}"
-            if spread and _is_tensor(value) and (found := _compared(what, spread, np.asarray(value), self._tolerance)):
+            if spread and is_tensor(value) and (found := _compared(what, spread, np.asarray(value), self._tolerance)):
                 return found
         return None
 
 
 def _continued_from(logged: _Execution, values: Sequence[Any]) -> list[Any]:
     pairs = zip(logged.values, values, strict=True)
-    return [old if _is_tensor(old) and _is_tensor(new) else new for old, new in pairs]
+    return [old if is_tensor(old) and is_tensor(new) else new for old, new in pairs]

@@ -13,11 +13,11 @@ from workbench.ir.locations import spell_place
 from workbench.stages import Compilation, Stage
 from workbench.stages.index import Index
 from workbench.stages.lineage import Event, history
+from workbench.wording import listed
 
 OpKey = Op | OpRecord | int | str
 """An op from any stage, its id, or the name of an op, a graph node or an HLO instruction: the first that has it."""
 
-MOST_OPS_NAMED = 4
 _VERBS = {"input": "has", "copied": "has a copy of", "noted": "decided on", "exported": "exported as"}
 _PLACING_PACKAGES = ("workbench.passes.clustering.", "workbench.passes.outside_compilation.")
 _CLUSTER_MARKS = ("_tpu_replicate", "_replication_info")
@@ -76,9 +76,7 @@ def told(events: Sequence[Event]) -> str:
     for event in events:
         names.setdefault((event.what, event.destination), {})[event.op_name] = None
     return "; ".join(
-        f"{_VERBS.get(what, what)} {', '.join(list(ops)[:MOST_OPS_NAMED])}"
-        + (f" and {len(ops) - MOST_OPS_NAMED} more" if len(ops) > MOST_OPS_NAMED else "")
-        + (f" into {destination}" if destination else "")
+        f"{_VERBS.get(what, what)} {listed(ops)}" + (f" into {destination}" if destination else "")
         for (what, destination), ops in names.items()
     )
 

@@ -18,8 +18,7 @@ from workbench.runtime.inputs import accept_inputs, describe_input, parameters_o
 from workbench.runtime.result import by_name
 from workbench.stages import Stage
 from workbench.stages.stage import untouched
-
-MOST_RESULTS_NAMED = 4
+from workbench.wording import listed
 
 
 @dataclass(frozen=True, repr=False)
@@ -44,9 +43,7 @@ class NonFinite(OpValues):
             for index, array in enumerate(arrays)
             if array is not None
         ]
-        unnamed = len(self.reaches) - MOST_RESULTS_NAMED
-        reached = ", ".join(self.reaches[:MOST_RESULTS_NAMED]) + (f" and {unnamed} more" if unnamed > 0 else "")
-        return [self.summary, f"it reaches {reached} of the stage {self.stage.name}", Table((), rows)]
+        return [self.summary, f"it reaches {listed(self.reaches)} of the stage {self.stage.name}", Table((), rows)]
 
 
 def first_non_finite(stage: Stage, inputs: Sequence[Any], device: str | None = None) -> NonFinite | None:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.debug.comparing import epsilon_of
+from workbench.debug.comparing import epsilon_of, is_tensor
 from workbench.ir import Op
 from workbench.ir.frozen import in_pieces
 from workbench.ops.arrays import float_info
@@ -90,8 +90,7 @@ def _only_selects(op: Op) -> bool:
 
 
 def _is_widened(operand: Any, result: Any) -> bool:
-    are_arrays = hasattr(operand, "dtype") and hasattr(result, "dtype")
-    return are_arrays and bool(epsilon_of(operand.dtype) > epsilon_of(result.dtype))
+    return is_tensor(operand) and is_tensor(result) and bool(epsilon_of(operand.dtype) > epsilon_of(result.dtype))
 
 
 def _is_exact(value: Any) -> bool:

@@ -11,17 +11,9 @@ from workbench.debug.explain import describe
 from workbench.debug.tables import Finding, Table
 from workbench.ir import OpRecord
 from workbench.stages import Stage
+from workbench.wording import MOST_LISTED, counted
 
 INPUT_STAGE = "the input stage"
-MOST_LISTED = 4
-
-
-def listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:MOST_LISTED]) + f" and {len(names) - MOST_LISTED} more" * (len(names) > MOST_LISTED)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
 
 
 @dataclass(frozen=True, repr=False)

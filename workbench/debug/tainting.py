@@ -15,8 +15,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from workbench.debug.comparing import epsilon_of, is_tensor
 from workbench.dialects.stablehlo import TOKEN
-from workbench.ir import Function, Op, WorkbenchError, is_float, type_of
+from workbench.ir import Function, Op, WorkbenchError
 from workbench.ops.definition import Random, definition
 from workbench.ops.handles import ItemStore, OptionalValue, TensorList, Variable
 from workbench.ops.interfaces import Collective, Forwards, Stateful
@@ -211,7 +212,7 @@ class Tainter:
             return OptionalValue(self._keeping(kept, value.components))
         if isinstance(value, tuple):
             return type(value)(self._keeping(kept, item) for item in value)
-        if not _is_tensor(value) or (labels := self._labels(value)) is None:
+        if not is_tensor(value) or (labels := self._labels(value)) is None:
             return value
         array = np.array(value)
         array[(labels != NO_ORIGIN) & (labels != kept)] = 1
@@ -278,23 +279,15 @@ def _arrays(value: Any) -> list[Any]:
                     yield from leaves(item)
             case np.ndarray() if value.dtype == object and value.shape == () and not isinstance(value.item(), bytes):
                 yield from leaves(value.item())
-            case _ if _is_tensor(value):
+            case _ if is_tensor(value):
                 yield value
 
     return list(leaves(value))
 
 
-def _is_tensor(value: Any) -> bool:
-    return hasattr(value, "shape") and hasattr(value, "dtype")
-
-
-def _is_inexact(array: Any) -> bool:
-    return bool(array.dtype.kind == "c" or (array.dtype.kind in "fV" and is_float(type_of(array))))
-
-
 def _is_non_finite(array: Any) -> NDArray[np.bool_]:
-    return np.asarray(~np.isfinite(np.asarray(array))) if _is_inexact(array) else np.zeros(array.shape, bool)
+    return np.asarray(~np.isfinite(np.asarray(array))) if epsilon_of(array.dtype) else np.zeros(array.shape, bool)
 
 
 def _is_nan(array: Any) -> NDArray[np.bool_]:
-    return np.asarray(np.isnan(np.asarray(array))) if _is_inexact(array) else np.zeros(array.shape, bool)
+    return np.asarray(np.isnan(np.asarray(array))) if epsilon_of(array.dtype) else np.zeros(array.shape, bool)

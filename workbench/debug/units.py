@@ -9,14 +9,6 @@ from workbench.ir import OpRecord, node_name
 MOST_ROWS = 10
 
 
-def spell_bytes(count: float) -> str:
-    for unit in "B", "KiB", "MiB", "GiB":
-        if abs(count) < 1024:
-            return f"{count:.{0 if unit == 'B' else 2}f} {unit}"
-        count /= 1024
-    return f"{count:.2f} TiB"
-
-
 def spell_seconds(seconds: float) -> str:
     return f"{seconds:.2f} s" if seconds >= 1 else f"{seconds * 1e3:.3f} ms"
 

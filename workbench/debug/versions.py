@@ -75,27 +75,26 @@ def host_versions(compilation: Compilation) -> list[Version]:
 
 def device_versions(last: Version, programs: Sequence[ProgramTrace]) -> Iterator[Version]:
     """Yield a version for each stage of `programs` that changed something, all those of tf ops first."""
-    stages = [stage for program in programs for stage in program.own_stages if _can_run(stage) and not stage.is_idle]
+    stages = [stage for program in programs for stage in program.own_stages if stage.is_valid and not stage.is_idle]
     version, is_lowered = last, {stage: has_hlo(stage) for stage in stages}
     if any(stage.site is None for stage in stages):
         yield (version := replace(version, is_compiled=True))
     for stage in sorted(stages, key=lambda stage: is_lowered[stage] + isinstance(stage, HloStage)):
-        if site := stage.site:
-            chosen = {**version.programs, (site.compile_op_id, site.specialization): stage}
-            version = replace(version, stage=stage, programs=chosen, is_compiled=is_lowered[stage])
-        else:
-            version = replace(version, stage=stage, host=stage)
-        yield version
-
-
-def _can_run(stage: Stage) -> bool:
-    return stage.is_valid
+        yield (version := with_stage(version, stage, is_lowered[stage] if stage.site else version.is_compiled))
 
 
 def _module_of(stage: Stage, seeded: Seeder | None) -> Module:
-    if not _can_run(stage):
+    if not stage.is_valid:
         raise WorkbenchError(f"the pass {stage.name} failed, and what it left cannot be run")
     if seeded and isinstance(stage, HloStage) and stage.export and stage.previous:
         # HLO spells random ops in its own way, so export the seeded module again.
         return export_stage(replace(stage.previous, record=seeded(stage.previous.module).snapshot()), "").program
     return seeded(stage.program) if seeded else stage.program
+
+
+def with_stage(version: Version, stage: Stage, is_compiled: bool = True) -> Version:
+    """Return `version` with `stage` in the place of the program that it is a form of."""
+    if site := stage.site:
+        programs = {**version.programs, (site.compile_op_id, site.specialization): stage}
+        return replace(version, stage=stage, programs=programs, is_compiled=is_compiled)
+    return replace(version, stage=stage, host=stage, is_compiled=is_compiled)

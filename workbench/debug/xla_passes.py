@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from workbench.debug.comparing import Mismatch, Tolerance
 from workbench.debug.culprit import Culprit, judge
 from workbench.debug.trials import Trials
-from workbench.debug.versions import Version
+from workbench.debug.versions import Version, with_stage
 from workbench.dialects.hlo import instruction_name, is_hlo
 from workbench.ir import UNIT, WorkbenchError
 from workbench.stages import HloStage, Stage
@@ -29,14 +29,6 @@ class GuiltyPass:
     notes: list[str] = field(default_factory=list)
     is_in_values: bool = True
     """Whether the stage itself gives other values. If not, the pass is known only by leaving it out."""
-
-
-def with_stage(version: Version, stage: Stage) -> Version:
-    """Return `version` with `stage`, compiled, in the place of the program that it is a form of."""
-    if site := stage.site:
-        programs = {**version.programs, (site.compile_op_id, site.specialization): stage}
-        return replace(version, stage=stage, programs=programs, is_compiled=True)
-    return replace(version, stage=stage, host=stage, is_compiled=True)
 
 
 def bisect_xla(program: ProgramTrace, target: str, compare: Compare, *, is_random: bool = False) -> GuiltyPass | None:

@@ -18,6 +18,7 @@ from workbench.ops.interfaces import Executes, Forwards
 from workbench.runtime.inputs import describe_input
 from workbench.runtime.programs import DeviceProgram, Specialization
 from workbench.runtime.tiles import Tiling
+from workbench.wording import listed
 
 MOST_INPUTS_NAMED = 3
 MOST_ELEMENTS_SHOWN = 8
@@ -111,8 +112,7 @@ class _HostDataflow:
         """Return the inputs that an argument of `program` comes from, and a description of it."""
         reached = self._reached(list(self._operands_for(program, argument)), through_ops=True)
         inputs = tuple(value.index for value in self._entry.arguments if value in reached)
-        named = ", ".join(describe_input(self._entry, index) for index in inputs[:MOST_INPUTS_NAMED])
-        named += f" and {len(inputs) - MOST_INPUTS_NAMED} more" * (len(inputs) > MOST_INPUTS_NAMED)
+        named = listed([describe_input(self._entry, index) for index in inputs], MOST_INPUTS_NAMED)
         makers = (value.op for value in reached if value.op and value not in self._passed_from)
         if maker := next((op for op in makers if not (op.has(Forwards) or op.has(ControlFlow))), None):
             made = f"the result of {spell_place(maker.name, maker.location)}"

@@ -9,6 +9,7 @@ from functools import cache
 from typing import Any
 
 from workbench.ir import WorkbenchError
+from workbench.wording import counted
 
 KINDS = ("tpu", "gpu", "cpu")
 """Best first."""
@@ -70,7 +71,7 @@ def choose_devices(count: int = 1, kind: str | None = None, assignment: Sequence
     if not too_few:
         raise WorkbenchError(f"there is no {kind.upper()}: JAX has only {there} here; {_ADVICE[kind]}")
     raise WorkbenchError(
-        f"the program needs {_counted(count, kind.upper())}, but JAX has only {there} here; "
+        f"the program needs {counted(count, kind.upper() + ' device')}, but JAX has only {there} here; "
         "device 'cpu' has as many virtual devices as are needed"
     )
 
@@ -138,12 +139,8 @@ def _spread(present: Sequence[Any], count: int) -> tuple[Any, ...]:
 
 def _describe(kind: str, members: Sequence[Any]) -> str:
     if kind == "cpu":
-        text = _counted(len(members), "virtual CPU" if len(members) > 1 else "CPU")
+        text = counted(len(members), "virtual CPU device" if len(members) > 1 else "CPU device")
     else:
-        text = f"{_counted(len(members), kind.upper())} ({members[0].device_kind})"
+        text = f"{counted(len(members), kind.upper() + ' device')} ({members[0].device_kind})"
     processes = len({device.process_index for device in members})
     return f"{text} in {processes} processes" if processes > 1 else text
-
-
-def _counted(count: int, kind: str) -> str:
-    return f"{count} {kind} device{'' if count == 1 else 's'}"

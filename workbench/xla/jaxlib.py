@@ -14,17 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.interrupts import deferred_interrupts
-from workbench.ir import (
-    FileLocation,
-    Function,
-    Module,
-    Op,
-    Type,
-    WorkbenchError,
-    callee,
-    parse_module,
-    to_bytes,
-)
+from workbench.ir import FileLocation, Function, Module, Op, Type, WorkbenchError, callee, parse_module, to_bytes
 from workbench.ir.inlining import erase_unused_functions, inline_all
 from workbench.ir.strings import quote
 from workbench.xla.marks import TEXT_POSITION, Marked
@@ -245,6 +235,15 @@ def _diagnosed(error: Callable[[str, str], WorkbenchError]) -> Iterator[None]:
 # HLO
 
 
+@contextmanager
+def _reading_hlo() -> Iterator[None]:
+    try:
+        yield
+    except XlaError as problem:
+        raise WorkbenchError(f"XLA cannot read this HLO: {summary(problem)}") from None
+
+
+@_reading_hlo()
 def hlo_to_text(serialized: bytes) -> str:
     return _whole_text(_hlo.HloModule.from_serialized_hlo_module_proto(serialized))
 
@@ -255,10 +254,12 @@ def _whole_text(module: Any) -> str:
     return str(module.to_string(options))
 
 
+@_reading_hlo()
 def hlo_from_text(text: str) -> bytes:
     return bytes(_hlo.hlo_module_from_text(text).as_serialized_hlo_module_proto())
 
 
+@_reading_hlo()
 def hlo_to_bytecode(serialized: bytes) -> bytes:
     return bytes(jax.extend.mlir.hlo_to_stablehlo(serialized))
 

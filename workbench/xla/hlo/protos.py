@@ -9,10 +9,7 @@ def hlo_text(proto: HloProto) -> str:
     """The text that XLA's tools read, with every constant in full."""
     from workbench.xla import jaxlib
 
-    try:
-        return jaxlib.hlo_to_text(proto.hlo_module.SerializeToString())
-    except jaxlib.XlaError as problem:
-        raise WorkbenchError(f"XLA cannot read this HLO: {jaxlib.summary(problem)}") from None
+    return jaxlib.hlo_to_text(proto.hlo_module.SerializeToString())
 
 
 def text_of_serialized(data: bytes, file: str) -> str | None:
@@ -38,8 +35,4 @@ def from_hlo(proto: HloProto) -> Module:
     """The StableHLO that XLA makes of `proto`."""
     from workbench.xla import jaxlib
 
-    try:
-        bytecode = jaxlib.hlo_to_bytecode(proto.hlo_module.SerializeToString())
-    except jaxlib.XlaError as problem:
-        raise WorkbenchError(f"XLA cannot read this HLO: {jaxlib.summary(problem)}") from None
-    return jaxlib.read_bytecode(bytecode, proto.hlo_module.name)
+    return jaxlib.read_bytecode(jaxlib.hlo_to_bytecode(proto.hlo_module.SerializeToString()), proto.hlo_module.name)

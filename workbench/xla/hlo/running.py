@@ -112,11 +112,8 @@ def _linked(convert: Callable[[], str], module: Module) -> Module:
 def _converted(text_or_proto: str | bytes) -> str:
     from workbench.xla import jaxlib
 
-    try:
-        serialized = jaxlib.hlo_from_text(text_or_proto) if isinstance(text_or_proto, str) else text_or_proto
-        return jaxlib.hlo_to_generic_text(serialized)
-    except jaxlib.XlaError as problem:
-        raise WorkbenchError(f"XLA cannot read this HLO: {jaxlib.summary(problem)}") from None
+    serialized = jaxlib.hlo_from_text(text_or_proto) if isinstance(text_or_proto, str) else text_or_proto
+    return jaxlib.hlo_to_generic_text(serialized)
 
 
 def _located(message: str, module: Module, instructions: dict[int, Op]) -> WorkbenchError:

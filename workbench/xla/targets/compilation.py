@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from workbench.wording import spell_bytes
 from workbench.xla.marks import marks_in
 from workbench.xla.targets.schedule import Schedule
 
@@ -26,10 +27,10 @@ class Memory:
 
     def __str__(self) -> str:
         parts = ", ".join(
-            f"{name} {_size(getattr(self, name))}" for name in ("arguments", "outputs", "temporaries", "code")
+            f"{name} {spell_bytes(getattr(self, name))}" for name in ("arguments", "outputs", "temporaries", "code")
         )
-        share = f" of {_size(self.capacity)} ({self.total / self.capacity:.1%})" if self.capacity else ""
-        return f"{_size(self.total)}{share}: {parts}"
+        share = f" of {spell_bytes(self.capacity)} ({self.total / self.capacity:.1%})" if self.capacity else ""
+        return f"{spell_bytes(self.total)}{share}: {parts}"
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Buffer:
     """The names and source lines of those ops, in words."""
 
     def __str__(self) -> str:
-        return f"{_size(self.size):>10}  {self.shape}  %{self.instruction}  {self.origin}".rstrip()
+        return f"{spell_bytes(self.size):>10}  {self.shape}  %{self.instruction}  {self.origin}".rstrip()
 
 
 @dataclass(frozen=True, repr=False)
@@ -90,11 +91,3 @@ class TargetCompilation:
         if not self.fits and self.largest_buffers:
             lines += ["largest buffers:", *map(str, self.largest_buffers[:_SHOWN_BUFFERS])]
         return "\n".join(lines)
-
-
-def _size(count: float) -> str:
-    for unit in "B", "KiB", "MiB", "GiB":
-        if count < 1024:
-            return f"{count:.{0 if unit == 'B' else 2}f} {unit}"
-        count /= 1024
-    return f"{count:.2f} TiB"
