@@ -85,7 +85,7 @@ class Trait:
 
     @classmethod
     def names(cls) -> list[str]:
-        """The names of the ops that declare the trait, for `walk` and `@pattern`."""
+        """The names of the ops that declare the trait, as of now: a kernel that is added later may too."""
         return _names_with(cls)  # type: ignore[arg-type]
 
     @classmethod

@@ -8,6 +8,9 @@ from tests.helpers import assert_becomes, assert_unchanged, names, transformed
 from workbench import parse
 from workbench.dialects.tf import constant_value
 from workbench.ir import WorkbenchError
+from workbench.kernels import kernel
+from workbench.ops.control_flow import If
+from workbench.passes import find_pass
 from workbench.runtime import Runner
 
 PASS = "canonicalize"
@@ -166,6 +169,14 @@ def test_a_value_that_serves_only_itself_is_left_to_our_own_pass():
     assert_unchanged(text, PASS)
     loop = transformed(text, "workbench-simplify-control-flow").entry().body.first
     assert names(loop.regions[1]) == ["tf.Sin", "tf.Yield"]
+
+
+def test_a_branch_that_is_defined_later_loses_its_unused_results(no_added_kernels):
+    simplify = find_pass("workbench-simplify-control-flow").name
+    kernel("tf.Choose", traits=[If()])(lambda selector: selector)
+    arm = f'{{ "tf_device.return"(%x, %x) : ({X}, {X}) -> () }}'
+    text = main(f'%r, %idle = "tf.Choose"(%p) ({arm}, {arm}) : ({BOOL}) -> ({X}, {X})')
+    assert len(transformed(text, simplify).entry().body.first.results) == 1
 
 
 def test_effects_stay_and_unused_reads_go():

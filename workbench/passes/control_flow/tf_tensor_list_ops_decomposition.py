@@ -99,9 +99,8 @@ class _Decomposer:
         elif lists:
             self.pass_on(op, lists)
         else:
-            for region in op.regions:
-                for block in region.blocks:
-                    self.require_no_lists(block, self.block(block, {}))
+            for block in op.blocks:
+                self.require_no_lists(block, self.block(block, {}))
             for function in referenced_functions(op):
                 self.standalone(function)
 
@@ -176,7 +175,7 @@ class _Decomposer:
         return found
 
     def decompose(self, function: Function, inputs: Layouts, is_called: bool) -> tuple[Function, Layouts]:
-        if len(function.regions[0].blocks) != 1:
+        if len(function.blocks) != 1:
             if inputs or _makes_lists(function):
                 raise function.error("needs a body of one block for its tensor lists to become buffers")
             return function, {}

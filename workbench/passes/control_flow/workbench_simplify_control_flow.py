@@ -2,7 +2,7 @@ from workbench.analysis.side_effects import is_erasable, is_pure
 from workbench.ir import Function, Op, Value
 from workbench.ops.control_flow import Branch, Loop
 from workbench.ops.rewiring import erase_carried, erase_unused_yields
-from workbench.passes import FunctionPass, apply_patterns, pattern, register_pass
+from workbench.passes import FunctionPass, Pattern, apply_patterns, pattern, register_pass
 from workbench.passes.control_flow.list_folding import fold_fixed_length, fold_popped_constant
 
 
@@ -37,9 +37,14 @@ class SimplifyControlFlow(FunctionPass):
     """
 
     def run(self, function: Function) -> None:
-        folds = [fold_fixed_length, fold_popped_constant]
-        if any(function.walk(*Branch.names(), *Loop.names(), *(name for fold in folds for name in fold.op_names))):
-            apply_patterns(function, [erase_needless_op, drop_unused_branch_results, drop_unused_loop_values, *folds])
+        patterns = [
+            Pattern(Branch.names(), drop_unused_branch_results),
+            Pattern(Loop.names(), drop_unused_loop_values),
+            fold_fixed_length,
+            fold_popped_constant,
+        ]
+        if any(function.walk(*(name for each in patterns for name in each.op_names))):
+            apply_patterns(function, [erase_needless_op, *patterns])
 
 
 def _is_removable(op: Op) -> bool:
@@ -53,13 +58,11 @@ def erase_needless_op(op: Op) -> None:
         op.erase("nothing uses it, and it has no effect")
 
 
-@pattern(*Branch.names())
 def drop_unused_branch_results(op: Op) -> None:
     if op.regions:
         erase_unused_yields(op)
 
 
-@pattern(*Loop.names())
 def drop_unused_loop_values(op: Op) -> None:
     """A value may be used in the loop, and yet serve nothing but its own next value."""
     loop = Loop.cast(op)

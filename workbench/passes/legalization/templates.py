@@ -153,7 +153,7 @@ def _needed(values: Sequence[Value], effects: Sequence[Op]) -> set[Op]:
     while pending:
         if (op := pending.pop()) is not None and op not in found:
             found.add(op)
-            pending += [value.op for value in (*op.operands, *op.captured_values())]
+            pending += [value.op for value in op.inputs]
     return found
 
 
