@@ -44,9 +44,10 @@ def test_replicas_use_the_queues_of_the_cores_that_they_are_assigned():
     backwards = tf.tpu.experimental.DeviceAssignment(topology, [[core] for core in cores[::-1]])
 
     def program(x):
-        with tf.control_dependencies([enqueue(x[0], 0), enqueue(x[1], 1)]):
-            (first,), (second,) = tpu.replicate(running_sums, [[], []], device_assignment=backwards)
-        with tf.control_dependencies([first, second]), tf.device("/TPU:1"):
+        (first,), (second,) = tpu.replicate(running_sums, [[], []], device_assignment=backwards)
+        for core in 0, 1:  # No edge says that these come before the computation.
+            enqueue(x[core], core)
+        with tf.device("/TPU:1"):
             return first, second, dequeue(-1), dequeue(0, ops.OutfeedDequeueTupleV2)
 
     trace = traced(program)
@@ -58,8 +59,8 @@ def test_replicas_use_the_queues_of_the_cores_that_they_are_assigned():
 
 
 def unannotated(x):
-    with tf.control_dependencies([ops.InfeedEnqueueTuple(inputs=[x], shapes=[x.shape], device_ordinal=0)]):
-        (fed,) = ops.InfeedDequeueTuple(dtypes=[tf.float32], shapes=[x.shape])
+    ops.InfeedEnqueueTuple(inputs=[x], shapes=[x.shape], device_ordinal=0)
+    (fed,) = ops.InfeedDequeueTuple(dtypes=[tf.float32], shapes=[x.shape])
     ops.OutfeedEnqueue(input=fed - 1)
     return fed * 2
 
@@ -73,6 +74,7 @@ def test_the_policy_places_feeds_and_check_compares_what_is_left_in_them():
     trace = traced(unannotated)
     assert {trace.why(op).side for op in trace.first.ops("tf.InfeedDequeueTuple", "tf.OutfeedEnqueue")} == {"device"}
     np.testing.assert_array_equal(trace.run().queued["the outfeed of TPU 0"], [[X - 1]])
+    assert trace.check().ok
     verdict = wb.trace(trace.first.module, [FeedTheWrongValue()]).check(X)
     assert not verdict.ok and "the outfeed of TPU 0" in str(verdict)
 

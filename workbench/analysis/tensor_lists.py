@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from workbench.analysis.disjoint_sets import DisjointSets
 from workbench.analysis.value_flow import flows
-from workbench.dialects.tf import is_variant
+from workbench.dialects.tf import held_type, is_variant, most_refined
 from workbench.ir import Op, Value
 from workbench.ops.containers import Itemwise, ListOp, OptionalOp, is_placeholder
 from workbench.ops.control_flow import forwarded_from
@@ -16,6 +16,7 @@ class Families:
     def __init__(self, ops: Sequence[Op]) -> None:
         self._sets = DisjointSets[Value]()
         self._optional_ops = list(filter(OptionalOp.holds_for, ops))
+        self._itemwise_ops = list(filter(Itemwise.holds_for, ops))
         self._list_ops = list(filter(None, map(ListOp.of, ops)))
         for op in ops:
             if op.has(OptionalOp) or op.has(Itemwise):
@@ -61,6 +62,10 @@ class Families:
         for op in self._optional_ops:
             if max(len(op.operands), len(op.results)) > 1:
                 yield op, "holds several tensors in one optional"
+        for op in self._itemwise_ops:
+            items = list(filter(None, map(held_type, op.operand_types)))
+            if self.members(op.result) and not all(most_refined(items[0], item) for item in items):
+                yield op, "adds lists whose items have different shapes"
         for access in self._list_ops:
             if reason := access.misuse and access.misuse(access.op, self.members(access.container)):
                 yield access.op, reason

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from workbench.dialects.tf import HandleType
+from workbench.dialects.tf.replication import METADATA
 from workbench.dialects.tf.variables import ANONYMOUS_NAME
 from workbench.importers.big_constants import HollowFunction
 from workbench.importers.host_kernels.resources import captured_resource, resource_kind
@@ -22,6 +23,7 @@ from workbench.importers.tensorflow_settings import record_settings
 from workbench.ir import Function, Module, Sample, TensorType, WorkbenchError, collector_paused, type_of
 from workbench.ir.frozen import freeze, is_big, is_frozen, unguarded
 from workbench.ir.provenance import Provenance
+from workbench.ops.feeds import DeviceFeed, HostFeed
 from workbench.ops.handles import ForeignValue, StaticTable, Variable
 from workbench.runtime.inputs import handle_users
 
@@ -61,7 +63,7 @@ def load_concrete(tf: Any, concrete: Any, given: Sequence[Any] | None, owner: ob
     _type_variables(entry, tensors, inputs)
     # Asked for TPUs alone, TensorFlow also lists those of a virtual TPU.
     present = [tf.DeviceSpec.from_string(device.name) for device in tf.config.list_logical_devices()]
-    needed_devices |= {("TPU", 0)} if any(module.walk("tf.TPUReplicateMetadata")) else set()
+    needed_devices |= {("TPU", 0)} if any(module.walk(METADATA, *HostFeed.names(), *DeviceFeed.names())) else set()
     lacks_devices = not needed_devices <= {(device.device_type, device.device_index) for device in present}
     returns_no_array = any(output.dtype == tf.variant for output in concrete.outputs)
     changes_tables = may_change_tables(entry)

@@ -189,6 +189,22 @@ def test_one_new_list_and_one_blank_can_serve_lists_of_different_shapes():
     assert results(text, np.array(True), f32(1), f32([2, 3])) == [[1], [[2, 3]]]
 
 
+def test_lists_with_items_of_different_shapes_cannot_be_added():
+    text = """!scalars = tensor<!tf_type.variant<tensor<f32>>>
+    !vectors = tensor<!tf_type.variant<tensor<?xf32>>>
+    !list = tensor<!tf_type.variant>
+    func.func @main(%none: tensor<0xi32>, %one: tensor<1xi32>) -> tensor<*xf32> {
+      %size = "tf.Const"() {value = dense<3> : tensor<i32>} : () -> tensor<i32>
+      %a = "tf.TensorListReserve"(%none, %size) : (tensor<0xi32>, tensor<i32>) -> !scalars
+      %b = "tf.TensorListReserve"(%one, %size) : (tensor<1xi32>, tensor<i32>) -> !vectors
+      %sum = "tf.AddN"(%a, %b) : (!scalars, !vectors) -> !list
+      %r = "tf.TensorListStack"(%sum, %none) : (!list, tensor<0xi32>) -> tensor<*xf32>
+      return %r : tensor<*xf32>
+    }"""
+    with pytest.raises(WorkbenchError, match="adds lists whose items have different shapes"):
+        results(text, i32([]), i32([2]))
+
+
 def test_xlas_own_loop_and_branch():
     text = """!i = tensor<i32>
     func.func @main(%n: !i) -> !i {

@@ -110,7 +110,8 @@ def gradient_with_shape(array: ItemStore, flow: Array, shape_to_prepend: Constan
     return [array.gradients[source], flow]
 
 
-def _put(array: ItemStore, indices: Sequence[int], items: Sequence[Any]) -> None:
+def _put(array: ItemStore, indices: Sequence[int], items: Sequence[Any], *, adds: bool) -> None:
+    """With `adds`, an item is added to one that is there already."""
     require(len(indices) == len(items), f"there are {len(indices)} indices for {len(items)} items")
     shape, stored = array.contents.element_shape, list(array.contents.items)
     if array.may_grow:
@@ -119,8 +120,8 @@ def _put(array: ItemStore, indices: Sequence[int], items: Sequence[Any]) -> None
     for index, item in zip(indices, items, strict=True):
         require(shapes_agree(shape, item.shape), f"the TensorArray holds items of {spell_shape(shape)}")
         shape = item.shape if array.has_one_shape else shape
-        if array.accumulates and (old := stored[index]) is not None:
-            require(old.shape == item.shape, f"the gradient at {index} has the shape {list(old.shape)}")
+        if adds and (old := stored[index]) is not None:
+            require(old.shape == item.shape, f"the item at {index} has the shape {list(old.shape)}")
             item = np.asarray(np.add(old, item))
         stored[index] = item
     array.contents = replace(array.contents, items=tuple(stored), element_shape=shape)
@@ -154,7 +155,7 @@ def read(array: ItemStore, index: Constant, flow: Array, *, dtype: DType | None)
 
 @kernel("tf.TensorArrayWriteV3", forwards=True, traits=_traits(decompose=_write, item=lambda op: op.operands[2].type))
 def write(array: ItemStore, index: Constant, item: Array, flow: Array) -> Array:
-    _put(array, [index.item()], [item])
+    _put(array, [index.item()], [item], adds=array.accumulates)
     return flow
 
 
@@ -221,7 +222,7 @@ def gather(array: ItemStore, indices: Constant, flow: Array, *, element_shape: S
     traits=_traits(decompose=_scatter, item=lambda op: _row_of(op.operands[2].type)),
 )
 def scatter(array: ItemStore, indices: Constant, items: Array, flow: Array) -> Array:
-    _put(array, integers(indices), lists.from_tensor(items, _ANY_SHAPE).items)
+    _put(array, integers(indices), lists.from_tensor(items, _ANY_SHAPE).items, adds=True)
     return flow
 
 
@@ -264,5 +265,5 @@ def concatenate(array: ItemStore, flow: Array, *, element_shape_except0: Shape |
 def split(array: ItemStore, whole: Array, lengths: Constant, flow: Array) -> Array:
     pieces, size = lists.split(whole, _ANY_SHAPE, lengths).items, len(array.contents.items)
     require(array.may_grow or len(pieces) == size, f"there are {len(pieces)} lengths for {size} items")
-    _put(array, range(len(pieces)), pieces)
+    _put(array, range(len(pieces)), pieces, adds=True)
     return flow

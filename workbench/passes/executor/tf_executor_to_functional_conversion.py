@@ -1,11 +1,14 @@
 from workbench.dialects.tf_executor import Graph, Island
-from workbench.ir import Function
+from workbench.ir import Function, Module
 from workbench.passes import FunctionPass, register_pass
+from workbench.passes.executor.feed_order import order_around_feeds
 
 
 @register_pass("tf-executor-to-functional-conversion")
 class LiftOpsOutOfGraphs(FunctionPass):
     """Replace each graph by the ops of its islands, whose order stands in for the control edges.
+
+    Unlike in TensorFlow, the host's infeed ops go as early as the edges allow, and its outfeed ops as late.
 
     Before:
         func.func @main(%x: tensor<f32>) -> tensor<f32> {
@@ -24,6 +27,10 @@ class LiftOpsOutOfGraphs(FunctionPass):
           return %size : tensor<f32>
         }
     """
+
+    def apply(self, module: Module) -> None:
+        order_around_feeds(module)
+        super().apply(module)
 
     def run(self, function: Function) -> None:
         for graph in function.walk(Graph, post_order=True):
