@@ -43,7 +43,7 @@ class Noise:
         for name, spread in self._spreads.items() if self.samples else ():
             old, signal = initial.get(name), spread.expected
             old = old.value if isinstance(old, Variable) else old
-            if old is not None and epsilon_of(signal.dtype) and np.shape(old) == signal.shape:
+            if old is not None and old is not signal and epsilon_of(signal.dtype) and np.shape(old) == signal.shape:
                 with np.errstate(all="ignore"):
                     update = signal - np.asarray(old, signal.dtype)
                 signal = update if update.any() else signal

@@ -118,7 +118,8 @@ class Trials:
             return Outcome(error=error)
         self.devices |= dict.fromkeys(result.devices)
         self.tensorflow_kernels |= dict.fromkeys(result.tensorflow_kernels)
-        values = comparable(by_name(result.outputs, result.variables) | _queued(result) | effects.results())
+        named = by_name(result.uncopied_outputs, result.uncopied_variables)
+        values = comparable(named | _queued(result) | effects.results())
         return Outcome(values, None, effects.dropped(), result.specializations)
 
     def compile_ahead(self, version: Version) -> None:

@@ -58,6 +58,11 @@ class Result:
         """The outputs as the run left them, which must not be edited."""
         return self._outputs
 
+    @property
+    def uncopied_variables(self) -> Mapping[int, Any]:
+        """The final values of the variables as the run left them, which must not be edited."""
+        return self._variables
+
     @cached_property
     def outputs(self) -> list[NDArray[Any]]:
         return [np.array(output) for output in self._outputs]
