@@ -14,7 +14,9 @@ from workbench.ops.definition import kernel
 from workbench.passes import expand, run_pass
 from workbench.passes.legalization import templates
 from workbench.passes.legalization.pipeline import device_passes, value_arguments
-from workbench.xla import jaxlib
+from workbench.runtime import Runner
+from workbench.xla import choose_devices, jaxlib
+from workbench.xla.executable import Executable
 
 RANGE_OF_MAX = """
 func.func @main(%sizes: tensor<3xi32>, %x: tensor<2xf32>) -> (tensor<?xi32>, tensor<2xf32>) {
@@ -260,3 +262,21 @@ def test_a_needed_value_may_come_from_an_op_that_needs_values_itself():
       return %0 : tensor<*xf32>
     }"""
     assert results(text, f32([[1, 2], [3, 4]]), f32([0, 0])) == [[4, 6]]
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_an_image_smaller_than_the_window_is_padded_for_a_cpu_alone(stride):
+    y = f"tensor<1x{2 // stride}x{2 // stride}x4xf32>"
+    attributes = f'{{strides = [1, {stride}, {stride}, 1], padding = "SAME"}}'
+    text = f"""func.func @main(%x: tensor<1x2x2x4xf32>, %w: tensor<3x3x4x4xf32>) -> tensor<1x2x2x4xf32> {{
+      %sizes = "tf.Const"() {{value = dense<[1, 2, 2, 4]> : tensor<4xi32>}} : () -> tensor<4xi32>
+      %y = "tf.Conv2D"(%x, %w) {attributes} : (tensor<1x2x2x4xf32>, tensor<3x3x4x4xf32>) -> {y}
+      %0 = "tf.Conv2DBackpropInput"(%sizes, %w, %y) {attributes}
+        : (tensor<4xi32>, tensor<3x3x4x4xf32>, {y}) -> tensor<1x2x2x4xf32>
+      return %0 : tensor<1x2x2x4xf32>
+    }}"""
+    inputs = f32(np.arange(16).reshape(1, 2, 2, 4) % 5), f32(np.arange(144).reshape(3, 3, 4, 4) % 7)
+    executable = Executable(legalized(text, *inputs), choose_devices(1, "cpu"))
+    assert "reversal" not in jaxlib.optimized_text(executable._loaded)
+    np.testing.assert_array_equal(executable.run([inputs])[0][0], Runner(parse(text)).run(inputs).outputs[0])
+    assert "barrier" not in str(transformed(text, "xla-legalize-tf{platform=tpu}"))

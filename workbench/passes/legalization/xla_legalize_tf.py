@@ -18,6 +18,7 @@ from workbench.passes.legalization.integer_products import widen_integer_product
 from workbench.passes.legalization.precision import apply_precision
 from workbench.passes.legalization.quantized_types import store_quantized_as_integers
 from workbench.passes.legalization.shape_resolver import resolve_shapes
+from workbench.passes.legalization.small_images import pad_small_images
 from workbench.passes.legalization.templates import prepare_templates, template
 
 _ALIAS = "tf.aliasing_output"
@@ -90,6 +91,8 @@ class LegalizeTensorFlow(ModulePass):
                 self._legalize_computation(op, platform)
         if platform == "gpu":
             widen_integer_products(main)
+        elif platform == "cpu":
+            pad_small_images(main)
         for number, op in enumerate(main.walk("stablehlo.all_reduce"), _FIRST_CHANNEL):
             if "channel_handle" in op:
                 op["channel_handle"] = struct("channel_handle", handle=number, type=1)
