@@ -4,9 +4,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from workbench.ir import Shape
-from workbench.ops.arrays import Array, Constant, require, sizes_of
+from workbench.ops.arrays import Array, Constant, Library, require, sizes_of
 from workbench.ops.definition import VALUE, kernel
+from workbench.ops.host_convolution import Patches
 from workbench.ops.lazy_jax import jax, jnp, lax
 from workbench.ops.partial import Partial
 from workbench.ops.shape_rules import merge, product
@@ -63,32 +66,64 @@ class _Convolution:
         shape[self.channels] = product(window[-2:]) if self.is_depthwise else window[-1]
         return tuple(shape)
 
-    def apply(self, x: Array, filters: Array) -> Array:
+    def apply(self, x: Array, filters: Array, xp: Library = jnp) -> Array:
         shape = self.output_shape(Partial(x.shape), Partial(filters.shape))
         if not x.size or not filters.size or 0 in shape:
-            return jnp.zeros(shape, x.dtype)
-        if self.is_depthwise:
-            require(filters.shape[-2] == x.shape[self.channels], "there must be filters for each channel")
-            filters = filters.reshape(*filters.shape[:-2], 1, -1)
-        groups, spare = divmod(x.shape[self.channels], filters.shape[-2])
-        require(not spare, f"filters of depth {filters.shape[-2]} do not divide {x.shape[self.channels]} channels")
-        strides, dilations = ([values[axis] for axis in self.spatial] for values in (self.strides, self.dilations))
-        paddings = [
-            window_padding(x.shape[axis], dilated(size, dilation), stride, self.padding, pair_at(self.explicit, axis))
-            for axis, size, stride, dilation in zip(self.spatial, filters.shape, strides, dilations, strict=False)
-        ]
+            return xp.zeros(shape, x.dtype)
+        patches, filters = self._patches(x.shape, filters.shape), self._grouped(filters)
+        if xp is np:
+            return self._in_layout(patches.convolve(self._channels_last(x), filters))
         image = (0, self.channels, *self.spatial)
         numbers = lax.ConvDimensionNumbers(image, (self.rank - 1, self.rank - 2, *range(self.rank - 2)), image)
-        return lax.conv_general_dilated(x, filters, strides, paddings, None, dilations, numbers, groups)
+        return lax.conv_general_dilated(
+            x, filters, patches.strides, patches.paddings, None, patches.dilations, numbers, patches.groups
+        )
 
-    def input_gradient(self, shape: tuple[int, ...], filters: Array, dy: Array) -> Array:
+    def input_gradient(self, shape: tuple[int, ...], filters: Array, dy: Array, xp: Library) -> Array:
         if len(shape) == self.rank - 2:  # Only the spatial sizes are given.
             depth = filters.shape[-2]
             shape = (len(dy), depth, *shape) if self.channels == 1 else (len(dy), *shape, depth)
-        return transposed(lambda x: self.apply(x, filters), shape, dy)
+        if xp is not np:
+            return transposed(lambda x: self.apply(x, filters), shape, dy)
+        if self._is_empty(shape, filters.shape, dy):
+            return np.zeros(shape, dy.dtype)
+        sizes = tuple(shape[axis] for axis in (0, *self.spatial, self.channels))
+        patches = self._patches(shape, filters.shape)
+        return self._in_layout(patches.input_gradient(sizes, self._grouped(filters), self._channels_last(dy)))
 
-    def filter_gradient(self, x: Array, shape: tuple[int, ...], dy: Array) -> Array:
-        return transposed(lambda filters: self.apply(x, filters), shape, dy)
+    def filter_gradient(self, x: Array, shape: tuple[int, ...], dy: Array, xp: Library) -> Array:
+        if xp is not np:
+            return transposed(lambda filters: self.apply(x, filters), shape, dy)
+        if self._is_empty(x.shape, shape, dy):
+            return np.zeros(shape, dy.dtype)
+        return self._patches(x.shape, shape).filter_gradient(*map(self._channels_last, (x, dy))).reshape(shape)
+
+    def _patches(self, image: tuple[int, ...], filters: tuple[int, ...]) -> Patches:
+        channels, depth = image[self.channels], filters[-2]
+        require(not self.is_depthwise or depth == channels, "there must be filters for each channel")
+        groups = channels if self.is_depthwise else channels // depth
+        require(self.is_depthwise or not filters[-1] % groups, f"{groups} groups do not divide {filters[-1]} filters")
+        strides, dilations = ([values[axis] for axis in self.spatial] for values in (self.strides, self.dilations))
+        paddings = [
+            window_padding(image[axis], dilated(size, dilation), stride, self.padding, pair_at(self.explicit, axis))
+            for axis, size, stride, dilation in zip(self.spatial, filters, strides, dilations, strict=False)
+        ]
+        return Patches(filters[:-2], strides, dilations, paddings, groups)
+
+    def _is_empty(self, image: tuple[int, ...], filters: tuple[int, ...], dy: Array) -> bool:
+        """Return whether a gradient has no terms. Refuse a `dy` that is not shaped as the result."""
+        expected = self.output_shape(Partial(image), Partial(filters))
+        require(dy.shape == expected, f"the incoming gradient must have the shape {list(expected)}")
+        return 0 in (*image, *filters, *expected)
+
+    def _grouped(self, filters: Array) -> Array:
+        return filters.reshape(*filters.shape[:-2], 1, -1) if self.is_depthwise else filters
+
+    def _channels_last(self, x: Array) -> Array:
+        return np.moveaxis(x, self.channels, -1)
+
+    def _in_layout(self, x: Array) -> Array:
+        return np.ascontiguousarray(np.moveaxis(x, -1, self.channels))
 
 
 def transposed(linear: Callable[[Array], Array], shape: tuple[int, ...], dy: Array) -> Array:
@@ -113,17 +148,17 @@ def _register(forward: str, input_gradient: str, filter_gradient: str, is_depthw
         return _Convolution.of(attributes, is_depthwise).output_shape(x, filters)
 
     @kernel(forward, shape=output_shape)
-    def convolve(x: Array, filters: Array, **attributes: Any) -> Array:
-        return _Convolution.of(attributes, is_depthwise).apply(x, filters)
+    def convolve(x: Array, filters: Array, *, xp: Library, **attributes: Any) -> Array:
+        return _Convolution.of(attributes, is_depthwise).apply(x, filters, xp)
 
     # TensorFlow's verifier asks only for ranks here, which the facts have.
     @kernel(input_gradient, needs={"sizes": VALUE}, shape=_input_shape, verify=lambda op: None)
-    def backprop_input(sizes: Constant, filters: Array, dy: Array, **attributes: Any) -> Array:
-        return _Convolution.of(attributes, is_depthwise).input_gradient(sizes_of(sizes), filters, dy)
+    def backprop_input(sizes: Constant, filters: Array, dy: Array, *, xp: Library, **attributes: Any) -> Array:
+        return _Convolution.of(attributes, is_depthwise).input_gradient(sizes_of(sizes), filters, dy, xp)
 
     @kernel(filter_gradient, needs={"sizes": VALUE}, shape=lambda x, sizes, dy: sizes.as_shape())
-    def backprop_filter(x: Array, sizes: Constant, dy: Array, **attributes: Any) -> Array:
-        return _Convolution.of(attributes, is_depthwise).filter_gradient(x, sizes_of(sizes), dy)
+    def backprop_filter(x: Array, sizes: Constant, dy: Array, *, xp: Library, **attributes: Any) -> Array:
+        return _Convolution.of(attributes, is_depthwise).filter_gradient(x, sizes_of(sizes), dy, xp)
 
 
 _register("tf.Conv2D", "tf.Conv2DBackpropInput", "tf.Conv2DBackpropFilter")
@@ -137,7 +172,7 @@ _register(
 
 
 @kernel("tf.Conv")
-def convolve_batches(x: Array, filters: Array, **attributes: Any) -> Array:
+def convolve_batches(x: Array, filters: Array, *, xp: Library, **attributes: Any) -> Array:
     batch = x.shape[: x.ndim - filters.ndim + 1]
-    y = _Convolution.of(attributes).apply(x.reshape(product(batch), *x.shape[len(batch) :]), filters)
+    y = _Convolution.of(attributes).apply(x.reshape(product(batch), *x.shape[len(batch) :]), filters, xp)
     return y.reshape(batch + y.shape[1:])

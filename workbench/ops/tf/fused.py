@@ -100,7 +100,7 @@ def convolve_and_finish(
     filters = filters if filter_layout == "HWIO" else filters.transpose(2, 3, 1, 0)
     channels, is_quantized = 3 if layout == "NHWC" else 1, is_integral(x)
     x, filters = (operand.astype(np.int32) if is_quantized else widened(operand) for operand in (x, filters))
-    y = convolve_batches(x, filters, **attributes)
+    y = convolve_batches(x, filters, xp=jnp, **attributes)
     if is_quantized:
         require(len(scales) == 2 and len(arguments) in (1, 2), "it needs two scales, a bias and at most one side input")
         y = y.astype(np.float32) * scales[0]
