@@ -134,10 +134,10 @@ def test_replicas_that_need_the_others_may_not(program):
 
 def test_a_compile_error_names_the_op_and_arrives_through_the_assert():
     program = """func.func @main(%x: $D) -> $D {
-      %0:2 = "tf.Unique"(%x) : ($D) -> ($D, tensor<?xi32>) loc("model.py":12:3)
-      return %0#0 : $D
+      %0 = "tf.Homemade"(%x) : ($D) -> $D loc("model.py":12:3)
+      return %0 : $D
     }"""
-    with pytest.raises(WorkbenchError, match=r"(?s)^model.py:12:3: error: .*tf.Unique.*TPUCompileSucceededAssert"):
+    with pytest.raises(WorkbenchError, match=r"(?s)^model.py:12:3: error: .*tf.Homemade.*TPUCompileSucceededAssert"):
         run(single(program), f32(1))
 
 

@@ -19,7 +19,7 @@ from workbench.runtime.compile_ops import CompileResult
 from workbench.runtime.donation import Donation, Updates
 from workbench.runtime.launches import Served, launch
 from workbench.runtime.loading import LoadedProgram
-from workbench.runtime.padding import unpadded
+from workbench.runtime.padding import at_true_sizes, unpadded
 from workbench.runtime.programs import Specialization
 from workbench.runtime.replicas import Replicas
 from workbench.runtime.rules import Values
@@ -65,6 +65,8 @@ class Replica:
     def results(self, by_core: Sequence[Values], program: Module | None = None) -> list[Values]:
         """What each execute op returns. The compiled `program` may have more results: the new values of variables."""
         tilings = self.compiler.result_tilings
+        if program is not None and len(by_core[0]) > len(tilings):
+            by_core = [at_true_sizes(self.first.op, program.entry("main"), own, len(tilings)) for own in by_core]
         if program is not None and len(by_core[0]) > len(tilings):
             for handle, notes in zip(self.shards[0], program.entry("main").argument_attributes, strict=True):
                 if isinstance(handle, Variable) and "tf.aliasing_output" in notes:

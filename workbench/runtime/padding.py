@@ -1,11 +1,11 @@
-"""Padding maps, which say that an input is padded, and which other input holds its real size."""
+"""Cutting padded tensors to their real sizes: inputs by their padding maps, and results by the sizes beside them."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from workbench.ir import Op
+from workbench.ir import Function, Op
 from workbench.protos import PaddingMap, decode
 
 
@@ -41,3 +41,18 @@ def trimmed(op: Op, value: Any, dimension: int, size: Any) -> Any:
     if not (is_count and 0 <= dimension < value.ndim and 0 <= size.item() <= value.shape[dimension]):
         raise op.error(f"cannot cut dimension {dimension} of shape {list(value.shape)} to the size {size.tolist()}")
     return value[(*[slice(None)] * dimension, slice(size.item()))]
+
+
+def at_true_sizes(op: Op, main: Function, results: Sequence[Any], declared: int) -> list[Any]:
+    """Return the results of the device program `main`, with those that are padded cut to their sizes.
+
+    A program that returns padded tensors adds a table, after its `declared` results and the new values of its
+    variables. Each row holds the index of a result, an axis and a size.
+    """
+    cut, last = list(results), len(results) - 1
+    if last < declared or any(notes.get("tf.aliasing_output") == last for notes in main.argument_attributes):
+        return cut
+    if cut[last].dtype == np.int32 and cut[last].shape[1:] == (3,):
+        for index, axis, size in np.asarray(cut.pop()).tolist():
+            cut[index] = trimmed(op, cut[index], axis, size)
+    return cut

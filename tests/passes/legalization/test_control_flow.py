@@ -136,11 +136,14 @@ def test_a_counter_can_pick_a_row():
     assert results(text, f32([1, 2, 3, 4, 5]), i32([0])) == [[16, 17, 18, 19, 20]]
 
 
-def test_a_counter_cannot_give_a_shape():
+def test_a_counter_gives_a_shape_only_if_the_loop_bounds_it():
     text = loop("""%shape = "tf.Pack"(%i) : (tensor<i32>) -> tensor<1xi32>
-      %next = "tf.Fill"(%shape, %x) : (tensor<1xi32>, !t) -> !t""")
+      %filled = "tf.Fill"(%shape, %x) : (tensor<1xi32>, !t) -> !t
+      %sum = "tf.Sum"(%filled, %zero) : (!t, tensor<i32>) -> !t
+      %next = "tf.AddV2"(%v, %sum) : (!t, !t) -> !t""")
+    assert results(text, f32(2), i32([0])) == [22]
     with pytest.raises(WorkbenchError, match=r"(?s)'tf.Fill'.*'tf.Pack'.*value #0 of 'tf.WhileRegion', which changes"):
-        legalized(text, f32(1), i32([0]))
+        legalized(text.replace('"tf.Less"', '"tf.NotEqual"'), f32(1), i32([0]))
 
 
 def test_a_loop_value_keeps_its_shape():

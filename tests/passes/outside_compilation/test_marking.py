@@ -47,16 +47,20 @@ def test_a_call_is_judged_by_its_function():
     assert "calls @f, in which tf.Homemade has no kernel" in reasons(calling("tf.Homemade"))["tf.PartitionedCall"]
 
 
-def test_a_shape_that_depends_on_data_stays_on_the_host_until_it_is_known():
+def test_a_shape_that_the_device_cannot_pad_stays_on_the_host_until_it_is_known():
     body = f"""
         %values, %places = "tf.Unique"(%x) : ({T}) -> (tensor<?xf32>, tensor<2xi32>)
         %0 = "tf.Neg"(%places) : (tensor<2xi32>) -> tensor<2xi32>
         %1 = "tf.Exp"(%values) : (tensor<?xf32>) -> tensor<?xf32>
         %2 = "tf.L2Loss"(%1) : (tensor<?xf32>) -> tensor<f32>
         %out = "tf.Sqrt"(%2) : (tensor<f32>) -> tensor<f32>"""
-    found = reasons(in_cluster(f"%x: {T}", body, "tensor<f32>"))
-    assert list(found) == ["tf.Unique", "tf.Exp", "tf.L2Loss"]
+    assert reasons(in_cluster(f"%x: {T}", body, "tensor<f32>")) == {}
+    found = reasons(in_cluster(f"%x: {T}", body.replace("tf.Exp", "tf.RandomShuffle"), "tensor<f32>"))
+    assert list(found) == ["tf.Unique", "tf.RandomShuffle", "tf.L2Loss"]
+    assert "which tf.RandomShuffle cannot take" in found["tf.Unique"]
     assert "depends on the data of tf.Unique" in found["tf.L2Loss"]
+    found = reasons(in_cluster(f"%x: {T}", body.replace("(%values) :", f"(%values) {HOST} :"), "tensor<f32>"))
+    assert "tf.Exp takes that on the host" in found["tf.Unique"]
 
 
 def test_a_variable_that_the_host_uses_stays_on_the_host():

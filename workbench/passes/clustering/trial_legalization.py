@@ -10,11 +10,12 @@ from workbench.ops.interfaces import Forwards
 from workbench.passes.legalization.pipeline import shape_passes
 
 
-def legalization_failure(ops: Sequence[Op]) -> str | None:
+def legalization_failure(ops: Sequence[Op], *, pads: bool = False) -> str | None:
     """Return why `ops` may fail to compile, as words that follow an op's name; None if they compile for every input.
 
     `ops` are in one block, in order, and are not changed. XLA compiles code that never runs as well, such as a
     branch that is valid only for other shapes. So the trial proves nothing unless the shapes of all inputs are known.
+    Unless it `pads`, a size that is known only at run time is a failure.
     """
     with Journal().recording():
         module = _as_program(ops)
@@ -22,7 +23,7 @@ def legalization_failure(ops: Sequence[Op]) -> str | None:
         if unknown := next((type_ for type_ in types if not _is_static(type_)), None):
             return f"depends on a {unknown}, and may not compile for every shape that this can have"
         try:
-            for pass_ in shape_passes(None, types):
+            for pass_ in shape_passes(None, types, pads=pads):
                 pass_.apply(module)
         except WorkbenchError as error:
             return f"would not compile: {error.message}"

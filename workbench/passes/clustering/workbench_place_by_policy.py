@@ -17,6 +17,7 @@ from workbench.ir import I1, Block, Function, Journal, Module, Op, Type, Value, 
 from workbench.ops.control_flow import Branch, Call, ControlFlow, Loop, forwarded_from
 from workbench.ops.definition import VALUE, definition
 from workbench.ops.interfaces import Collective, Forwards
+from workbench.ops.padded.rules import is_padded_selection
 from workbench.ops.stores import StoreOp, is_store
 from workbench.passes import ModulePass, register_pass
 from workbench.passes.clustering.trial_legalization import legalization_failure
@@ -168,7 +169,9 @@ def _must_be_whole(block: Block, clusters: list[Cluster]) -> bool:
     if any(_variable_objections(block, ResourceAliases(Module.around(function)))):
         return False
     inner = [op for op in ops_run_by(ops) if op is not op.block.last and not op.has(ControlFlow)]
-    return not any(why_unsupported(op) or op.has(Collective) for op in inner) and not legalization_failure(ops)
+    if any((why_unsupported(op) and not is_padded_selection(op)) or op.has(Collective) for op in inner):
+        return False
+    return not legalization_failure(ops, pads=True)
 
 
 def _whole(block: Block) -> Cluster:

@@ -45,9 +45,10 @@ class CompileTimeValues:
                 self._arrays.update(zip(op.results, fold(op, known) or evaluate(op, [*known.values()]), strict=True))
         return self._arrays[value]
 
-    def run_time_error(self, op: Op, index: int) -> WorkbenchError:
+    def run_time_error(self, op: Op, index: int, advice: str = "") -> WorkbenchError:
         """The error for an operand that is needed but not known, with the way back to its source."""
-        error = op.error(f"needs the value of its {operand_name(op, index)} at compile time, but it is run-time data")
+        need = f"needs the value of its {operand_name(op, index)} at compile time"
+        error = op.error(f"{need}, but it is run-time data{advice}")
         value, chain = op.operands[index], []
         while value.op and (inputs := [item for item in folding_inputs(value.op) or () if not self.is_known(item)]):
             chain.append(value.op)

@@ -11,9 +11,11 @@ from workbench.dialects import tf
 from workbench.ir import Module, Op, Type, Value
 from workbench.ops.containers import OptionalOp, is_placeholder
 from workbench.ops.control_flow import Branch, ControlFlow, forwarded_from
-from workbench.ops.interfaces import Measures
+from workbench.ops.interfaces import Measures, StaysOnDevice
+from workbench.ops.padded.rules import rule_for
 from workbench.passes import Pass, Pipeline, expand
 from workbench.passes.legalization.workbench_apply_compile_metadata import ApplyCompileMetadata
+from workbench.passes.legalization.workbench_resolve_shapes import ResolveShapes
 from workbench.passes.legalization.workbench_specialize_values import SpecializeValues
 from workbench.passes.preparation.workbench_specialize_inputs import SpecializeInputs
 from workbench.protos import TPUCompileMetadataProto
@@ -41,6 +43,8 @@ def shape_passes(
     metadata: TPUCompileMetadataProto | None,
     argument_types: Sequence[Type],
     constants: Mapping[int, NDArray[Any]] | None = None,
+    *,
+    pads: bool = True,
 ) -> list[Pass]:
     """The first of `device_passes`. They leave one function of tf ops, on plain tensors of static shapes."""
     pipeline: list[Pipeline] = [
@@ -52,7 +56,7 @@ def shape_passes(
         _VARIABLES_TO_VALUES if any(map(tf.is_resource, argument_types)) else [],
         ApplyCompileMetadata.of(metadata) if metadata is not None else ApplyCompileMetadata(),
         "workbench-lower-stacks-and-arrays",
-        "workbench-resolve-shapes",
+        ResolveShapes(pads),
         "tf-tensor-list-ops-decomposition",
     ]
     return [step.pass_ for step in expand(pipeline)]
@@ -79,11 +83,20 @@ def value_users(module: Module) -> dict[int, tuple[Op, int]]:
                 needed.setdefault(op.operands[index], (op, index))
     pending = list(needed)
     for value in pending:
-        inputs = sources.get(value) or (value.op and folding_inputs(value.op)) or ()
+        inputs = sources.get(value) or _deciding_inputs(value)
         new = [source for source in dict.fromkeys(inputs) if source not in needed]
         needed.update(dict.fromkeys(new, needed[value]))
         pending += new
     return {own.index: needed[own] for own in main.arguments if own in needed and own.type.dtype is not None}
+
+
+def _deciding_inputs(value: Value) -> Sequence[Value]:
+    """Return what to specialize on to know `value`. A selection's places are padded instead: they change with the data."""
+    if (op := value.op) is None:
+        return ()
+    if (rule := rule_for(op)) and rule.selects is not None and not op.has(StaysOnDevice):
+        return op.operands[:1] if value in op.results[rule.selects] else ()
+    return folding_inputs(op) or ()
 
 
 def _chosen_results(op: Op) -> Iterator[Value]:

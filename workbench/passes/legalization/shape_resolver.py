@@ -1,6 +1,7 @@
 """The shape walk over a device program: every type must come out static, and what is known is written into the IR."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Self
 
 import numpy as np
 
@@ -13,11 +14,17 @@ from workbench.ops.control_flow import Branch, Loop, forwarded_from
 from workbench.ops.definition import definition
 from workbench.ops.infer import infer_types
 from workbench.ops.interfaces import Forwards, HostTransfer
+from workbench.ops.padded.rules import is_padded_selection, rule_for
 from workbench.ops.partial import Partial, as_declared, only_type
 from workbench.passes.control_flow.loop_conditions import normalize_loops
 from workbench.passes.legalization.compile_time_values import CompileTimeValues
 from workbench.passes.legalization.list_shapes import ListShapes
 from workbench.passes.legalization.mixed_slices import split_mixed_slice
+from workbench.passes.legalization.padding.control_flow import PaddedLoop, merge_padded, return_sizes
+from workbench.passes.legalization.padding.lists import PaddedLists
+from workbench.passes.legalization.padding.padder import Padder
+from workbench.passes.legalization.padding.retrying import LoopGrewError, Place, until_bounds_hold
+from workbench.passes.legalization.padding.value_ranges import ValueRanges
 from workbench.passes.legalization.templates import constant_operands, preferred_constants, template
 from workbench.passes.legalization.workbench_flatten_program import erase_unused_ops
 from workbench.passes.shapes.inference import infer_results
@@ -26,15 +33,17 @@ from workbench.passes.shapes.walk import Walk
 _LONGEST_SHAPE = 64
 
 
-def resolve_shapes(function: Function) -> None:
-    """Make the types in `function`, which has regions for control flow and no calls, static."""
+def resolve_shapes(function: Function, *, pads: bool = True) -> None:
+    """Make the types in `function`, which has regions for control flow and no calls, static.
+
+    If it `pads`, a size that is known only at run time gives way to a bound. Otherwise it is an error.
+    """
     for argument in function.arguments:
         if not argument.type.is_static or argument.type.dtype is None or tf.is_string(argument.type):
             need = "numbers of a static shape; give inputs, or static types"
             raise function.error(f"takes a {argument.type} as argument {argument.index}, but a device takes {need}")
     normalize_loops(function)
-    resolver = _Resolver(function)
-    resolver.run(function.body)
+    resolver = until_bounds_hold(function, lambda bounds: _Resolver(function, bounds, pads=pads).resolved())
     for op in function.walk(*Placeholder.names()):
         op.replace_with(_zeros(op, _declared_type(op)), "nothing reads its elements")
     if any(map(tf.is_variant, function.body.terminator.operand_types)):
@@ -47,14 +56,23 @@ def resolve_shapes(function: Function) -> None:
 class _Resolver(Walk):
     """Keeps what it knows in the IR itself: types on the values, and constants in place of the operands needed."""
 
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: Function, loop_bounds: Mapping[Place, int], *, pads: bool) -> None:
         super().__init__()
-        self.function = function
+        self.function, self.loop_bounds, self.pads = function, loop_bounds, pads
         self.values = CompileTimeValues()
         self.lists = ListShapes(function, self.values)
         self.constants: dict[Value, Value] = {}
         self.seen: dict[object, list[Type]] = {}
         """Result types, for the signatures that no operand's value bears on."""
+        self.padder = Padder(self.values, ValueRanges(self.values, self.lists.families), self.resolve_computation)
+        self.padded_lists = PaddedLists(self.padder, self.lists.families)
+        self.loops: dict[Op, PaddedLoop] = {}
+
+    def resolved(self) -> Self:
+        self.run(self.function.body)
+        return_sizes(self.padder, self.function)
+        self.padder.finish()
+        return self
 
     def get(self, values: Sequence[Value]) -> list[Partial]:
         return [only_type(value.type) for value in values]
@@ -63,7 +81,9 @@ class _Resolver(Walk):
         _retype(values, [item.type for item in inferred])
 
     def visit(self, op: Op) -> None:
-        if op is op.block.last or op.dialect in STABLEHLO_DIALECTS:
+        if op is op.block.last or (op.results and op.results[0] in self.padder.padded):
+            return
+        if op.dialect in STABLEHLO_DIALECTS and not self.padder.takes_padding(op):
             return
         if (types := self.seen.get(_signature(op))) is not None:  # A large model repeats a few hundred signatures.
             self.values.visit(op)
@@ -71,8 +91,7 @@ class _Resolver(Walk):
         elif op.regions and op.has(Branch):
             self.resolve_branch(Branch.cast(op))
         elif op.regions and op.has(Loop):
-            _drop_invariants(Loop.cast(op))
-            self.follow(op)
+            self.resolve_loop(Loop.cast(op))
         elif op.has(Placeholder):
             op.result.type = _declared_type(op)
         elif op.has(OptionalOp) or (op.has(Forwards) and "_XlaSharding" not in op):
@@ -80,18 +99,60 @@ class _Resolver(Walk):
             if optional and is_placeholder(optional.container) and op.result.type.is_static:
                 op.set_operand(0, _zeros(op, op.result.type))
             op.replace_with(op.operands, "it only hands on its operand")
+        elif op.has(ListOp) and not why_unsupported(op):
+            self.resolve_list_op(ListOp.cast(op))
+        elif self.padder.takes_padding(op):
+            self.pin_sizes(op)
+            self.padder.pad(op)
         elif op.has(HostTransfer):
             self.resolve_transfer(op)
-        elif op.has(ListOp) and not why_unsupported(op):
-            self.pin_operands(op)
-            self.lists.resolve(ListOp.cast(op))
         elif op.has(Itemwise) and op.operands[0].type.dtype is None:
+            self.padded_lists.refuse_arithmetic(op)
             op.result.type = op.operands[0].type
         elif op.name == "tf.StridedSlice":
             for part in (*split_mixed_slice(op, self.values.is_known), op):
-                self.resolve_computation(part)
+                self.resolve_or_pad(part)
+        else:
+            self.resolve_or_pad(op)
+
+    def resolve_or_pad(self, op: Op) -> None:
+        if is_padded_selection(op):
+            needs_padding = not all(map(self.values.is_known, op.operands))
+        else:
+            needs_padding = not why_unsupported(op) and not self.pin_sizes(op) and rule_for(op) is not None
+        if needs_padding and self.pads:
+            self.padder.pad(op)
         else:
             self.resolve_computation(op)
+
+    def pin_sizes(self, op: Op) -> bool:
+        """Make constants of needed operands that only look like run-time data. Return whether all are known now."""
+        unknown = [index for index in value_operands(op) if not self.values.is_known(op.operands[index])]
+        for index in list(unknown):
+            elements = self.padder.ranges.elements(value := op.operands[index])
+            if (
+                elements is not None
+                and value not in self.padder.padded
+                and all(isinstance(size, int) for size in elements.flat)
+            ):
+                op.set_operand(index, tf.constant(Builder.before(op), elements.astype(value.type.dtype)))
+                unknown.remove(index)
+        return not unknown
+
+    def resolve_list_op(self, access: ListOp) -> None:
+        if self.pads and not self.padded_lists.prepare(access):
+            return
+        self.pin_operands(access.op)
+        self.lists.resolve(access)
+        if self.pads and not access.measures:
+            self.padded_lists.complete(access)
+
+    def resolve_loop(self, loop: Loop) -> None:
+        _drop_invariants(loop)
+        self.loops[loop.op] = padded = PaddedLoop(self.padder, loop, self.loop_bounds)
+        padded.enter()
+        self.follow(loop.op)
+        padded.leave()
 
     def resolve_transfer(self, op: Op) -> None:
         if not all(type_.is_static for type_ in op.result_types):
@@ -181,7 +242,10 @@ class _Resolver(Walk):
             return True
         first = real[0][1]
         is_list = tf.is_variant(first.type)
-        if not is_list and any(value.type is not first.type for _, value in real):
+        if not is_list and any(value.type is not first.type or value in self.padder.padded for _, value in real):
+            if self.pads and len({(value.type.rank, value.type.element) for _, value in real}) == 1:
+                merge_padded(self.padder, result, blocks)
+                return False
             error = op.error(f"has branches that give result #{result.index} different shapes, which XLA cannot")
             for terminator, value in real:
                 error.note(f"this branch yields a {value.type}", terminator)
@@ -199,15 +263,22 @@ class _Resolver(Walk):
         return False
 
     def widen(self, loop: Loop, state: list[Partial], following: list[Partial]) -> list[Partial]:
-        """On a device there is nothing to forget: a loop value that changes its shape is an error."""
+        """On a device there is nothing to forget: a loop value that changes its size is padded, or else an error."""
         op, verdict, end = loop.op, loop.condition.terminator, loop.body.terminator
         if (predicate := verdict.operands[0]).type.size != 1:
             raise verdict.error(f"yields a {predicate.type} as the loop's condition, not a scalar")
-        for first, last in zip(op.operands, end.operands, strict=True):
-            if first.type is not last.type and not tf.is_variant(first.type):
-                change = f"enters as a {first.type} and leaves the body as a {last.type}"
-                error = op.error(f"has a value that {change}; on the device a loop value keeps its shape")
-                raise error.note("the new shape is made here", last.op or end)
+        needed: dict[Place, int] = {}
+        for index, (first, last) in enumerate(zip(op.operands, end.operands, strict=True)):
+            if tf.is_variant(first.type) or (own := self.loops[op].needed_bounds(index)) == {}:
+                continue
+            change = f"enters as a {first.type} and leaves the body as a {last.type}"
+            error = op.error(f"has a value that {change}; on the device a loop value keeps its rank, and needs a bound")
+            error.note("the new shape is made here", last.op or end)
+            if own is None or not self.pads:
+                raise error
+            needed |= own
+        if needed:
+            raise LoopGrewError(needed, error)
         return state
 
 

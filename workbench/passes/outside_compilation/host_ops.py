@@ -6,6 +6,7 @@ from workbench.ir import Function, Op, Type, referenced_functions
 from workbench.ops.control_flow import Caller
 from workbench.ops.definition import ON_STRINGS
 from workbench.ops.interfaces import StaysOnDevice
+from workbench.ops.padded.rules import is_padded_selection
 
 
 class HostOps:
@@ -21,7 +22,8 @@ class HostOps:
             return ON_STRINGS
         if op.has(Caller):
             return next(filter(None, map(self._reason_in, referenced_functions(op))), None)
-        return None if op.dialect == "func" or op.has(StaysOnDevice) else why_unsupported(op)
+        stays = op.dialect == "func" or op.has(StaysOnDevice) or is_padded_selection(op)
+        return None if stays else why_unsupported(op)
 
     def _reason_in(self, function: Function) -> str | None:
         if function not in self._by_function:

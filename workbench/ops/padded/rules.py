@@ -1,0 +1,120 @@
+"""The registry of padding rules, and the rule that most ops need: one that says which axes belong together."""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from workbench.dialects.tf import is_string
+from workbench.ir import Op
+from workbench.ops.arrays import require
+from workbench.ops.binding import bind, computing_definition
+from workbench.ops.definition import AnyFunction
+from workbench.ops.padded.sizes import Size
+from workbench.ops.padded.tensors import CannotPadError, Padded, Program, common_size
+
+_FAMILIES = "batches creation data_dependent elementwise indexing joining layout matmul reductions shapes slicing"
+
+Labels = Sequence[Hashable]
+"""A name for each axis of a tensor. None is for an axis that must not be padded."""
+
+
+@dataclass(frozen=True)
+class PaddingRule:
+    write_out: Callable[..., Padded | Sequence[Padded]]
+    selects: slice | None
+    only_batches: bool
+
+    def apply(self, program: Program, operands: Sequence[Padded]) -> list[Padded]:
+        binding, parameters = bind(program.op), inspect.signature(self.write_out).parameters.values()
+        wanted = {own.name for own in parameters if own.kind is own.KEYWORD_ONLY}
+        attributes = {name: value for name, value in binding.attributes.items() if name in wanted}
+        results = self.write_out(program, *binding.arguments(operands), **attributes)
+        return [results] if isinstance(results, Padded) else list(results)
+
+    def may_cover(self, op: Op) -> bool:
+        """Whether the rule applies, as far as the declared types tell, if any size that they lack is padded."""
+        shapes = [type_.shape for type_ in op.operand_types]
+        return not self.only_batches or all(shape is not None and None not in shape[1:] for shape in shapes)
+
+
+_rules: dict[str, PaddingRule] = {}
+
+
+def padding_rule(
+    names: str, *, selects: slice | None = None, only_batches: bool = False
+) -> Callable[[AnyFunction], AnyFunction]:
+    """Declare how ops compute when an operand is padded, or a size is run-time data. `names` lack their `tf.`.
+
+    The function takes the `Program`, the operands like a kernel but each as a `Padded`, and then attributes by name.
+    It returns the results with their true sizes. Nothing in an operand's padding may reach an element that counts, or
+    make the host's kernels fail, which refuse an index that is out of range and a division by zero.
+
+    selects: the op's own sizes depend on data. These of its results hold elements of its first operand.
+    only_batches: the rule takes padding only along the first axis.
+    """
+
+    def register(function: AnyFunction) -> AnyFunction:
+        for name in names.split():
+            assert f"tf.{name}" not in _rules, f"{name} has a padding rule already"
+            _rules[f"tf.{name}"] = PaddingRule(function, selects, only_batches)
+        return function
+
+    return register
+
+
+@cache
+def padding_rules() -> dict[str, PaddingRule]:
+    for family in _FAMILIES.split():
+        importlib.import_module(f"{__package__}.{family}")
+    return _rules
+
+
+def rule_for(op: Op) -> PaddingRule | None:
+    return padding_rules().get(computing_definition(op).name)
+
+
+def is_padded_selection(op: Op) -> bool:
+    """Whether the sizes of the op's results depend on its data, and a device computes them with padding."""
+    rule = rule_for(op) if computing_definition(op).host_only else None
+    return rule is not None and rule.selects is not None and not any(map(is_string, op.operand_types))
+
+
+def by_labels(
+    program: Program, operands: Sequence[Any], inputs: Sequence[Labels], outputs: Sequence[Labels], **attributes: Any
+) -> list[Padded]:
+    """Compute an op on whole tensors, where axes of one label have one size, and its places are independent.
+
+    The op sums along a label that its first result lacks, so the padding there is made zero. Operands after those
+    that `inputs` describe must not be padded.
+    """
+    found: dict[Hashable, list[Size]] = {}
+    for index, x in enumerate(operands):
+        labels = inputs[index] if index < len(inputs) else [None] * program.tensor(x).rank
+        require(len(labels) == program.tensor(x).rank, f"operand {index} must have rank {len(labels)}")
+        for axis, (label, size) in enumerate(zip(labels, program.tensor(x).sizes, strict=True)):
+            if label is None and not isinstance(size, int):
+                raise CannotPadError(
+                    f"cannot take a size known only at run time in dimension {axis} of operand #{index}"
+                )
+            found.setdefault(label, []).append(size)
+    sizes = {label: common_size(own) for label, own in found.items() if label is not None}
+
+    def sized(x: Padded, labels: Labels) -> Padded:
+        return x.sized(sizes.get(label, bound) for label, bound in zip(labels, x.bounds, strict=True))
+
+    prepared = [
+        sized(program.tensor(x), labels).masked(0, [at for at, label in enumerate(labels) if label not in outputs[0]])
+        for x, labels in zip(operands, inputs, strict=False)
+    ]
+    results = program.again(*prepared, *operands[len(inputs) :], **attributes)
+    return [*map(sized, results, outputs), *results[len(outputs) :]]
+
+
+def leading(rank: int, count: int = 1) -> Labels:
+    """Labels for a tensor that may be padded along its first `count` axes only."""
+    return [axis if axis < count else None for axis in range(rank)]
