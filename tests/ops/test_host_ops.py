@@ -234,3 +234,28 @@ def test_bad_operands_are_an_error_at_the_op(name, operands, attributes, message
 def test_a_dummy_input_is_zeros(run):
     (zeros,) = run("tf.TPUDummyInput", results=[f32], shape=ShapeAttribute((2, 3)))
     np.testing.assert_array_equal(zeros, np.zeros((2, 3), f32), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("given", "pattern", "expected"),
+    [
+        (b"abc", ".*", b"_"),
+        (b"baac", "a*", b"_b_c_"),
+        (b"ab", "|a", b"_a_b_"),
+        (b"abc\n", "c$", b"abc\n"),
+        (b"a\nb\n", "(?m)$", b"a_\nb_\n_"),
+        (b"a$b", r"[$]|\$", b"a_b"),
+        (b"ab\n", r"b\z|\n\z", b"ab_"),
+        (b"a\vb c", r"\s", b"a\vb_c"),
+        (b"a\vb c", r"[\S]", b"___ _"),
+        (b"a1 \x01", "[[:cntrl:][:graph:]]", b"__ _"),
+        (b"a:b", "[:alpha:]", b"__b"),
+    ],
+)
+def test_regular_expressions_are_those_of_re2(given, pattern, expected):
+    assert on_host("tf.StaticRegexReplace", text(given), pattern=pattern, rewrite="_")[0].item() == expected
+
+
+def test_a_character_class_that_has_no_translation_is_refused():
+    with pytest.raises(WorkbenchError, match=r"class \[:\^alpha:\] is not supported"):
+        on_host("tf.StaticRegexReplace", text(b"a1"), pattern="[[:^alpha:]]", rewrite="_")

@@ -1,7 +1,6 @@
 """Strings, which are arrays of `bytes` objects and stay on the host."""
 
 import base64
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +8,7 @@ import farmhash
 import numpy as np
 
 from workbench.ir import Shape, from_bytes, to_bytes
+from workbench.ops import re2
 from workbench.ops.arrays import Constant, DType, axis_of, integers, require
 from workbench.ops.definition import ON_STRINGS, kernel
 from workbench.ops.numerics import flushed
@@ -125,28 +125,9 @@ def string_split(x: Constant, separator: Constant, *, maxsplit: int) -> list[Con
     return [np.reshape(places, (-1, 2)), words, np.array([len(rows), max(map(len, rows), default=0)])]
 
 
-_POSIX_CLASSES = {
-    "alnum": "0-9A-Za-z",
-    "alpha": "A-Za-z",
-    "blank": r" \t",
-    "digit": "0-9",
-    "lower": "a-z",
-    "punct": r"!-/:-@\[-`{-~",
-    "space": r"\s",
-    "upper": "A-Z",
-    "word": r"\w",
-    "xdigit": "0-9A-Fa-f",
-}
-
-
-def _regex(pattern: str) -> re.Pattern[str]:
-    """RE2's syntax, as far as Python's covers it; Python refuses the rest."""
-    return re.compile(re.sub(r"\[:(\w+):\]", lambda name: _POSIX_CLASSES[name[1]], pattern), re.ASCII)
-
-
 @kernel("tf.StaticRegexFullMatch", shape=like_first, host_only=ON_STRINGS)
 def static_full_match(x: Constant, *, pattern: str) -> Constant:
-    return _each(lambda text: _regex(pattern).fullmatch(from_bytes(text)) is not None, x)
+    return _each(lambda text: re2.translated(pattern).fullmatch(from_bytes(text)) is not None, x)
 
 
 @kernel("tf.RegexFullMatch", shape=like_first, host_only=ON_STRINGS)
@@ -156,8 +137,8 @@ def full_match(x: Constant, pattern: Constant) -> Constant:
 
 @kernel("tf.StaticRegexReplace", shape=like_first, host_only=ON_STRINGS)
 def static_replace(x: Constant, *, pattern: str, rewrite: str, replace_global: bool) -> Constant:
-    template = re.sub(r"\\(.)", lambda escape: rf"\g<{escape[1]}>" if escape[1].isdigit() else escape[0], rewrite)
-    return _each(lambda text: to_bytes(_regex(pattern).sub(template, from_bytes(text), int(not replace_global))), x)
+    regex, most = re2.translated(pattern), None if replace_global else 1
+    return _each(lambda text: to_bytes(re2.replaced(from_bytes(text), regex, rewrite, most)), x)
 
 
 @kernel("tf.RegexReplace", shape=like_first, host_only=ON_STRINGS)
