@@ -39,7 +39,7 @@ class HollowFunction:
         while pending:
             if (own := pending.pop()) not in self._definitions and (found := self._emptied(own)):
                 self._definitions[own] = found
-                pending += dict.fromkeys(name for node in found.node_def for name in _names_in(node))
+                pending += dict.fromkeys(name for node in found.node_def for name in graph_defs.callee_names(node))
 
     @property
     def signature(self) -> Any:
@@ -55,12 +55,10 @@ class HollowFunction:
             return parse(function_to_mlir(self.name))
         prefix, holders = _fresh_prefix(), self._holders(lambda node: True)
         copies = [self._copy(name, prefix) for name in holders]
+        new_names = {name: prefix + name for name in holders}
         for name, copy in zip(holders, copies, strict=True):
             copy.attr[_ORIGINAL].s = name.encode()
-            for node in copy.node_def:
-                node.op = prefix * (node.op in holders) + node.op
-                for called in graph_defs.function_references(node.attr):
-                    called.name = prefix * (called.name in holders) + called.name
+            graph_defs.rename_callees(copy.node_def, new_names)
         with temporarily_registered(copies):
             module = parse(function_to_mlir(prefix + self.name).replace(prefix, ""))
         self._refill(module)
@@ -115,7 +113,9 @@ class HollowFunction:
         holders = []
         for name, definition in self._definitions.items():
             holders += [name] * any(_NUMBER in node.attr for node in definition.node_def)
-            for called in (called for node in definition.node_def if counts(node) for called in _names_in(node)):
+            for called in (
+                called for node in definition.node_def if counts(node) for called in graph_defs.callee_names(node)
+            ):
                 callers.setdefault(called, []).append(name)
         for name in holders:
             holders += [caller for caller in dict.fromkeys(callers.pop(name, ())) if caller not in holders]
@@ -168,11 +168,6 @@ class HollowFunction:
                 count = len(node.attr["Tin"].list.type)
                 node.input[:] = [*node.input[:count], *names, *node.input[count:]]
                 node.attr["Tin"].list.type.extend(types)
-
-
-def _names_in(node: Any) -> list[str]:
-    """Return the names in `node` that may be those of functions. Its op is one in a legacy call."""
-    return [node.op, *(called.name for called in graph_defs.function_references(node.attr))]
 
 
 def _must_compile(message: Any) -> bool:

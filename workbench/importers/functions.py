@@ -25,6 +25,7 @@ from workbench.ir.frozen import freeze, is_big, is_frozen, unguarded
 from workbench.ir.provenance import Provenance
 from workbench.ops.feeds import DeviceFeed, HostFeed
 from workbench.ops.handles import ForeignValue, StaticTable, Variable
+from workbench.protos.tensors import shape_of
 from workbench.runtime.inputs import handle_users
 
 
@@ -170,9 +171,7 @@ def _type_variables(entry: Function, tensors: Sequence[Any], inputs: Sequence[An
     """TensorFlow's conversion leaves out what resource arguments hold."""
     for argument, tensor, value in zip(entry.arguments, tensors, inputs, strict=True):
         if isinstance(value, np.ndarray) and tensor.dtype.name == "resource":
-            declared = _held_by(tensor).shape
-            shape = None if declared.unknown_rank else [None if dim.size < 0 else dim.size for dim in declared.dim]
-            held = TensorType(shape, type_of(value).element)
+            held = TensorType(shape_of(_held_by(tensor).shape), type_of(value).element)
             argument.type = TensorType(argument.type.shape, HandleType("resource", [held]))
     entry.update_signature()
 

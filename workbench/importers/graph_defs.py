@@ -42,6 +42,18 @@ def function_references(attributes: Mapping[str, Any]) -> Iterator[Any]:
             yield from function_references(reference.attr)
 
 
+def callee_names(node: Any) -> list[str]:
+    """Return the names in `node` that may be those of functions. Its op is one in a legacy call."""
+    return [node.op, *(reference.name for reference in function_references(node.attr))]
+
+
+def rename_callees(nodes: Iterable[Any], new_names: Mapping[str, str]) -> None:
+    for node in nodes:
+        node.op = new_names.get(node.op, node.op)
+        for reference in function_references(node.attr):
+            reference.name = new_names.get(reference.name, reference.name)
+
+
 def ancestors(graph: Any, roots: Iterable[str], fed: Collection[str] = ()) -> set[str]:
     """Return the names of the `roots` and of the nodes that they need, looking no further than the nodes `fed`."""
     inputs = {node.name: node.input for node in graph.node if node.name not in fed}
@@ -77,7 +89,7 @@ def remove_unused_functions(graph: Any) -> None:
     used: set[str] = set()
     nodes = list(graph.node)
     for node in nodes:
-        names = [node.op, *(reference.name for reference in function_references(node.attr))]
+        names = callee_names(node)
         for name in {*names, *(gradients.get(name, "") for name in names)} & functions.keys() - used:
             used.add(name)
             nodes += functions[name].node_def
@@ -87,11 +99,8 @@ def remove_unused_functions(graph: Any) -> None:
 
 def rename_functions(graph: Any, suffix: str) -> None:
     """Add `suffix` to the name of every function in the library, wherever it appears."""
-    names = {function.signature.name for function in graph.library.function}
-    for node in all_nodes(graph):
-        node.op += suffix * (node.op in names)
-        for reference in function_references(node.attr):
-            reference.name += suffix * (reference.name in names)
+    names = [function.signature.name for function in graph.library.function]
+    rename_callees(all_nodes(graph), {name: name + suffix for name in names})
     for function in graph.library.function:
         function.signature.name += suffix
     for pair in graph.library.gradient:

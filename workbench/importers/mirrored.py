@@ -17,6 +17,7 @@ from workbench.dialects.tf_executor import Graph, Island
 from workbench.ir import Builder, Dense, Module, Op, Type, Value
 
 _GATHER, _NCCL = "tf.CollectiveGatherV2", "tf.NcclAllReduce"
+_MERGING_OPS = {"add": "AddV2", "sum": "AddV2", "mul": "Mul", "prod": "Mul", "min": "Minimum", "max": "Maximum"}
 
 
 def resolve_mirrored_collectives(module: Module) -> set[tuple[str | None, int | None]]:
@@ -75,27 +76,14 @@ def _resolve(members: Sequence[Op]) -> None:
     if first.name == _GATHER:
         combined = node("tf.ConcatV2", [*shares, constant(0, np.int32)])
     else:
-        merge = _merging_op(first)
-        combined = reduce(lambda left, right: node(merge, [left, right]), shares)
+        if (reduction := str(first.get("merge_op") or first.get("reduction")).lower()) not in _MERGING_OPS:
+            raise first.error(f"has the unknown reduction '{reduction}'")
+        combined = reduce(lambda left, right: node(f"tf.{_MERGING_OPS[reduction]}", [left, right]), shares)
         if first.get("final_op") == "Div":
             combined = node("tf.Div", [combined, constant(len(members), type_.dtype)])
     for member in members:
         placement = {"device": member.get("device", "")}
         member.replace_with(Builder.before(member).op("tf.Identity", [combined], member.result_types, placement))
-
-
-def _merging_op(op: Op) -> str:
-    match str(op.get("merge_op") or op.get("reduction")).lower():
-        case "add" | "sum":
-            return "tf.AddV2"
-        case "mul" | "prod":
-            return "tf.Mul"
-        case "min":
-            return "tf.Minimum"
-        case "max":
-            return "tf.Maximum"
-        case other:
-            raise op.error(f"has the unknown reduction '{other}'")
 
 
 def _sort(graph: Graph) -> None:

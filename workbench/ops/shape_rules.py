@@ -7,7 +7,7 @@ from itertools import zip_longest
 from typing import Any
 
 from workbench.ir import Shape, Type, shapes_agree
-from workbench.ops.arrays import RequirementError
+from workbench.ops.arrays import Constant, RequirementError, axis_of
 from workbench.ops.partial import Partial, shape_elements
 
 
@@ -29,6 +29,12 @@ def total(sizes: Iterable[int | None]) -> int | None:
 
 def replaced(shape: Shape, axis: int, *sizes: int | None) -> Shape:
     return (*shape[:axis], *sizes, *shape[axis + 1 :])
+
+
+def inserted(shape: Shape, axis: Constant | int, size: int | None) -> Shape:
+    """Return `shape` with a new dimension, which `axis` names among those of the result."""
+    position = axis_of(axis, len(shape) + 1)
+    return (*shape[:position], size, *shape[position:])
 
 
 def merge(*shapes: Shape | None) -> Shape | None:

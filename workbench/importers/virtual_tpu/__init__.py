@@ -18,6 +18,7 @@ from workbench.importers.virtual_tpu.functions import TpuFunction
 from workbench.importers.virtual_tpu.variables import Variables
 from workbench.ir import Diagnostic, Module, WorkbenchError
 from workbench.stages import Compilation
+from workbench.wording import counted
 from workbench.xla.devices import MAX_CPU_DEVICES, choose_devices
 
 AnyTrace = TypeVar("AnyTrace", bound=Compilation)
@@ -90,12 +91,12 @@ class VirtualTpu(Generic[AnyTrace]):
         """How many TPU functions have run, on which devices, and with which of TensorFlow's kernels."""
         if not self.devices:
             return "no TPU function ran"
-        count, kernels = len(self.traces), ", ".join(self.tensorflow_kernels)
-        ran = f"{count} function{'s' * (count != 1)} ran on {' and '.join(self.devices)}"
+        kernels = ", ".join(self.tensorflow_kernels)
+        ran = f"{counted(len(self.traces), 'function')} ran on {' and '.join(self.devices)}"
         return f"{ran}, with TensorFlow's kernels for {kernels}" if kernels else ran
 
     def __repr__(self) -> str:
-        return f"<virtual TPU of {self.cores} core{'s' * (self.cores != 1)}: {self.summary}>"
+        return f"<virtual TPU of {counted(self.cores, 'core')}: {self.summary}>"
 
     def _call(self, concrete: Any, tensors: Sequence[Any]) -> list[Any] | None:
         """Return the flat results of a TPU function, or None for any other, which is left to TensorFlow."""

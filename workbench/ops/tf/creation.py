@@ -10,7 +10,7 @@ from workbench.ops.containers import Itemwise
 from workbench.ops.definition import VALUE, kernel
 from workbench.ops.handles import OptionalValue, TensorList
 from workbench.ops.partial import Partial
-from workbench.ops.shape_rules import like_first, spelled_by_first
+from workbench.ops.shape_rules import inserted, like_first, spelled_by_first
 
 
 @kernel("tf.Fill", needs={"shape": VALUE}, shape=spelled_by_first)
@@ -67,10 +67,7 @@ def lin_space(start: Array, stop: Array, num: Constant, *, xp: Library) -> Array
 def _one_hot_shape(indices: Partial, depth: Partial, *values: Partial, axis: int) -> Shape | None:
     require(min(depth.entries, default=0) >= 0, "the depth must not be negative")
     require(axis >= -1, "the axis must be -1 or more")
-    if indices.shape is None:
-        return None
-    position = axis_of(axis, len(indices.shape) + 1)
-    return (*indices.shape[:position], depth.integer, *indices.shape[position:])
+    return None if indices.shape is None else inserted(indices.shape, axis, depth.integer)
 
 
 @kernel("tf.OneHot", needs={"depth": VALUE}, shape=_one_hot_shape)

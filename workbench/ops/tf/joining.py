@@ -11,7 +11,7 @@ from workbench.ops.definition import VALUE, kernel
 from workbench.ops.handles import Variable
 from workbench.ops.interfaces import Rearranges
 from workbench.ops.partial import Partial
-from workbench.ops.shape_rules import like_all, merge, replaced, total, unknown
+from workbench.ops.shape_rules import inserted, like_all, merge, replaced, total, unknown
 from workbench.ops.tf.padding import pad
 
 Results = tuple[Type, ...]
@@ -48,10 +48,8 @@ def concat_axis_first(axis: Constant, values: list[Array], *, xp: Library) -> Ar
 
 
 def _packed(values: list[Partial], *, axis: int) -> Shape | None:
-    if (shape := like_all(*values)) is None:
-        return None
-    position = axis_of(axis, len(shape) + 1)
-    return (*shape[:position], len(values), *shape[position:])
+    shape = like_all(*values)
+    return None if shape is None else inserted(shape, axis, len(values))
 
 
 @kernel("tf.Pack", shape=_packed, traits=[Rearranges(slice(None))])

@@ -12,7 +12,7 @@ from workbench.ops.definition import RANK, SHAPE, VALUE, kernel
 from workbench.ops.interfaces import Measures, Reads, Rearranges
 from workbench.ops.numerics import comparable
 from workbench.ops.partial import Partial
-from workbench.ops.shape_rules import broadcast, like_each, like_first, measured, product, scalars
+from workbench.ops.shape_rules import broadcast, inserted, like_each, like_first, measured, product, scalars
 
 
 def verify_shape_lengths(op: Op) -> None:
@@ -75,10 +75,7 @@ def reshape(x: Array, shape: Constant, *, xp: Library) -> Array:
 
 
 def _expanded(x: Partial, axis: Partial) -> Shape | None:
-    if x.shape is None or axis.value is None:
-        return None
-    position = axis_of(axis.value, len(x.shape) + 1)
-    return (*x.shape[:position], 1, *x.shape[position:])
+    return None if x.shape is None or axis.value is None else inserted(x.shape, axis.value, 1)
 
 
 @kernel("tf.ExpandDims", needs={"axis": VALUE}, shape=_expanded, traits=[Rearranges()])

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ir import Op, Shape, Type, from_bytes, node_name, to_bytes
+from workbench.ir import Op, Type, from_bytes, node_name, to_bytes
 from workbench.ops.arrays import Constant, DType, require
 from workbench.ops.context import Context
 from workbench.ops.definition import define, kernel
 from workbench.ops.handles import StaticTable
 from workbench.ops.interfaces import ChangesTable, Reads
+from workbench.ops.shape_rules import scalars
 
 _TABLE = "works on a lookup table, and the host keeps those"
 _WHOLE_LINE, _LINE_NUMBER = -2, -1
@@ -19,21 +20,17 @@ _WHOLE_LINE, _LINE_NUMBER = -2, -1
 define("tf.LookupTableInsertV2", "tf.LookupTableRemoveV2", traits=[ChangesTable()])
 
 
-def _scalar() -> Shape:
-    return ()
-
-
 def _dtype(element: Type) -> DType:
     require(element.dtype is not None, f"a table cannot hold {element}")
     return np.dtype(element.dtype)
 
 
-@kernel("tf.AnonymousHashTable", shape=_scalar, host_only=_TABLE)
+@kernel("tf.AnonymousHashTable", shape=scalars, host_only=_TABLE)
 def anonymous_table(*, key_dtype: Type, value_dtype: Type) -> StaticTable:
     return StaticTable(_dtype(key_dtype), _dtype(value_dtype))
 
 
-@kernel("tf.HashTableV2", shape=_scalar, host_only=_TABLE)
+@kernel("tf.HashTableV2", shape=scalars, host_only=_TABLE)
 def named_table(
     *, container: str, shared_name: str, key_dtype: Type, value_dtype: Type, op: Op, context: Context
 ) -> StaticTable:
@@ -102,7 +99,7 @@ def find(table: StaticTable, keys: Constant, default: Constant) -> Constant:
     return np.array([entries.get(key, fallback) for key in keys.ravel().tolist()], default.dtype).reshape(keys.shape)
 
 
-@kernel("tf.LookupTableSizeV2", shape=lambda table: (), host_only=_TABLE, traits=[Reads()])
+@kernel("tf.LookupTableSizeV2", shape=scalars, host_only=_TABLE, traits=[Reads()])
 def size(table: StaticTable) -> int:
     return len(table.entries or ())
 
