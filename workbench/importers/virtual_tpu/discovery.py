@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from workbench.importers.virtual_tpu.internals import Answers
+from workbench.importers.virtual_tpu.internals import Answers, hardware_feature
 
 _TASK = "/job:localhost/replica:0/task:0"
 
@@ -60,7 +60,7 @@ class TpuSystem:
         class VirtualTpuResolver(tf.distribute.cluster_resolver.SimpleClusterResolver):  # type: ignore[misc,name-defined]
             """Takes the place of `TPUClusterResolver`, and finds the virtual TPU whichever one it is asked for."""
 
-            tpu_hardware_feature = None
+            tpu_hardware_feature = hardware_feature()
 
             def __init__(self, *arguments: Any, **keywords: Any) -> None:
                 super().__init__(tf.train.ClusterSpec({}), num_accelerators={"TPU": cores})

@@ -81,6 +81,11 @@ def variable_dtype(tf: Any, handle: Any) -> Any:
     return tf.as_dtype(data.shape_and_type[0].dtype) if data is not None and data.shape_and_type else None
 
 
+def hardware_feature() -> Any:
+    """Return the `TPUHardwareFeature` message of a TPU without embedding cores."""
+    return importlib.import_module("tensorflow.core.protobuf.tpu.topology_pb2").TPUHardwareFeature()
+
+
 def writer_handle(writer: Any) -> Any:
     """Return the resource of a summary writer."""
     return writer._resource
