@@ -113,6 +113,24 @@ def test_an_iterator_stays_where_the_user_has_it_and_every_run_reads_the_same():
     np.testing.assert_array_equal([row for row, _ in rows], ROWS[2:])
 
 
+@pytest.mark.parametrize("source", ["dataset", "iterator", "iterator that has since ended"])
+def test_a_run_starts_no_epoch_of_the_users_dataset_and_updates_no_variable_in_it(source):
+    def script(runs):
+        reads = tf.Variable(0, dtype=tf.int64)
+        rows = tf.data.Dataset.range(6).shuffle(6, seed=1).batch(6).map(lambda row: row + 0 * reads.assign_add(1))
+        iterator = None if source == "dataset" else iter(rows)
+        trace = traced(lambda: next(iterator or iter(rows)))
+        if source.endswith("ended"):
+            list(iterator), list(rows)
+        seen = [trace.run().outputs[0].tolist() for _ in range(runs)]
+        count = None if source == "iterator" else int(reads)  # The user's own iterator may be reading ahead.
+        return seen, count, [[row.numpy().tolist() for row in rows] for _ in range(2)]
+
+    (first, second), *after_runs = script(2)
+    assert first == second == next(iter(tf.data.Dataset.range(6).shuffle(6, seed=1).batch(6))).numpy().tolist()
+    assert after_runs == list(script(0)[1:])
+
+
 def test_an_iterator_that_cannot_be_put_back_is_not_read():
     numbers = iter(tf.data.Dataset.from_generator(lambda: range(5), output_signature=tf.TensorSpec([], tf.int32)))
     trace = traced(lambda: next(numbers) + 1)

@@ -1,5 +1,6 @@
 """Importing TensorFlow, which is optional, reporting its failures, and reaching the internals that loading needs."""
 
+import gc
 import importlib.util
 import os
 import re
@@ -86,6 +87,18 @@ def iterator_handle(dataset: Any) -> Any:
     handle = iter(dataset)._iterator_resource
     handle.dataset = dataset  # Its Python callbacks last only as long as it does.
     return handle
+
+
+def dataset_behind(handle: Any) -> Any:
+    """Return the variant of the dataset that an iterator reads; None if no Python iterator has this handle."""
+    from tensorflow.python.data.ops.iterator_ops import OwnedIterator
+
+    for holder in gc.get_referrers(handle):
+        attributes = vars(holder) if isinstance(holder, OwnedIterator) else holder
+        is_iterator = type(attributes) is dict and attributes.get("_iterator_resource") is handle
+        if is_iterator and attributes.get("_dataset") is not None:
+            return attributes["_dataset"]._variant_tensor
+    return None
 
 
 @contextmanager

@@ -9,12 +9,16 @@ from typing import Any
 import numpy as np
 
 from workbench.dialects.tf import ShapeAttribute
-from workbench.importers.tensorflow_package import generators_held_back, import_tensorflow, iterator_handle
+from workbench.importers.host_kernels.datasets import IGNORE_EXTERNAL_STATE, DatasetCopies
+from workbench.importers.tensorflow_package import (
+    dataset_behind,
+    generators_held_back,
+    import_tensorflow,
+    iterator_handle,
+)
 from workbench.ir import Op, WorkbenchError
 from workbench.ops.handles import ForeignValue, StaticTable
 from workbench.protos import data_type
-
-_IGNORE_EXTERNAL_STATE = 1
 
 
 class LiveResource(ForeignValue):
@@ -27,6 +31,14 @@ class CapturedVariant(ForeignValue):
     """A dataset, or another value whose inside is hidden: it may shuffle, or call Python."""
 
     is_repeatable = False
+
+    def __init__(self, tensor: Any) -> None:
+        super().__init__(tensor)
+        self._copies = DatasetCopies(tensor)
+
+    def copy(self) -> Any:
+        """Return a tensor that a run may read without changing the user's."""
+        return self._copies.new() if self._copies.are_needed else self.tensor
 
 
 class CapturedQueue(ForeignValue):
@@ -50,7 +62,8 @@ class CapturedIterator(ForeignValue):
     """The user's iterator, at the place where it was when it was captured.
 
     Every run reads the same elements from there on. One that no run has read yet is fetched by moving the iterator
-    to it, and then back to where the user has it.
+    to it, and then back to where the user has it. If that would leave traces in its dataset, an iterator over a copy of
+    the dataset is moved instead.
 
     readers: the program's ops that use the iterator, which tell what its elements are.
     """
@@ -63,9 +76,10 @@ class CapturedIterator(ForeignValue):
         self._has_ended, self._lock = False, threading.Lock()
         self._frontier, self._refusal = None, ""
         try:
-            self._frontier = self._place()
+            self._frontier = self._place(tensor)
         except self._tf.errors.OpError as error:
             self._refusal = f"TensorFlow cannot save its place ({without_node(error.message)})"
+        self._source = None if self._refusal else dataset_behind(tensor)
 
     def copy(self) -> Any:
         """Return the handle of a new iterator over the same elements."""
@@ -81,7 +95,21 @@ class CapturedIterator(ForeignValue):
             return self.tensor
         self.elements, self._has_ended = [], False
         self._frontier, self._refusal = None, "the run that it was recorded from read no further"
-        return iterator_handle(self._dataset(lambda index: not self._has_ended and self._fetch()))
+        return iterator_handle(self._dataset(lambda index: not self._has_ended and self._fetch(self.tensor)))
+
+    @cached_property
+    def _reader(self) -> Any:
+        """The iterator from which elements are fetched."""
+        if self._source is None or not (copies := DatasetCopies(self._source)).are_needed:
+            return self.tensor
+        handle = self._tf.raw_ops.AnonymousIteratorV3(**self._structure)
+        self._tf.raw_ops.MakeIterator(dataset=copies.new(), iterator=handle)
+        return handle
+
+    @property
+    def _structure(self) -> dict[str, list[Any]]:
+        specs = self.specs or ()
+        return {"output_types": [spec.dtype for spec in specs], "output_shapes": [spec.shape for spec in specs]}
 
     @cached_property
     def _replay(self) -> Any:
@@ -114,34 +142,32 @@ class CapturedIterator(ForeignValue):
             return index < len(self.elements)
 
     def _fetch_and_return(self) -> None:
-        users_place = self._place()
         with generators_held_back() as generators:
+            reader = self._reader
+            users_place = self._place(reader) if reader is self.tensor else None
             try:
-                self._move_to(self._frontier)
-                self._fetch()
+                self._move_to(reader, self._frontier)
+                self._fetch(reader)
                 if not generators:
-                    self._frontier = self._place()
+                    self._frontier = self._place(reader)
             finally:
-                self._move_to(users_place)
+                if users_place is not None:
+                    self._move_to(reader, users_place)
         if generators:
             self._has_ended, self._refusal = False, "it reads from a Python generator, which cannot be put back"
 
-    def _fetch(self) -> bool:
-        types, shapes = zip(*((spec.dtype, spec.shape) for spec in self.specs or ()), strict=True)
+    def _fetch(self, iterator: Any) -> bool:
         try:
-            element = self._tf.raw_ops.IteratorGetNext(iterator=self.tensor, output_types=types, output_shapes=shapes)
-            self.elements.append(element)
+            self.elements.append(self._tf.raw_ops.IteratorGetNext(iterator=iterator, **self._structure))
         except self._tf.errors.OutOfRangeError:
             self._has_ended = True
         return not self._has_ended
 
-    def _place(self) -> Any:
-        return self._tf.raw_ops.SerializeIterator(
-            resource_handle=self.tensor, external_state_policy=_IGNORE_EXTERNAL_STATE
-        )
+    def _place(self, iterator: Any) -> Any:
+        return self._tf.raw_ops.SerializeIterator(resource_handle=iterator, external_state_policy=IGNORE_EXTERNAL_STATE)
 
-    def _move_to(self, place: Any) -> None:
-        self._tf.raw_ops.DeserializeIterator(resource_handle=self.tensor, serialized=place)
+    def _move_to(self, iterator: Any, place: Any) -> None:
+        self._tf.raw_ops.DeserializeIterator(resource_handle=iterator, serialized=place)
 
     def _element_specs(self, reader: Op) -> list[Any]:
         if not reader.name.startswith("tf.IteratorGetNext"):

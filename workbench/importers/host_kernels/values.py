@@ -10,6 +10,7 @@ from workbench.importers.host_kernels.resources import (
     CapturedIterator,
     CapturedQueue,
     CapturedTable,
+    CapturedVariant,
     is_table,
     save_table,
 )
@@ -19,7 +20,7 @@ from workbench.ops.interfaces import ChangesTable
 
 
 class Tensors:
-    """Gives TensorFlow copies of iterators and variables. Closing `cleanup` undoes what was done to tables."""
+    """Gives TensorFlow copies of datasets, iterators and variables. Closing `cleanup` puts tables back."""
 
     def __init__(self, tf: Any, cleanup: ExitStack) -> None:
         self.tf, self._cleanup = tf, cleanup
@@ -82,7 +83,7 @@ class Tensors:
                 table.entries = CapturedTable(handle, *self._types(table)).entries
 
     def _handle(self, value: ForeignValue | StaticTable) -> Any:
-        if isinstance(value, CapturedIterator):
+        if isinstance(value, CapturedIterator | CapturedVariant):
             return value.copy()
         if isinstance(value, CapturedQueue):
             raise WorkbenchError("running the program would use up your queue or distributed iterator")
