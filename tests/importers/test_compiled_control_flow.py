@@ -54,3 +54,15 @@ def test_gradient(function, jit_compile):
     assert len(trace.programs) == 1
     assert not [op.name for op in trace.last.module.walk(*Loop.names(), *ListOp.names(), *StoreOp.names())]
     np.testing.assert_allclose(trace.run().outputs[0], gradient(tf.constant(X)), rtol=1e-5)
+
+
+def test_under_jit_compile_an_argument_may_size_a_list():
+    @tf.function(jit_compile=True, autograph=False)
+    def padded(x, count):
+        return tf.sin(tf.TensorArray(tf.float32, count).scatter([0, 1, 2], x).stack())
+
+    trace = wb.trace(wb.load(padded, X, np.int32(4)))
+    assert not any(ListOp.within(trace.last.module))
+    for count in 3, 5:
+        expected = np.pad(np.sin(X), [(0, count - 3), (0, 0)])
+        np.testing.assert_allclose(trace.run(X, np.int32(count)).outputs[0], expected, rtol=1e-6)

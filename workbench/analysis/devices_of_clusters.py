@@ -74,7 +74,7 @@ def first_core(computation: Op, replica: int) -> tuple[int, int]:
     _, mesh = _read_topology(computation["topology"], topology.num_tasks, topology.num_tpu_devices_per_task)
     if point not in mesh:
         raise computation.error(f"has a 'device_assignment' that gives replica {replica} no core of its 'topology'")
-    return divmod(mesh[point], topology.num_tpu_devices_per_task)
+    return divmod(mesh[point], int(topology.num_tpu_devices_per_task))
 
 
 def host_devices(cluster: Op) -> list[str]:

@@ -243,7 +243,8 @@ class Tainter:
 def _is_repeatable(op: Op) -> bool:
     """Whether evaluating `op` again, on variables of its own, leaves no mark on the run or the world."""
     defined = definition(op.name)
-    return defined.compute is not None and not (defined.host_only or any(map(op.has, (Random, Stateful, StoreOp))))
+    has_state = op.has(Random) or op.has(Stateful) or op.has(StoreOp)
+    return defined.compute is not None and not (defined.host_only or has_state)
 
 
 def _evaluated(rule: Rule, op: Op, operands: Values, scope: Scope) -> Values | None:

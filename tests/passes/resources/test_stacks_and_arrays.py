@@ -161,6 +161,15 @@ def test_they_run_on_the_host_and_the_policy_places_them(text, expected):
     assert {bool(access.op.enclosing(Cluster)) for access in StoreOp.within(trace.last.module)} == {True}
 
 
+def test_an_array_that_a_loop_on_the_host_is_given_stays_there():
+    call, functions = functional_loop(
+        ROW + SQUARE.replace("%b_flow", "%a_flow").replace("%b", "%a").replace("%f", "%a_flow")
+    )
+    text = program(array("a", ", dynamic_size = true") + scatter("f", "a", "all") + call + gather("a"), functions)
+    placed = transformed(text, "workbench-place-by-policy")
+    assert {bool(access.op.enclosing(Cluster)) for access in StoreOp.within(placed)} == {False}
+
+
 def test_an_array_that_grows_stays_on_the_host():
     text = program(
         array("a", ", dynamic_size = true").replace("%three", "%one") + scatter("f", "a", "back") + gather("a")

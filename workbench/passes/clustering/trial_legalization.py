@@ -1,13 +1,18 @@
 """Finding out, before ops are placed, whether they will compile: legalization runs on a copy of them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+
+import numpy as np
 
 from workbench.analysis.device_support import folding_inputs, why_unsupported
 from workbench.dialects import tf
 from workbench.ir import I1, Block, Builder, Function, Journal, Module, Op, Type, Value, WorkbenchError, is_integer
 from workbench.ir.symbols import reachable_functions
+from workbench.ops.arrays import Constant
 from workbench.ops.interfaces import Forwards
-from workbench.passes.legalization.pipeline import shape_passes
+from workbench.passes.legalization.pipeline import shape_passes, value_arguments
+
+_MOST_GUESSES = 3
 
 
 def legalization_failure(ops: Sequence[Op], *, pads: bool = False) -> str | None:
@@ -22,11 +27,35 @@ def legalization_failure(ops: Sequence[Op], *, pads: bool = False) -> str | None
         types = module.entry().signature.inputs
         if unknown := next((type_ for type_ in types if not _is_static(type_)), None):
             return f"depends on a {unknown}, and may not compile for every shape that this can have"
-        try:
-            for pass_ in shape_passes(None, types, pads=pads):
-                pass_.apply(module)
-        except WorkbenchError as error:
-            return f"would not compile: {error.message}"
+        return _failure(module, {}, pads)
+
+
+def compiles_for_some_values(ops: Sequence[Op]) -> bool:
+    """Return whether `ops`, which need the values of some inputs at compile time, compile for likely ones.
+
+    Such an input is mostly a count, so the sizes of the other inputs are tried. That proves nothing of other values.
+    """
+    with Journal().recording():
+        module = _as_program(ops)
+        types = module.entry().signature.inputs
+        if not all(map(_is_static, types)) or not (needed := value_arguments(module)):
+            return False
+        sizes = dict.fromkeys([size for type_ in types for size in type_.static_shape or () if size])
+        for size in dict.fromkeys([*list(sizes)[:_MOST_GUESSES], 1]):
+            guess = {
+                index: np.full(types[index].static_shape or (), size).astype(types[index].dtype) for index in needed
+            }
+            if not _failure(_as_program(ops), guess, pads=True):
+                return True
+    return False
+
+
+def _failure(module: Module, constants: Mapping[int, Constant], pads: bool) -> str | None:
+    try:
+        for pass_ in shape_passes(None, module.entry().signature.inputs, constants, pads=pads):
+            pass_.apply(module)
+    except WorkbenchError as error:
+        return f"would not compile: {error.message}"
     return None
 
 

@@ -20,7 +20,7 @@ from workbench.ops.interfaces import Collective, Forwards
 from workbench.ops.padded.rules import is_padded_selection
 from workbench.ops.stores import StoreOp, is_store
 from workbench.passes import ModulePass, register_pass
-from workbench.passes.clustering.trial_legalization import legalization_failure
+from workbench.passes.clustering.trial_legalization import compiles_for_some_values, legalization_failure
 from workbench.passes.control_flow.loop_conditions import normalize_loops
 
 _PLACED_OPS = (
@@ -171,7 +171,7 @@ def _must_be_whole(block: Block, clusters: list[Cluster]) -> bool:
     inner = [op for op in ops_run_by(ops) if op is not op.block.last and not op.has(ControlFlow)]
     if any((why_unsupported(op) and not is_padded_selection(op)) or op.has(Collective) for op in inner):
         return False
-    return not legalization_failure(ops, pads=True)
+    return not legalization_failure(ops, pads=True) or compiles_for_some_values(ops)
 
 
 def _whole(block: Block) -> Cluster:
@@ -193,6 +193,8 @@ def _variable_objections(block: Block, aliases: ResourceAliases) -> Iterator[tup
     """A cluster reads its variables before it starts and writes them when it ends, one for each handle."""
     first_handles: dict[Resource, Value] = {}
     for op in block.ops:
+        if (access := StoreOp.of(op)) and not access.makes and not is_store(op.operands[0]):
+            yield op, f"works on a {access.NOUN} from the host"
         for handle in _inputs(op, _is_variable):
             others = [first_handles.setdefault(resource, handle) for resource in aliases.resources(handle)]
             if aliases.is_unknown(handle) or any(other is not handle for other in others):
