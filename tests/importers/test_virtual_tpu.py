@@ -171,8 +171,7 @@ def test_all_gather_in_an_eager_call_of_run(tpu):
 
 def test_outside_compilation_serves_each_replica_even_of_an_uneven_batch(tpu):
     def step(x):
-        total = tf.reshape(tf.reduce_sum(x), [])  # Padding hides the rank, and the host's answer needs a known shape.
-        text = tf.compat.v1.tpu.outside_compilation(lambda n: tf.strings.length(tf.as_string(n)), total)
+        text = tf.compat.v1.tpu.outside_compilation(lambda n: tf.strings.length(tf.as_string(n)), tf.reduce_sum(x))
         return tf.distribute.get_replica_context().all_reduce("SUM", text) * text
 
     results = on_replicas(tpu.strategy, step)(per_replica(tpu.strategy, [500, 500, 1], [40, 2]))

@@ -5,7 +5,7 @@ from typing import Any
 from workbench.ir import Shape
 from workbench.ops.arrays import require
 from workbench.ops.padded.rules import by_labels, padding_rule
-from workbench.ops.padded.tensors import Padded, Program, aligned, broadcast_sizes, common_size
+from workbench.ops.padded.tensors import CannotPadError, Padded, Program, aligned, broadcast_sizes, common_size
 
 
 @padding_rule("""
@@ -95,8 +95,9 @@ def ensure_shape(program: Program, x: Padded, *, shape: Any) -> Padded:
     return x.sized(own if size is None else common_size([own, size]) for own, size in zip(x.sizes, stated, strict=True))
 
 
-@padding_rule("CrossReplicaSum XlaAllReduce CollectiveReduceV2")
-def all_reduce(program: Program, x: Padded, *others: Padded | list[Padded]) -> Padded:
-    """All replicas must have the same sizes, as without padding."""
-    rest = [own for other in others for own in (other if isinstance(other, list) else [other])]
-    return program.again(x.masked(0), *rest)[0].sized(x.sizes)
+@padding_rule("AllToAll CollectiveGatherV2 CollectivePermute CollectiveReduceV2 CrossReplicaSum XlaAllReduce")
+def exchange(program: Program, *operands: object) -> Padded:
+    raise CannotPadError(
+        "needs one shape in all replicas, but takes a tensor whose size is known only at run time; "
+        "reduce it, or pad it with tf.pad"
+    )

@@ -3,7 +3,7 @@
 import itertools
 from dataclasses import dataclass, field
 
-from workbench.dialects.tf import is_constant
+from workbench.dialects.tf import is_constant, is_string
 from workbench.ir import Block, Builder, Op, Value, types_of
 from workbench.ops.control_flow import Branch, If, Loop
 from workbench.ops.rewiring import substitute
@@ -69,20 +69,20 @@ class Splitter:
     def move_host_ops(self, move: _Move) -> None:
         ops = [op for op in move.source.ops if op in self.mirrors or is_marked(op)]
         for op in reversed(ops):
-            if any(
-                not value.type.is_static and can_transfer(value.type) and self.wanted_by(value, move)
-                for value in op.results
-            ):
+            unknown = [value for value in op.results if not value.type.is_static and can_transfer(value.type)]
+            if any(self.wanted_by(value, move) for value in unknown) or self.string_readers(op, move):
                 move.shape_ops.add(op)
         # Ops share one transfer while all that flows from them is of unknown shape and for the host.
         group: dict[Op, None] = {}
         pending: dict[Op, None] = {}
         for op in ops:
-            if group and (op in self.mirrors or all(value.type.is_static for value in inputs(op))):
+            is_tied = any(reader in pending for member in group for reader in self.string_readers(member, move))
+            if group and (op in self.mirrors or (not is_tied and all(value.type.is_static for value in inputs(op)))):
                 self.move_group(list(group), move)
                 group, pending = {}, {}
             group[op] = None
             pending.pop(op, None)
+            pending.update(dict.fromkeys(self.string_readers(op, move)))
             for value in op.results:
                 if not value.type.is_static and can_transfer(value.type):
                     holders = [move.source.ancestor_of(user) for user in value.users if user in self.host_ops]
@@ -90,6 +90,12 @@ class Splitter:
             if not pending or any(map(self.is_on_device, op.users)):
                 self.move_group(list(group), move)
                 group, pending = {}, {}
+
+    def string_readers(self, op: Op, move: _Move) -> list[Op]:
+        """The ops that determine a shape from strings of `op`, whose own shape cannot reach them by way of the device."""
+        strings = [value for value in op.results if is_string(value.type) and not value.type.is_static]
+        readers = (move.source.ancestor_of(user) for value in strings for user in value.users)
+        return [reader for reader in readers if reader and reader in move.shape_ops]
 
     def is_on_device(self, user: Op) -> bool:
         """What the cluster only returns, the host can return itself, unless each host has just a shard."""
