@@ -169,6 +169,12 @@ def _arrays(attributes: Mapping[str, Any]) -> dict[str, DenseArray]:
     return {name: DenseArray(values) for name, values in attributes.items()}
 
 
+def row_major_layout(type_: Type) -> Dense:
+    """Return the layout of an operand or a result of a custom call, in which the last axis varies fastest."""
+    rank = type_.rank or 0
+    return Dense(np.arange(rank)[::-1], TensorType([rank], Type("index")))
+
+
 def sharded_by(builder: Builder, target: str, value: Value, type_: Type, sharding: str) -> Value:
     """The custom call to `target`, such as `SPMDFullToShardShape`, that gives `value` this type and this sharding."""
     attributes = {"call_target_name": target, "mhlo.sharding": sharding}

@@ -12,7 +12,7 @@ from typing import Any
 
 from workbench.dialects.tf.harmless_ops import DIRECT_CALLS, Strings, objection_to_op
 from workbench.importers.graph_defs import ancestors, function_references, producer_name
-from workbench.importers.tensorflow_package import is_registered_op
+from workbench.importers.tensorflow_package import op_definition
 from workbench.ir import Module
 
 _LABEL_ATTRIBUTE, _NO_KERNEL = "_kernel", "workbench-untrusted"
@@ -95,7 +95,7 @@ class Screening:
         return refusal
 
     def _objection(self, node: Any, strings: Callable[[str], Strings]) -> str | None:
-        if node.op in self.functions and not is_registered_op(node.op):
+        if node.op in self.functions and op_definition(node.op) is None:
             return None
         operands = _operands(node)
         return objection_to_op(

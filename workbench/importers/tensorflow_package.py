@@ -52,11 +52,6 @@ def op_definition(name: str) -> Any:
     return op_def_registry.get(name)
 
 
-def is_registered_op(name: str) -> bool:
-    """Return whether TensorFlow in this process defines the op `name`."""
-    return op_definition(name) is not None
-
-
 @cache
 def has_cpu_kernel(name: str) -> bool:
     from tensorflow.python.framework import kernels

@@ -71,6 +71,11 @@ class Value:
         """The ops that use this value, each once, in no particular order."""
         return list(dict.fromkeys(map(_user_of, self._uses)))
 
+    def dominates(self, op: Op) -> bool:
+        """Whether `op` may use this value: it comes later in the value's block, or is nested in an op that does."""
+        holder = self.block.ancestor_of(op)
+        return holder is not None and (self.op is None or self.op.is_before(holder))
+
     @property
     def use_count(self) -> int:
         return len(self._uses)

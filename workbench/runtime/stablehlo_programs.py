@@ -64,8 +64,7 @@ def single_op_program(subject: tuple[Op, Sequence[Type], int], settings: Setting
     """Load one op, with the functions that it calls, for operands of these types and this many replicas."""
     op, types, replicas = subject
     body = Block(types)
-    inputs = op.inputs
-    copy = body.append(op.clone(dict(zip(inputs, body.arguments, strict=True))))
+    copy = body.append(op.clone(dict(zip(op.inputs, body.arguments, strict=True))))
     copy.discard(shardy.XLA_SHARDING, shardy.SHARDING)
     Builder.at_end(body, op).op("func.return", copy.results)
     module = Module.empty()

@@ -1,8 +1,7 @@
 """Calls of code that is registered with XLA under a name. They have a meaning only in a device program."""
 
-import numpy as np
-
-from workbench.ir import Builder, Dense, Integer, Op, TensorType, Type, Value
+from workbench.dialects.stablehlo import row_major_layout
+from workbench.ir import Builder, Integer, Op, TensorType, Type, Value
 from workbench.ops.definition import define
 from workbench.ops.shape_rules import stated
 
@@ -24,17 +23,13 @@ def _lower_call(builder: Builder, op: Op, operands: tuple[Value, ...]) -> tuple[
     return builder.op("stablehlo.custom_call", operands, _result_types(op, (op["shape"],)), attributes).results
 
 
-def _row_major(type_: Type) -> Dense:
-    return Dense(np.arange(type_.rank or 0)[::-1], TensorType([type_.rank], Type("index")))
-
-
 def _lower_call_v2(builder: Builder, op: Op, operands: tuple[Value, ...]) -> tuple[Value, ...]:
     types = _result_types(op, op.require("result_shapes", tuple))
     attributes = {
         **{name: op[name] for name in ("call_target_name", "backend_config", "has_side_effect")},
         "api_version": _STATUS_RETURNING_UNIFIED,
-        "operand_layouts": [_row_major(operand.type) for operand in operands],
-        "result_layouts": list(map(_row_major, types)),
+        "operand_layouts": [row_major_layout(operand.type) for operand in operands],
+        "result_layouts": list(map(row_major_layout, types)),
     }
     return builder.op("stablehlo.custom_call", operands, types, attributes).results
 

@@ -219,8 +219,7 @@ def _container_noun(group: list[Op]) -> str:
 
 
 def _inputs(op: Op, is_wanted: Callable[[Value], bool]) -> list[Value]:
-    inputs = (*op.operands, *op.captured_values()) if op.regions else op.operands
-    return [value for value in inputs if is_wanted(value)]
+    return list(filter(is_wanted, op.inputs))
 
 
 def _container_groups(block: Block) -> list[list[Op]]:

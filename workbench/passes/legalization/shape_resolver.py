@@ -16,6 +16,7 @@ from workbench.ops.infer import infer_types
 from workbench.ops.interfaces import Forwards, HostTransfer
 from workbench.ops.padded.rules import is_padded_selection, rule_for
 from workbench.ops.partial import Partial, as_declared, only_type
+from workbench.ops.rewiring import erase_carried
 from workbench.passes.control_flow.loop_conditions import normalize_loops
 from workbench.passes.legalization.compile_time_values import CompileTimeValues
 from workbench.passes.legalization.list_shapes import ListShapes
@@ -294,10 +295,7 @@ def _drop_invariants(loop: Loop) -> None:
     for values in op.results, condition.arguments, body.arguments:
         for index in invariant:
             values[index].replace_uses(op.operands[index])
-    op.operands, body.terminator.operands = omit(op.operands, invariant), omit(body.terminator.operands, invariant)
-    op.erase_results(invariant)
-    for block in condition, body:
-        block.erase_arguments(invariant)
+    erase_carried(op, invariant)
 
 
 def _split_by_branch(op: Op, result: Value, blocks: Sequence[Block]) -> None:

@@ -3,9 +3,7 @@ from __future__ import annotations
 import itertools
 from dataclasses import dataclass
 
-import numpy as np
-
-from workbench.dialects.stablehlo import TOKEN, constant, fields_of, replica_id, struct
+from workbench.dialects.stablehlo import TOKEN, constant, fields_of, replica_id, row_major_layout, struct
 from workbench.ir import F32, Builder, Dense, Function, Integer, Module, Op, TensorType, Type, Value, WorkbenchError
 from workbench.ops.interfaces import HostTransfer
 from workbench.passes import ModulePass, register_pass
@@ -102,8 +100,8 @@ class TransferLowering:
         }
         values = [token, *sent]
         if any((type_.rank or 0) > 1 for type_ in (*types, *(value.type for value in sent))):
-            attributes["operand_layouts"] = [_row_major(value.type) for value in values]
-            attributes["result_layouts"] = [_row_major(type_) for type_ in (TOKEN, *types)]
+            attributes["operand_layouts"] = [row_major_layout(value.type) for value in values]
+            attributes["result_layouts"] = [row_major_layout(type_) for type_ in (TOKEN, *types)]
         return list(builder.op("stablehlo.custom_call", values, [TOKEN, *types], attributes).results)
 
     def _send_and_receive(
@@ -132,8 +130,3 @@ class TransferLowering:
             FRONTEND_ATTRIBUTES: notes | rendezvous,
             **self.placement,
         }
-
-
-def _row_major(type_: Type) -> Dense:
-    rank = type_.rank or 0
-    return Dense(np.arange(rank)[::-1], TensorType([rank], Type("index")))

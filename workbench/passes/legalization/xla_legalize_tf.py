@@ -3,7 +3,7 @@ from dataclasses import dataclass
 
 from workbench.analysis.device_support import STABLEHLO_DIALECTS
 from workbench.dialects import tf
-from workbench.dialects.stablehlo import struct
+from workbench.dialects.stablehlo import converted, struct
 from workbench.ir import I1, I32, Block, Builder, Function, Module, Op, TensorType, Type, Value
 from workbench.ir.dense import spelled_dense
 from workbench.ir.inlining import erase_unused_functions
@@ -161,9 +161,7 @@ def _legalize_control_flow(op: Op) -> None:
 def _scalar(builder: Builder, value: Value, element: Type) -> Value:
     if value.type.rank:
         value = builder.value("stablehlo.reshape", [value], TensorType((), value.type.element))
-    return (
-        value if value.type.element is element else builder.value("stablehlo.convert", [value], TensorType((), element))
-    )
+    return converted(builder, value, element)
 
 
 def _keep_sound_aliases(main: Function) -> None:

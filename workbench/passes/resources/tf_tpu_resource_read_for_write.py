@@ -55,13 +55,5 @@ def _blind_writes(cluster: Op) -> list[tuple[Value, ...]]:
     return [
         (variable, value)
         for variable, value in assigns
-        if value.use_count == 1
-        and write_counts[variable] == 1
-        and variable not in read
-        and _exists_at(variable, cluster)
+        if value.use_count == 1 and write_counts[variable] == 1 and variable not in read and variable.dominates(cluster)
     ]
-
-
-def _exists_at(value: Value, op: Op) -> bool:
-    holder = value.block.ancestor_of(op)
-    return holder is not None and (value.op is None or value.op.is_before(holder))

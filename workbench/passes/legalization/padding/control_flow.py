@@ -18,7 +18,7 @@ from workbench.passes.legalization.padding.retrying import Place
 _SIZE = TensorType((), I32)
 
 
-def _stand_in(padder: Padder, value: Value, sizes: Sequence[Size]) -> None:
+def _pad_for_users(padder: Padder, value: Value, sizes: Sequence[Size]) -> None:
     """Give those that read `value`, a result or a block's argument, the tensor of these true sizes."""
     uses, padded = value.uses, padder.put(Padded(padder, value, tuple(sizes)))
     for user, index in uses:
@@ -49,7 +49,7 @@ def merge_padded(padder: Padder, result: Value, blocks: Sequence[Block]) -> None
             end.set_operand(result.index, tensor.value)
     assert op.next is not None
     with padder.before(op.next, op):
-        _stand_in(padder, result, sizes)
+        _pad_for_users(padder, result, sizes)
 
 
 @dataclass
@@ -98,7 +98,7 @@ class PaddedLoop:
                 self._padder.limit(size, Interval(0, own.bound))
             for index in self._padded:
                 values[index].type = op.operands[index].type
-                _stand_in(self._padder, values[index], self._sizes(values, index))
+                _pad_for_users(self._padder, values[index], self._sizes(values, index))
 
     def _sizes(self, values: Sequence[Value], index: int) -> list[Size]:
         sizes: list[Size] = list(self._loop.op.operands[index].type.static_shape or ())

@@ -15,6 +15,7 @@ from workbench.ops.padded.tensors import CannotPadError, Padded, bound_of
 from workbench.passes.legalization.padding.padder import Padder
 
 _SIZE_BITS = 31
+_BIT_VALUES = [1 << bit for bit in range(_SIZE_BITS)]
 
 
 @dataclass
@@ -153,7 +154,7 @@ class PaddedLists:
     def _packed(self, item: Padded) -> Padded:
         """The elements and then the sizes, as bits, which any element type can hold."""
         sizes = self._padder.tensor([[item.sizes[axis]] for axis in item.padded_axes])
-        bits = (sizes // _powers() % 2).reshape([-1]).cast(item.element)
+        bits = (sizes // _BIT_VALUES % 2).reshape([-1]).cast(item.element)
         return self._padder.join([item.masked(0).reshape([-1]), bits])
 
     def _unpacked(self, packed: Padded, like: tuple[Size, ...]) -> Padded:
@@ -164,7 +165,7 @@ class PaddedLists:
         sizes = []
         for size in like:
             if not isinstance(size, int):
-                number = (bits.cut(0, next(numbers), 1) * _powers()).sum([0, 1])
+                number = (bits.cut(0, next(numbers), 1) * _BIT_VALUES).sum([0, 1])
                 self._padder.limit(number.value, interval_of(size))
                 size = number.entry
             sizes.append(size)
@@ -174,7 +175,3 @@ class PaddedLists:
 def _is_scatter(write: ListOp) -> bool:
     """Whether an operand says where the rows of another go."""
     return not {"indices", "lengths"}.isdisjoint(definition(write.op.name).facts.operands)
-
-
-def _powers() -> list[int]:
-    return [1 << bit for bit in range(_SIZE_BITS)]

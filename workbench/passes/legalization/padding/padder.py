@@ -105,8 +105,7 @@ class Padder(Program):
     def is_visible(self, value: Value) -> bool:
         """Whether an op that is added now may read `value`."""
         assert self._builder.anchor is not None
-        holder = value.block.ancestor_of(self._builder.anchor)
-        return holder is not None and (value.op is None or value.op.is_before(holder))
+        return value.dominates(self._builder.anchor)
 
     # What rules ask
 
