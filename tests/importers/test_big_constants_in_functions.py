@@ -4,8 +4,12 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from tests.helpers import only
+from workbench.debug.trials import Trials
+from workbench.debug.versions import host_versions
 from workbench.importers import big_constants as importer
 from workbench.ir.embedding import big_constants
+from workbench.ops.evaluate import evaluate
 
 tf = pytest.importorskip("tensorflow")
 
@@ -47,6 +51,20 @@ def test_the_reference_gives_the_functions_values_and_leaves_no_function_behind(
     np.testing.assert_allclose(sample.reference(sample.inputs)[0][0], expected, atol=1e-4)
     added = context.context().list_function_names() - before
     assert [name for name in added if "__inference" in name] == []
+
+
+def test_checking_copies_no_weights_that_stay_as_they_are():
+    table = tf.Variable(W)
+
+    def tied(tokens):
+        return tf.matmul(tf.gather(table, tokens), tf.stack([table]), transpose_b=True)
+
+    trace = wb.trace(wb.load(tied, np.int32([[1, 2]])))
+    sample = trace.first.source.sample
+    assert sample.reference(sample.inputs)[1][1] is sample.inputs[1]
+    ours = Trials(host_versions(trace)[0], sample.inputs, "cpu").expected
+    assert ours.values["variable 1"] is sample.inputs[1]
+    assert np.shares_memory(evaluate(only(trace.first.module, "tf.Pack"), [W])[0], W)
 
 
 def test_weights_are_shared_with_tensorflow_until_either_side_changes_them():

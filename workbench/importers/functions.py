@@ -21,7 +21,7 @@ from workbench.importers.static_shapes import record_shapes
 from workbench.importers.tensorflow_package import import_tensorflow, reporting, tensor_memory
 from workbench.importers.tensorflow_settings import record_settings
 from workbench.ir import Function, Module, Sample, TensorType, WorkbenchError, collector_paused, type_of
-from workbench.ir.frozen import freeze, is_big, is_frozen, unguarded
+from workbench.ir.frozen import freeze, in_pieces, is_big, is_frozen, unguarded
 from workbench.ir.provenance import Provenance
 from workbench.ops.feeds import DeviceFeed, HostFeed
 from workbench.ops.handles import ForeignValue, StaticTable, Variable
@@ -161,6 +161,15 @@ def _array(tf: Any, tensor: Any) -> Any:
     return freeze(memory) if is_big(memory) else np.array(memory)
 
 
+def _or_same(final: Any, given: Any) -> Any:
+    """Return a variable's `final` value, or the big one `given` if that is the same: a gather makes TensorFlow copy."""
+    initial = given.value if isinstance(given, Variable) else given
+    if not (isinstance(initial, np.ndarray) and is_frozen(initial) and type_of(initial) is type_of(final)):
+        return final
+    pairs = zip(in_pieces(initial), in_pieces(final), strict=True)
+    return initial if all(old.tobytes() == new.tobytes() for old, new in pairs) else final
+
+
 def _held_by(handle: Any) -> Any:
     """The dtype and shape that a handle declares."""
     data = handle._handle_data
@@ -224,7 +233,7 @@ class _Reference:
                 arguments += [self._tensor(constant, None) for constant in constants]
                 outputs = tf.raw_ops.StatefulPartitionedCall(args=arguments, Tout=types, f=name) or []
             finals = {
-                index: _array(tf, tf.raw_ops.ReadVariableOp(resource=handle, dtype=dtype))
+                index: _or_same(_array(tf, tf.raw_ops.ReadVariableOp(resource=handle, dtype=dtype)), inputs[index])
                 for index, (handle, dtype) in variables.items()
                 if tf.raw_ops.VarIsInitializedOp(resource=handle)
             }

@@ -54,7 +54,8 @@ def _packed(values: list[Partial], *, axis: int) -> Shape | None:
 
 @kernel("tf.Pack", shape=_packed, traits=[Rearranges(slice(None))])
 def pack(values: list[Array], *, axis: int, xp: Library) -> Array:
-    return xp.stack(values, axis)
+    is_view = xp is np and len(values) == 1  # Models do this to a whole embedding table.
+    return np.expand_dims(values[0], axis) if is_view else xp.stack(values, axis)
 
 
 def _unpacked(x: Partial, *, axis: int, results: Results) -> list[Shape | None]:
