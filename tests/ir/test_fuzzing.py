@@ -129,6 +129,11 @@ def test_an_attribute_type_that_the_custom_syntax_would_lose_is_refused():
         parse(text)
 
 
+def test_a_number_in_custom_syntax_must_fit_its_attribute():
+    with pytest.raises(WorkbenchError, match=r"-:5:\d+: error: 9{30} does not fit in i64"):
+        parse(V1_LOOP.replace("parallel_iterations 4", "parallel_iterations " + "9" * 30))
+
+
 def test_a_replicate_whose_results_are_more_refined_than_its_body_reads_back():
     assert reads_back("""func.func @main(%x: tensor<*xf32>) -> tensor<2xf32> {
       %0:2 = "tf_device.replicate"() <{n = 2 : i32, operandSegmentSizes = array<i32: 0, 0>}> ({

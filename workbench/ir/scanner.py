@@ -85,7 +85,10 @@ class Scanner:
         return word is not None and word[0] == keyword and self.accept(keyword)
 
     def integer(self) -> int:
-        return int(self.expect_pattern(_INTEGER, "an integer")[0])
+        literal = self.expect_pattern(_INTEGER, "an integer")
+        if not -(2**63) <= (value := int(literal[0])) < 2**63:
+            raise self.error(f"{value} does not fit in i64", literal.start())
+        return value
 
     def string(self) -> str:
         if match := self.accept_pattern(_STRING):
