@@ -11,6 +11,7 @@ import numpy as np
 
 from workbench.ir import (
     Block,
+    Function,
     InvalidArgumentError,
     KernelError,
     Op,
@@ -85,7 +86,7 @@ def call(
         assert op is not None
         supplied["context"] = context = context or Context()
         for name, symbol in binding.functions.items():
-            keywords[name] = partial(_trace_block, resolve(op, symbol).body, context, {})
+            keywords[name] = traceable(resolve(op, symbol), context)
     keywords.update({name: supplied[name] for name in binding.supplied})
     assert binding.definition.compute is not None
     returned = binding.definition.compute(*binding.arguments(operands), **keywords)
@@ -128,6 +129,11 @@ def _bind_kernel(op: Op) -> Binding:
     if (defined := computing_definition(op)).compute is None:
         raise op.error(f'has no kernel; add one with @workbench.kernels.kernel("{defined.name}")', UnsupportedError)
     return bind(op)
+
+
+def traceable(function: Function, context: Context) -> Callable[..., list[Array]]:
+    """Return a function of tf ops as one that JAX can trace."""
+    return partial(_trace_block, function.body, context, {})
 
 
 def _trace_block(block: Block, context: Context, values: dict[Value, Any], *arguments: Array) -> list[Array]:

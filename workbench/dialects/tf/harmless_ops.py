@@ -49,6 +49,7 @@ _HARMLESS_TARGETS = frozenset(
     | {"ApproxTopK", "PartialReduce", "TopK", "PadToStatic", "SliceToDynamic", "AllocateBuffer", "shape_assertion"}
     | {"Cholesky", "Eigh", "LuDecomposition", "ProductOfElementaryHouseholderReflectors", "Qr", "tpu_custom_call"}
     | {"ResizeBilinear", "ResizeBilinearGrad", "ResizeNearest", "ResizeNearestGrad", "MoveToDevice", "MoveToHost"}
+    | {"tf.call_tf_function"}
 )
 _HARMLESS_TARGET_FAMILIES = (
     *("mhlo.", "chlo.", "stablehlo.", "xla.sdy.", "check.", "lapack_", "blas_", "ducc_", "dynamic_ducc_"),
