@@ -99,6 +99,9 @@ _CONVOLUTIONS = """Conv2D Conv2DBackpropInput Conv2DBackpropFilter Conv3D Conv3D
 row(_CONVOLUTIONS, WIDE, harsh=TIES)(convolution)
 row("Conv2D", (f16, bf16, i32), harsh=TIES)(convolution)
 row(_CONVOLUTIONS, rounds=3, xla=True, harsh=())(lambda draw: convolution(draw, draw.flag(), dilates=True))
+row("Conv2DBackpropInput", (i32,), rounds=3, xla=True, harsh=())(
+    lambda draw: convolution(draw, draw.flag(), dilates=True)
+)
 
 
 @row("Conv2DBackpropInput", harsh=())
@@ -149,6 +152,7 @@ row("MaxPool MaxPoolV2 AvgPool AvgPoolGrad AvgPool3D AvgPool3DGrad", rounds=2)(p
 # For these, a NaN's effect depends on its position: in the CPU kernel's vector loop, or beside XLA's padding.
 row(f"MaxPool3D {_MAX_POOL_GRADIENTS}", rounds=2, harsh=NO_NAN)(pooling)
 row(_MAX_POOL_GRADIENTS, compiles=False)(pooling)
+row("MaxPoolGrad", (i32,), harsh=())(pooling)
 row("MaxPoolWithArgmax MaxPoolGradWithArgmax", rounds=3)(pooling)
 row("MaxPool AvgPool", (f16, f64))(pooling)
 row("MaxPool", (i32,))(pooling)
@@ -176,6 +180,7 @@ def volume_patches(draw):
 
 
 @row("Dilation2D Dilation2DBackpropInput Dilation2DBackpropFilter", WIDE)
+@row("Dilation2D Dilation2DBackpropInput Dilation2DBackpropFilter", (i32,), harsh=())
 def dilation(draw):
     dy = [draw.array((2, 3, 5, 2))] * ("Backprop" in draw.name)
     return call(

@@ -1,13 +1,13 @@
 """Convolutions in one to three dimensions, depthwise and grouped, and their gradients."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from workbench.ir import Shape
-from workbench.ops.arrays import Array, Constant, Library, require, sizes_of
+from workbench.ops.arrays import Array, Constant, Library, is_integral, require, sizes_of
 from workbench.ops.definition import VALUE, kernel
 from workbench.ops.host_convolution import Patches
 from workbench.ops.lazy_jax import jax, jnp, lax
@@ -83,13 +83,27 @@ class _Convolution:
         if len(shape) == self.rank - 2:  # Only the spatial sizes are given.
             depth = filters.shape[-2]
             shape = (len(dy), depth, *shape) if self.channels == 1 else (len(dy), *shape, depth)
-        if xp is not np:
+        if xp is not np and not is_integral(dy):
             return transposed(lambda x: self.apply(x, filters), shape, dy)
         if self._is_empty(shape, filters.shape, dy):
-            return np.zeros(shape, dy.dtype)
+            return xp.zeros(shape, dy.dtype)
+        if xp is not np:
+            return self._integer_input_gradient(shape, filters, dy)
         sizes = tuple(shape[axis] for axis in (0, *self.spatial, self.channels))
         patches = self._patches(shape, filters.shape)
         return self._in_layout(patches.input_gradient(sizes, self._grouped(filters), self._channels_last(dy)))
+
+    def _integer_input_gradient(self, shape: tuple[int, ...], filters: Array, dy: Array) -> Array:
+        """JAX transposes no function of integers. This convolves the spread-out `dy` with the mirrored filters."""
+        (*window, depth, _), channels, margins = filters.shape, shape[self.channels], [(0, 0, 0)] * self.rank
+        for axis, size in zip(self.spatial, window, strict=True):
+            extent, stride = dilated(size, self.dilations[axis]), self.strides[axis]
+            low, _ = window_padding(shape[axis], extent, stride, self.padding, pair_at(self.explicit, axis))
+            margins[axis] = extent - 1 - low, shape[axis] + low - dilated(dy.shape[axis], stride), stride - 1
+        grouped = jnp.flip(filters, tuple(range(len(window)))).reshape(*window, depth, channels // depth, -1)
+        mirrored = grouped.swapaxes(-1, -3).reshape(*window, -1, channels)
+        plain = replace(self, strides=(1,) * self.rank, padding="VALID", explicit=())
+        return plain.apply(lax.pad(dy, dy.dtype.type(0), margins), mirrored)
 
     def filter_gradient(self, x: Array, shape: tuple[int, ...], dy: Array, xp: Library) -> Array:
         if xp is not np:

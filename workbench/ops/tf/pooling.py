@@ -16,6 +16,7 @@ from workbench.ops.arrays import (
     aligned,
     extremes,
     integers,
+    is_integral,
     require,
     sizes_of,
     widened,
@@ -128,9 +129,11 @@ def _argmax(window: _Window, x: Array, xp: Library) -> Array:
 
 
 def _max_pool_grad(window: _Window, x: Array, y: Array, dy: Array, xp: Library) -> Array:
+    require(dy.shape == window.output_shape(x.shape), "the incoming gradient must have the shape of the pooled result")
+    if xp is not np and is_integral(x):  # JAX's gradient of integers is zero.
+        return jnp.zeros(x.size, dy.dtype).at[window.argmax(x)].add(dy).reshape(x.shape)
     if xp is not np:
         return jax.vjp(window.maximum, x)[1](dy)[0]
-    require(dy.shape == window.output_shape(x.shape), "the incoming gradient must have the shape of the pooled result")
     if x.ndim == 4:
         return _summed_at(_argmax(window, x, xp), dy, x.shape)
     # The CPU kernel for volumes gives the whole gradient to each of several maxima.
@@ -247,15 +250,19 @@ def _dilation_window(filters: Array, attributes: Mapping[str, Any]) -> _Window:
 
 
 def _dilation_sums(x: Array, filters: Array, attributes: Mapping[str, Any]) -> tuple[Array, Array]:
-    """Return each window plus the filter, along the axis before the channels; and the same as the maximum sees it."""
-    patches = _patches(x, _dilation_window(filters, attributes), attributes["rates"], extremes(x.dtype)[0])
-    sums = patches + filters.reshape(-1, filters.shape[2])
-    return sums, jnp.fmax(sums, extremes(x.dtype, finite=True)[0])
+    """Return each window plus the filter, as the maximum sees it, along the axis before the channels; and their places.
+
+    Those are in the flattened `x`, and -1 for padding.
+    """
+    window, lowest = _dilation_window(filters, attributes), extremes(x.dtype, finite=True)[0]
+    places = _patches(jnp.arange(x.size, dtype=np.int32).reshape(x.shape), window, attributes["rates"], np.int32(-1))
+    sums = _patches(x, window, attributes["rates"], x.dtype.type(0)) + filters.reshape(-1, filters.shape[2])
+    return jnp.where(places < 0, lowest, jnp.fmax(sums, lowest)), places
 
 
 @kernel("tf.Dilation2D")
 def dilation(x: Array, filters: Array, **attributes: Any) -> Array:
-    return _dilation_sums(x, filters, attributes)[1].max(-2)
+    return _dilation_sums(x, filters, attributes)[0].max(-2)
 
 
 @kernel("tf.Dilation2DBackpropInput", shape=like_first)
@@ -274,11 +281,11 @@ def _dilation_gradients(x: Array, filters: Array, dy: Array, attributes: Mapping
     (top, _), (left, _) = window.paddings(x.shape)[1:3]
     rows = np.maximum(np.arange(dy.shape[1]) * window.strides[1] - top, 0)
     columns = np.maximum(np.arange(dy.shape[2]) * window.strides[2] - left, 0)
-
-    def at_first_maximum(x: Array, filters: Array) -> Array:
-        sums, keys = _dilation_sums(x, filters, attributes)
-        best = jnp.take_along_axis(sums, lax.argmax(keys, 3, np.int32)[..., None, :], -2)[..., 0, :]
-        has_maximum = (keys > extremes(x.dtype, finite=True)[0]).any(-2)
-        return jnp.where(has_maximum, best, x[:, rows[:, None], columns] + filters[0, 0])
-
-    return jax.vjp(at_first_maximum, x, filters)[1](dy)
+    corners = jnp.arange(x.size, dtype=np.int32).reshape(x.shape)[:, rows[:, None], columns]
+    sums, places = _dilation_sums(x, filters, attributes)
+    require(dy.shape == sums.shape[:3] + sums.shape[4:], "the incoming gradient must have the shape of the result")
+    best = lax.argmax(sums, 3, np.int32)
+    chosen = jnp.take_along_axis(places, best[..., None, :], -2)[..., 0, :]
+    chosen = jnp.where((sums > extremes(x.dtype, finite=True)[0]).any(-2), chosen, corners)
+    taps = best * filters.shape[2] + np.arange(filters.shape[2], dtype=np.int32)
+    return [jnp.zeros(of.size, dy.dtype).at[at].add(dy).reshape(of.shape) for of, at in ((x, chosen), (filters, taps))]
