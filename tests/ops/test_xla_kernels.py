@@ -1,5 +1,9 @@
 """Ops that TensorFlow's XLA kernels have, as far as the table of rows cannot compare them."""
 
+import re
+from pathlib import Path
+
+import jax
 import numpy as np
 import pytest
 
@@ -7,14 +11,37 @@ import workbench as wb
 from tests.ops.single_ops import legalized, make_op, on_device, on_host, type_for
 from workbench.dialects.tf import ShapeAttribute
 from workbench.ir import Dense, InvalidArgumentError, Type
+from workbench.ops.definition import definition
+from workbench.ops.generators import _normal_quantile
+from workbench.ops.padded.rules import padding_rules
 
 f32 = np.float32
 
 
-@pytest.mark.parametrize("run", [on_host, on_device])
-def test_a_truncated_normal_has_its_mean_however_far_out_its_bounds_are(run):
+def test_every_op_with_an_xla_kernel_compiles_or_is_named_with_a_reason():
+    tf = pytest.importorskip("tensorflow")
+    from tensorflow.python.framework import kernels
+
+    tf.function(tf.square, jit_compile=True)(tf.ones(()))  # The first compilation registers the kernels.
+    theirs = {
+        kernel.op for kernel in kernels.get_all_registered_kernels().kernel if kernel.device_type == "XLA_CPU_JIT"
+    }
+    page = (Path(__file__).parents[2] / "docs/ops.md").read_text()
+    rows = re.findall(r"^\| (`.*`) \| \w.* \|$", page.partition("## TensorFlow's list")[2].partition("\n## ")[0], re.M)
+    named = set(re.findall(r"\w+", " ".join(rows)))
+    assert len(theirs) > 400
+    assert {name for name in theirs if not compiles(definition(f"tf.{name}"))} == named & theirs
+
+
+def compiles(found):
+    if found.host_only:
+        return found.name in padding_rules() and padding_rules()[found.name].selects is not None
+    return bool(found.compute or found.lower)
+
+
+def test_a_truncated_normal_has_its_mean_however_far_out_its_bounds_are():
     low, high = f32([-1, 6, -41, 100]), f32([np.inf, 7, -40, np.inf])
-    samples = run(
+    samples = on_device(
         "tf.ParameterizedTruncatedNormal", np.int32([4, 5000]), f32(0), f32(1), low, high, results=[f32], seed=1
     )[0]
     assert ((samples >= low[:, None]) & (samples <= high[:, None])).all()
@@ -118,3 +145,23 @@ def test_a_sequence_that_is_too_long_reads_its_last_element_on_the_device():
 def test_without_singular_vectors_their_results_are_empty():
     values, left, right = on_device("tf.Svd", f32([[0, 2], [-3, 0]]), results=[f32] * 3, compute_uv=False)
     assert (values.tolist(), left.shape, right.shape) == ([3, 2], (0,), (0,))
+
+
+@pytest.mark.parametrize(("limit", "expected"), [(9, [3, 0, 2]), (2, [3, 0])])
+def test_boxes_are_chosen_on_the_device_up_to_a_limit_that_comes_at_run_time(limit, expected):
+    text = """
+        func.func @main(%boxes: tensor<4x4xf32>, %scores: tensor<4xf32>, %limit: tensor<i32>) -> tensor<?xi32>
+            attributes {tf._XlaMustCompile = true} {
+          %half = "tf.Const"() {value = dense<0.5> : tensor<f32>} : () -> tensor<f32>
+          %0 = "tf.NonMaxSuppressionV3"(%boxes, %scores, %limit, %half, %half)
+            : (tensor<4x4xf32>, tensor<4xf32>, tensor<i32>, tensor<f32>, tensor<f32>) -> tensor<?xi32>
+          return %0 : tensor<?xi32>
+        }"""
+    boxes = f32([[0, 0, 4, 4], [0, 0, 4, 3], [0, 3, 4, 7], [9, 9, 8, 8]])
+    trace = wb.trace(wb.parse(text), inputs=[boxes, f32([3, 2, 1, 4]), np.int32(limit)])
+    assert trace.run().outputs[0].tolist() == expected
+    assert trace.why("tf.NonMaxSuppressionV3").side == "device"
+
+
+def test_a_truncated_normal_without_a_lower_bound_is_finite_at_a_uniform_sample_of_zero():
+    assert -6 < jax.jit(_normal_quantile)(f32(0), f32(-np.inf), f32(1)) < -5

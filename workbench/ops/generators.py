@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from workbench.ops.arrays import Array, DType, Library, along, float_info, require, unsigned, widened
-from workbench.ops.lazy_jax import jnp, lax, on_host_device, special
+from workbench.ops.lazy_jax import jax, jnp, lax, on_host_device, special
 
 PHILOX, THREEFRY, AUTO_SELECT = 1, 2, 3
 BLOCKS_PER_SAMPLE = 256
@@ -19,8 +19,6 @@ _LOW = np.uint64(0xFFFFFFFF)
 _MULTIPLIERS = np.uint64(0xD2511F53), np.uint64(0xCD9E8D57)
 _KEY_STEPS = np.uint32(0x9E3779B9), np.uint32(0xBB67AE85)
 _TRUNCATION = 2.0
-_FAR_TAIL = -80.0
-"""The logarithm of a probability below which float32 soon underflows."""
 
 Sizes = tuple[int, ...]
 
@@ -177,9 +175,9 @@ class XlaGenerator:
         mean, deviation, low, high = map(widened, parameters)
         if self.xp is np:
             require((deviation > 0).all() and (low < high).all(), "deviations must be positive, and bounds in order")
-        uniform = widened(self.positive_uniform(shape, drawn_as(dtype)))
+        uniform = widened(self.uniform(shape, drawn_as(dtype)))
         standard = self._with_jax(
-            lambda: _normal_quantile(uniform, (low - mean) / deviation, (high - mean) / deviation)
+            lambda: jax.jit(_normal_quantile)(uniform, (low - mean) / deviation, (high - mean) / deviation)
         )
         return self.xp.clip(mean + deviation * standard, low, high)
 
@@ -193,19 +191,19 @@ class XlaGenerator:
 def _normal_quantile(share: Array, low: Array, high: Array) -> Array:
     """Return the point that has `share` of a standard normal distribution's mass from `low` to `high` below it.
 
-    Logarithms of the nearer tail keep it exact for bounds that are far out, where the mass itself underflows.
+    It works in the lower half and with logarithms, since the mass between bounds that are far out underflows.
     """
-    logs = jnp.log1p(-share), jnp.log(share)
-    below, above = (
-        jnp.logaddexp(logs[0] + special.log_ndtr(side * low), logs[1] + special.log_ndtr(side * high))
-        for side in (1, -1)
-    )
-    tail = jnp.minimum(below, above)
-    far = -jnp.sqrt(-2 * tail - jnp.log(-4 * math.pi * tail))
-    for _ in range(2):  # Newton's steps, with the slope that the logarithm has far out.
-        far += (special.log_ndtr(far) - tail) / (far + 1 / far)
-    point = jnp.where(tail < _FAR_TAIL, far, special.ndtri(jnp.exp(tail)))
-    return jnp.where(below < above, point, -point)
+    info, is_mirrored = float_info(share.dtype), low > -high
+    share = jnp.maximum(share, info.eps / 2)
+    share, ends = jnp.where(is_mirrored, 1 - share, share), jnp.stack(jnp.broadcast_arrays(low, high))
+    first, last = special.log_ndtr(jnp.where(is_mirrored, -ends[::-1], ends))
+    below = jnp.logaddexp(jnp.log1p(-share) + first, jnp.log(share) + last)
+    far = jnp.sqrt(-2 * below)
+    for _ in range(3):  # The asymptotic series of the tail, solved by iteration.
+        far = jnp.sqrt(-2 * (below + jnp.log(far * math.sqrt(2 * math.pi)) - jnp.log1p((3 / far**2 - 1) / far**2)))
+    near = special.ndtri(jnp.minimum(jnp.exp(below), 1 - info.eps / 2))
+    point = jnp.where(below < math.log(info.tiny) + 7, -far, near)
+    return jnp.where(is_mirrored, -point, point)
 
 
 def drawn_as(dtype: DType) -> DType:

@@ -20,7 +20,7 @@ class Rounding(Enum):
 _BY_FAMILY = {
     Rounding.NONE: """creation data_dependent diagonals gathering identities joining layout padding printing shapes
         slicing sorting strings tensor_lists variables""",
-    Rounding.APPROXIMATES: "binary quantization quantized_ranges sampling unary",
+    Rounding.APPROXIMATES: "binary quantization sampling unary",
 }
 _TF_EXCEPTIONS = {
     Rounding.NONE: """Abs Bitcast Ceil ClipByValue Complex Conj DynamicStitch Floor Imag Max Maximum MaxPool MaxPool3D

@@ -7,8 +7,8 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from workbench.dialects.tf import HandleType, is_string, without_ref
 from workbench.ir import Op, UnsupportedError, reachable_functions
 from workbench.ops.binding import bind, computing_definition
-from workbench.ops.definition import ON_STRINGS, Constraint, definition
-from workbench.ops.interfaces import NeedsEmbeddingCores
+from workbench.ops.definition import DATA_DEPENDENT, ON_STRINGS, Constraint, definition
+from workbench.ops.interfaces import NeedsEmbeddingCores, PaddedByTensorFlow
 
 
 def needs(op: Op) -> Mapping[int, Constraint]:
@@ -29,7 +29,12 @@ def why_not_compilable(op: Op) -> str | None:
             return ON_STRINGS
         if type_.dtype is None and not isinstance(type_.element, HandleType):
             return f"works on {type_.element}, which XLA does not have"
-    return found.host_only or None
+    return why_host_only(op)
+
+
+def why_host_only(op: Op) -> str | None:
+    """Why the kernel of `op` cannot be compiled as it stands, whatever its types; None if it can."""
+    return computing_definition(op).host_only or (DATA_DEPENDENT if op.has(PaddedByTensorFlow) else None)
 
 
 def unsupported_ops(scope: Op, handled: Collection[str] | Callable[[Op], bool] = ()) -> dict[str, list[Op]]:

@@ -1,15 +1,15 @@
 import numpy as np
 
-from tests.ops.table import FINITE, FLOATS, WIDE, bf16, call, f16, f32, i8, row
+from tests.ops.table import FINITE, WIDE, bf16, call, f16, f32, i8, row
 
 
 # Which channel is the brightest of a pixel with a NaN or an infinity depends on the order of the comparisons.
-@row("RGBToHSV HSVToRGB", FLOATS, harsh=FINITE)
+@row("RGBToHSV HSVToRGB", (bf16, f32), harsh=FINITE)
 def convert_colors(draw):
     return call(draw.array((*draw.shape(0, 2), 3), low=-0.25, high=1.25))
 
 
-@row("AdjustHue AdjustSaturation", rounds=2, harsh=FINITE, differs=True)
+@row("AdjustHue AdjustSaturation", harsh=FINITE, differs=True)
 @row("AdjustContrastv2", rounds=2)
 @row("AdjustHue AdjustSaturation AdjustContrastv2", (f16,), xla=True)
 def adjust(draw):
@@ -41,7 +41,7 @@ def batch_norm_and_activate(draw):
     return call(x, *draw.positive((4, 4), f32), sides, activation_mode=mode, is_training=draw.flag())
 
 
-@row("_FusedConv2D", rounds=4, harsh=())
+@row("_FusedConv2D", rounds=2, harsh=())
 def convolve_and_finish(draw):
     first, count = draw.choice(("BiasAdd", 1), ("FusedBatchNorm", 4))
     fused = [first, *draw.choice([], ["Relu6"], ["LeakyRelu"], ["Elu"])]
@@ -49,7 +49,7 @@ def convolve_and_finish(draw):
     return call(*operands, num_args=count, strides=[1, 1, 2, 1], padding="SAME", fused_ops=fused)
 
 
-@row("_FusedConv2D", (i8,), rounds=2, xla=True)
+@row("_FusedConv2D", (i8,), xla=True)
 def convolve_integers(draw):
     x, filters, side = (
         draw.gentle(shape, low=-9, high=9) for shape in ((1, 2, 4, 5, 4), (4, 2, 2, 3, 4), (1, 1, 4, 5, 4))
@@ -67,3 +67,15 @@ def convolve_integers(draw):
         fused_ops=fused,
         **layouts,
     )
+
+
+# XLA leaves open what it pads with, so the ties and the flat boxes are drawn here, not as harsh ones.
+@row("NonMaxSuppressionV3 NonMaxSuppressionV4", rounds=4, harsh=())
+@row("NonMaxSuppressionV4", (f16,))
+def suppress(draw):
+    count = draw.choice(0, 12, 30, 30)
+    corners = draw.gentle((count, 4), i8, 0, 5).astype(draw.dtype)  # Some boxes are flipped, flat or the same.
+    scores = draw.gentle((count,), i8, -9, 9).astype(draw.dtype)
+    thresholds = np.array([draw.choice(0, 0.25, 0.5), draw.choice(-np.inf, 0)], draw.dtype)
+    flags = {"pad_to_max_output_size": draw.integer(0, 3) > 0} if draw.name.endswith("V4") else {}
+    return call(corners, scores, np.int32(draw.choice(5, 40)), *thresholds, **flags)

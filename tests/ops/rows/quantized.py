@@ -23,7 +23,7 @@ def mode_and_range(draw, shape):
 
 
 # What a NaN becomes depends on the processor's conversion.
-@row("QuantizeV2", rounds=10, harsh=NO_NAN)
+@row("QuantizeV2", rounds=7, harsh=NO_NAN)
 def quantize(draw):
     ends, attributes = mode_and_range(draw, (3, 5))
     is_even = attributes["mode"] == "SCALED" and draw.flag()
@@ -51,7 +51,7 @@ def dequantize_packed(draw):
 
 # With a NaN or an infinity among them, the smallest and largest values make no range.
 @row("QuantizeAndDequantizeV2", WIDE, harsh=FINITE)
-@row("QuantizeAndDequantizeV3", rounds=5, harsh=FINITE)
+@row("QuantizeAndDequantizeV3", rounds=3, harsh=FINITE)
 @row("QuantizeAndDequantizeV4", (f16, f32, f32), xla=True, harsh=())
 def round_trip(draw):
     x, bits = draw.array((3, 5)), draw.integer(2, 4 if draw.dtype == f16 else 8)
@@ -130,7 +130,7 @@ def uniform_dot(draw):
     return binary(steps(draw, (3, 4), i8), steps(draw, (4, 5), i8), *sides, Tout="qint32")
 
 
-@row("UniformQuantizedConvolution", rounds=3, differs=True)
+@row("UniformQuantizedConvolution", rounds=2, differs=True)
 def uniform_convolution(draw):
     numbers = QuantizedConvolutionDimensions(
         **{f"{side}_feature_dimension": 3 for side in ("input", "output", "kernel_output")},

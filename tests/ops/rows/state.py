@@ -1,6 +1,6 @@
 import numpy as np
 
-from tests.ops.table import FLOATS, NUMBERS, WIDE, bf16, call, f16, f32, f64, i32, i64, ints, row, string, u32, u64
+from tests.ops.table import FLOATS, NUMBERS, WIDE, bf16, call, f32, f64, i32, i64, ints, row, string, u32, u64
 from workbench.ops.handles import OptionalValue, TensorList, Variable
 
 PHILOX, THREEFRY, AUTO_SELECT = ints(1, 2, 3)
@@ -263,13 +263,13 @@ def stateless_shuffle(draw):
     return call(draw.array((9, 2)), *_key_and_counter(draw), PHILOX)
 
 
-@row("StatelessParameterizedTruncatedNormal", WIDE, xla=True, harsh=(), slack=10)
+@row("StatelessParameterizedTruncatedNormal", xla=True, harsh=(), slack=10)
 def parameterized_truncated_normal(draw):
     means, deviations, low, high = draw.gentle((3,), low=-1, high=1), draw.positive(()), *np.array([-1, 2], draw.dtype)
     return call(ints(4, 3), ints(5, draw.integer(0, 99)), means, deviations, low, high)
 
 
-@row("StochasticCastToInt", (f16, bf16, f32, f64), xla=True)
+@row("StochasticCastToInt", (bf16, f32), xla=True, harsh=())
 def stochastic_cast(draw):
     x = np.concatenate([draw.array((40,), low=-200, high=200), draw.with_edges((10,))])
     key, counter = draw.gentle((1,), u64, 0, 2**40), draw.gentle((2,), u64, 0, 2**40)

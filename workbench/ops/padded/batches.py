@@ -19,6 +19,7 @@ _register("""
     MaxPool3D MaxPoolV2 ResizeArea ResizeBicubic ResizeBilinear ResizeNearestNeighbor ResizeNearestNeighborGrad
     ScaleAndTranslate SpaceToDepth
 """)
+_register("AdjustHue AdjustSaturation HSVToRGB RGBToHSV")
 _register("ResizeBicubicGrad ResizeBilinearGrad", (0, 1))
 _register("LRNGrad MaxPool3DGrad MaxPoolGrad MaxPoolGradV2", (0, 1, 2))
 _register("Conv2DBackpropFilter Conv3DBackpropFilterV2 DepthwiseConv2dNativeBackpropFilter", (0, 2), sums=True)

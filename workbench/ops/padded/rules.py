@@ -16,8 +16,9 @@ from workbench.ops.binding import bind, computing_definition
 from workbench.ops.definition import AnyFunction
 from workbench.ops.padded.sizes import Size
 from workbench.ops.padded.tensors import CannotPadError, Padded, Program, common_size
+from workbench.ops.support import why_host_only
 
-_FAMILIES = "batches creation data_dependent elementwise indexing joining layout matmul reductions shapes slicing"
+_FAMILIES = "batches boxes creation data_dependent elementwise indexing joining layout matmul reductions shapes slicing"
 
 Labels = Sequence[Hashable]
 """A name for each axis of a tensor. None is for an axis that must not be padded."""
@@ -80,7 +81,7 @@ def rule_for(op: Op) -> PaddingRule | None:
 
 def is_padded_selection(op: Op) -> bool:
     """Whether the sizes of the op's results depend on its data, and a device computes them with padding."""
-    rule = rule_for(op) if computing_definition(op).host_only else None
+    rule = rule_for(op) if why_host_only(op) else None
     return rule is not None and rule.selects is not None and not any(map(is_string, op.operand_types))
 
 

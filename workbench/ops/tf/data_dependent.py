@@ -1,10 +1,10 @@
-"""Ops whose results' shapes depend on their operands' values, so that only the host runs them."""
+"""Ops whose results' shapes depend on their operands' values, so that a device pads them to a bound."""
 
 import numpy as np
 
 from workbench.ir import Shape, Type
 from workbench.ops.arrays import Constant, axis_of, require, require_indices
-from workbench.ops.definition import DATA_DEPENDENT, define, kernel
+from workbench.ops.definition import DATA_DEPENDENT, kernel
 from workbench.ops.interfaces import PaddedByTensorFlow, StaysOnDevice
 from workbench.ops.numerics import flushed
 from workbench.ops.partial import Partial
@@ -12,8 +12,6 @@ from workbench.ops.partial import Partial
 Results = tuple[Type, ...]
 
 _PADDED = [PaddedByTensorFlow()]
-
-define("tf.NonMaxSuppressionV3", "tf.NonMaxSuppressionV4", traits=_PADDED)
 
 
 @kernel("tf.Where", shape=lambda x: (None, x.rank), host_only=DATA_DEPENDENT, traits=_PADDED)

@@ -103,7 +103,7 @@ def _mark_shape_followers(cluster: Op) -> None:
 def _has_data_dependent_shape(op: Op) -> bool:
     """Whether shapes that the results of `op` lack will still be unknown when its operands' are known."""
     is_determined = all(type_.is_static for type_ in op.operand_types)
-    return bool(definition(op.name).host_only) and (op.has(PaddedByTensorFlow) or is_determined)
+    return op.has(PaddedByTensorFlow) or (bool(definition(op.name).host_only) and is_determined)
 
 
 def _mark_type_followers(cluster: Op) -> None:
