@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -12,14 +13,16 @@ class Index:
     def __init__(self, root: OpRecord) -> None:
         self.ops: dict[int, OpRecord] = {root.id: root}
         self.parents: dict[int, OpRecord] = {}
-        holders = [root]
+        self._holders = [root]
+        ops, parents = self.ops, self.parents
         with collector_paused():
-            for holder in holders:
-                for op in holder.children:
-                    self.ops[op.id] = op
-                    self.parents[op.id] = holder
-                    if op.regions:
-                        holders.append(op)
+            for holder in self._holders:
+                for region in holder.regions:
+                    for block in region:
+                        for op in block.ops:
+                            ops[op.id], parents[op.id] = op, holder
+                            if op.regions:
+                                self._holders.append(op)
 
     def ancestors(self, op: OpRecord) -> Iterator[OpRecord]:
         """The ops around `op`, innermost first."""
@@ -30,16 +33,24 @@ class Index:
     @cached_property
     def definitions(self) -> dict[int, OpRecord]:
         """For a value's id, the op whose result it is, or whose block takes it as an argument."""
-        return {value.id: op for op in self.ops.values() for value in defined_by(op)}
+        definitions = {value.id: op for op in self.ops.values() for value in op.results}
+        definitions.update((value, op) for value, (op, _) in self.arguments.items())
+        return definitions
+
+    @cached_property
+    def arguments(self) -> dict[int, tuple[OpRecord, int]]:
+        """For the id of a block's argument, the op that has the block, and the argument's position."""
+        blocks = ((op, block) for op in self._holders for region in op.regions for block in region if block.arguments)
+        return {value.id: (op, position) for op, block in blocks for position, value in enumerate(block.arguments)}
 
     @cached_property
     def users(self) -> dict[int, list[OpRecord]]:
         """For a value's id, the ops that use it."""
-        users: dict[int, list[OpRecord]] = {}
+        users: dict[int, list[OpRecord]] = defaultdict(list)
         with collector_paused():
             for op in self.ops.values():
                 for value in op.operands:
-                    users.setdefault(value.id, []).append(op)
+                    users[value.id].append(op)
         return users
 
     @cached_property

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from enum import IntEnum
-from operator import attrgetter, is_not, ne
+from operator import is_not
 from typing import NamedTuple
 
 import numpy as np
@@ -54,13 +53,16 @@ def align(old: Listing, new: Listing) -> Alignment:
     is_added = sources == NO_ROW
     stays = _in_order(np.flatnonzero(~is_added), sources)
 
-    is_edited = _differ(old.shown, new.shown, sources) | (new.holder_ids != old.holder_ids[sources])
-    if np.any(new.holder_ids != new.op_ids):
-        is_edited |= _differ(old.holders, new.holders, sources)
-    is_edited &= ~is_added
+    is_edited = ~is_added & (new.holder_ids != old.holder_ids[sources])
+    is_new_record = np.fromiter(map(is_not, map(old.holders.__getitem__, sources.tolist()), new.holders), bool)
+    rows = np.flatnonzero(is_new_record & ~is_added & ~is_edited)
+    is_edited[rows] = [
+        _differs(old.shown[source], new.shown[row]) or _differs(old.holders[source], new.holders[row])
+        for row, source in zip(rows.tolist(), sources[rows].tolist(), strict=True)
+    ]
     for row in (*new.first_lines, *new.later_lines):  # An op with regions has several rows, and seldom edits all.
-        if (source := int(sources[row])) != NO_ROW and new.holders[row] is not old.holders[source]:
-            is_edited[row] = _content(new, row) != _content(old, source)
+        if is_new_record[row] and not is_added[row]:
+            is_edited[row] = _content(new, row) != _content(old, int(sources[row]))
     is_changed = stays & is_edited
     is_moved = ~stays | _have_moved(old, new, sources)
     new_marks = np.select([is_added, is_changed, is_moved], [Mark.ADDED, Mark.CHANGED, Mark.MOVED], Mark.SAME)
@@ -76,12 +78,8 @@ def align(old: Listing, new: Listing) -> Alignment:
     return Alignment(pairs, _former_rows(is_edited, sources))
 
 
-def _differ(old: Sequence[OpRecord], new: Sequence[OpRecord], sources: Numbers) -> NDArray[np.bool]:
-    """Return whether each of `new` has other attributes, operands or results than its source in `old`."""
-    former, differs = list(map(old.__getitem__, sources.tolist())), np.zeros(len(new), bool)
-    for part, is_other in ("attributes", is_not), ("operands", ne), ("results", ne):
-        differs |= np.fromiter(map(is_other, map(attrgetter(part), former), map(attrgetter(part), new)), bool, len(new))
-    return differs
+def _differs(old: OpRecord, new: OpRecord) -> bool:
+    return old.attributes is not new.attributes or old.operands != new.operands or old.results != new.results
 
 
 def _content(listing: Listing, row: int) -> object:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import groupby
@@ -14,7 +14,7 @@ from workbench import protos
 from workbench.debug.blobs import metadata_type
 from workbench.debug.explain import side_of
 from workbench.dialects.tf_executor import Island
-from workbench.ir import OpRecord
+from workbench.ir import EMPTY, Dictionary, OpRecord
 from workbench.stages import Stage
 from workbench.stages.index import Index
 from workbench.widgets.parts import Cell, Part, code, column, link, section, table, text
@@ -122,18 +122,19 @@ def _split(sharding: Any) -> Cell:
 
 
 def _tally(stage: Stage, index: Index) -> Part | None:
-    tallies: dict[str, Counter[str]] = {}
-    alike: dict[tuple[int, str, int], list[OpRecord]] = {}
-    for op_id, parent in index.parents.items():
-        if not (op := index.ops[op_id]).regions:
+    tallies: dict[str, Counter[str]] = defaultdict(Counter)
+    alike: dict[tuple[int, str, Dictionary], list[OpRecord]] = defaultdict(list)
+    for op in index.ops.values():
+        if not (op.regions or op.name.startswith(("tf_executor.", "func.", "tf_device.return"))):
+            around = index.parents[op.id]
             # An island that says nothing leaves its op where the graph's other ops are.
-            around = index.parents[parent.id] if parent.name == Island.NAME and not parent.attributes else parent
-            alike.setdefault((around.id, op.name, id(op.attributes)), []).append(op)
+            if around.name == Island.NAME and around.attributes is EMPTY:
+                around = index.parents[around.id]
+            alike[around.id, op.name, op.attributes].append(op)
     for op, *others in alike.values():
-        if not op.name.startswith(("tf_executor.", "func.", "tf_device.return")):
-            device = next((d for holder in (op, *index.ancestors(op)) if (d := holder.attributes.get("device"))), None)
-            tally = tallies.setdefault(str(device or side_of(op, index, stage)), Counter())
-            tally[op.name.partition(".")[2]] += 1 + len(others)
+        device = next((d for holder in (op, *index.ancestors(op)) if (d := holder.attributes.get("device"))), None)
+        tally = tallies[str(device or side_of(op, index, stage))]
+        tally[op.name.partition(".")[2]] += 1 + len(others)
     rows = [
         (device, f"{tally.total():,}", column((f"{n:,} {name}" for name, n in tally.most_common()), KINDS_AT_FIRST))
         for device, tally in sorted(tallies.items())

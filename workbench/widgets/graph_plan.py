@@ -69,9 +69,10 @@ class GraphPlan:
         self._free_values: dict[int, Sequence[ValueRecord]] = {}
         self._open_boxes(toggled)
         self._add_sources()
+        sources = {*self.arguments, *(value.id for op in self.ops.values() for value in op.results)}
         for op in self.ops.values():
             inputs = self.inputs(op)
-            drawn = [value for value in inputs if self._has_source(value)][: self._limit(op)]
+            drawn = [value for value in inputs if value.id in sources][: self._limit(op)]
             self.uses += [Use(value, op) for value in drawn]
             self.hidden_inputs[op.id] = len(inputs) - len(drawn)
         self._used = {(value.id, user.id) for value, user in self.uses}
@@ -92,7 +93,9 @@ class GraphPlan:
 
     def _drawn_as(self, op: OpRecord) -> int | None:
         """Return the id of the drawn op that is `op` or is closed around it."""
-        around = next((one for one in (op, *self.index.ancestors(op)) if one.id in self.ops), None)
+        around: OpRecord | None = op
+        while around and around.id not in self.ops:
+            around = self.index.parents.get(around.id)
         if around is None or (shown_op(around).id in self.open and around is not holder_of(op, self.index)):
             return None
         return around.id
@@ -167,9 +170,6 @@ class GraphPlan:
 
     def _add_sources(self) -> None:
         """Add where the inputs of the drawn ops come from: arguments, and ops of the enclosing blocks."""
-        arguments = {
-            v.id for box in map(self.index.ops.__getitem__, self.open) for v in defined_by(box)[len(box.results) :]
-        }
         most = len(self.ops) + self._most_nodes // 2
         for op in sorted(self.ops.values(), key=lambda op: op is not self.focus):
             if self.centre and op is not self.focus and shown_op(op).id in self.open:
@@ -177,16 +177,12 @@ class GraphPlan:
             for value in self.inputs(op)[: self._limit(op)]:
                 if len(self.ops) + len(self.arguments) >= most:
                     return
-                if value.id in arguments:
+                if value.id in self.index.arguments and self.index.definitions[value.id].id in self.open:
                     self.arguments[value.id] = value
                 elif self.centre and (definer := self.index.definitions.get(value.id)):
                     box = self.index.parents.get(definer.id)
                     if box and box.id in self.open and (op is self.focus or not self._is_in(op, box)):
                         self.ops.setdefault(definer.id, definer)
-
-    def _has_source(self, value: ValueRecord) -> bool:
-        definer = self.index.definitions.get(value.id)
-        return value.id in self.arguments or bool(definer and definer.id in self.ops and value in definer.results)
 
     def _taken_from_outside(self, op: OpRecord) -> Sequence[ValueRecord]:
         if op.id not in self._free_values:

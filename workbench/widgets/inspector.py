@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from pathlib import PurePath
 
 from workbench.debug.blobs import decode
@@ -155,16 +155,8 @@ class Inspection:
         definer = self.index.definitions.get(value.id)
         if definer is None:
             return code(value.type), "defined nowhere"
-        if definer.id not in self._argument_numbers:
-            blocks = (block for region in definer.regions for block in region)
-            self._argument_numbers[definer.id] = {v.id: n for block in blocks for n, v in enumerate(block.arguments)}
-        number = self._argument_numbers[definer.id].get(value.id)
+        _, number = self.index.arguments.get(value.id, (None, None))
         return code(value.type), self._link(definer, "" if number is None else f"argument {number} of ")
-
-    @cached_property
-    def _argument_numbers(self) -> dict[int, dict[int, int]]:
-        """For an op's id and the id of one of its blocks' arguments, that argument's position."""
-        return {}
 
     def _result(self, value: ValueRecord) -> tuple[Cell, Cell]:
         users = {user.id: self._link(user, "→ ") for user in self._users(value)}

@@ -68,6 +68,8 @@ class Scope(NamedTuple):
     """Where a row stands."""
 
     names: Names
+    layout: str = ""
+    """Equal for scopes in which an op prints alike, but for its names."""
     parent_name: str | None = None
     depth: int = 0
     block_id: int = 0
@@ -126,6 +128,7 @@ class Listing:
     def _add_with_regions(self, op: OpRecord, shown: OpRecord, scope: Scope) -> None:
         if scope.depth == 1 and self._names_each_function:
             scope = scope._replace(names=self._names_in(op))
+        layout = f"{op.name} {scope.depth} {self.is_generic}"
         blocks = iter([block for region in shown.regions for block in region])
         for part, text in enumerate(_Outline(generic=self.is_generic).lines(op, scope.parent_name)):
             row = len(self)
@@ -136,7 +139,7 @@ class Listing:
                 self.first_lines[row] = text
             if text.endswith(_GAP):
                 block = self._blocks[row] = next(blocks)
-                self._add(block.ops, Scope(scope.names, op.name, scope.depth + 1, block.id))
+                self._add(block.ops, Scope(scope.names, layout, op.name, scope.depth + 1, block.id))
                 self.folds.append((row, len(self)))
 
     def text(self, row: int) -> str:
@@ -164,7 +167,7 @@ class Listing:
 
     def node_at(self, row: int) -> str:
         """Return the name of the graph node that the row's op came from, if the row is that op's first."""
-        return "" if row in self.later_lines else (node_name(self.shown[row].location) or "").partition("@")[0]
+        return "" if row in self.later_lines else node_of(self.shown[row].location)
 
     def line(self, row: int) -> Line:
         text, names = self.text(row), self.scopes[row].names.values
@@ -224,6 +227,11 @@ class Listing:
         # An island that wraps an op shares that op's row.
         rows = np.flatnonzero((self.op_ids == op_id) | (self.holder_ids == op_id))
         return int(rows[0]) if len(rows) else None
+
+
+def node_of(location: Location) -> str:
+    """Return the name of the graph node at `location`, without that of its function."""
+    return (node_name(location) or "").partition("@")[0]
 
 
 def _ids_of(ops: Sequence[OpRecord]) -> Numbers:

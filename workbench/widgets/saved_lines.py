@@ -8,23 +8,26 @@ and the names of its values. Cuts and edits are found once for each template, an
 from __future__ import annotations
 
 import re
+from array import array
+from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
-from itertools import count
+from itertools import count, repeat
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from workbench.ir import OpRecord
+from workbench.ir import Location, OpRecord
 from workbench.ir.naming import Names
 from workbench.widgets.edits import HOLE, template_edits
 from workbench.widgets.eliding import STRING, cuts_in
-from workbench.widgets.listing import Listing
+from workbench.widgets.listing import Listing, node_of
 
 SHORTEST_BLOB = 5000
 _MARKED_ID = re.compile("\0%([0-9]+);")
 _DEFINED_NAME = re.compile(r"%[^,:]+")
-_LAST_NUMBER = re.compile(r"([1-9][0-9]{0,8}|0|)\n")
+_type_of = attrgetter("type")
 
 
 class SavedLines:
@@ -32,9 +35,12 @@ class SavedLines:
         self._templates: dict[str, int] = {}
         self._template_numbers: list[int] = []
         """For each line, its template."""
-        self._ids: list[tuple[int, ...]] = []
-        """For each line, the id of its op, and then that of the value in each hole."""
-        self._nodes: dict[int, str] = {}
+        self._ids = array("q")
+        """Line after line: the id of its op, and then that of the value in each hole."""
+        self._starts = array("q", [0])
+        """Where each line's ids begin."""
+        self._locations: dict[int, Location] = {}
+        """By the id of each op."""
         self._latest: dict[Hashable, int] = {}
         """The lines of the listing that was added last, by their records and places."""
         self._forms: dict[Hashable, tuple[int, list[int]]] = {}
@@ -43,45 +49,46 @@ class SavedLines:
     def add(self, listing: Listing) -> tuple[list[int], dict[str, Any]]:
         """Take in the lines of `listing`. Return the number of each, and the listing as JSON."""
         names = listing.all_names()
-        earlier, self._latest, lines = self._latest, {}, []
         texts: dict[int, list[str]] = {}
-        for row, (op, scope) in enumerate(zip(listing.holders, listing.scopes, strict=True)):
-            part = listing.later_lines[row][0] if row in listing.later_lines else 0
-            key = id(op), part, scope.depth, scope.parent_name, listing.is_generic
-            # The names of blocks are no holes, and may change around a branch that does not.
-            if (line := earlier.get(key)) is None or op.successors:
-                line = len(self._ids)
-                self._add_line(listing, row, names, texts)
-            self._latest[key] = line
-            lines.append(line)
-        return lines, {"lines": steps(lines), **_described_names(names.values)}
+        keys: list[Hashable] = list(
+            zip(map(id, listing.holders), map(attrgetter("layout"), listing.scopes), strict=True)
+        )
+        for row, (part, _) in listing.later_lines.items():
+            keys[row] = keys[row], part
+        lines = list(map(self._latest.get, keys, repeat(-1)))
+        for row in [row for row, line in enumerate(lines) if line < 0]:
+            lines[row] = self._add_line(listing, row, names, texts)
+            if listing.shown[row].successors:  # The names of blocks may change around a branch that does not.
+                keys[row] = None
+        self._latest = dict(zip(keys, lines, strict=True))
+        return lines, {"lines": steps(lines), "names": _described_names(names.values)}
 
-    def _add_line(self, listing: Listing, row: int, names: Names, texts: dict[int, list[str]]) -> None:
-        op, scope, values = listing.shown[row], listing.scopes[row], listing.values_at(row)
-        ids, types = zip(*values, strict=True) if values else ((), ())
-        is_plain = not (op.regions or op.successors)
-        holder = listing.holders[row]
-        kind = op.name, op.attributes, types, len(op.operands), len(op.results), holder.name
-        key = kind, scope.depth, scope.parent_name, listing.is_generic
+    def _add_line(self, listing: Listing, row: int, names: Names, texts: dict[int, list[str]]) -> int:
+        op, holder, values = listing.shown[row], listing.holders[row], listing.values_at(row)
+        layout, is_plain = listing.scopes[row].layout, not (op.regions or op.successors)
+        key = layout, holder.name, op.name, op.attributes, len(op.operands), len(op.results), *map(_type_of, values)
         if not (is_plain and (form := self._forms.get(key))):
             pieces = _MARKED_ID.split(listing.printed(row, _Holes(names, holder), texts))
-            positions = {str(value): position for position, value in enumerate(ids)}
+            positions = {str(value.id): position for position, value in enumerate(values)}
             template = self._templates.setdefault(HOLE.join(pieces[::2]), len(self._templates))
             form = template, [positions[value] for value in pieces[1::2]]
-            if is_plain and len(positions) == len(ids):
+            if is_plain and len(positions) == len(values):
                 self._forms[key] = form
+        self._ids.append(op.id)
+        for position in form[1]:
+            self._ids.append(values[position].id)
+        self._starts.append(len(self._ids))
+        self._locations.setdefault(op.id, op.location)
         self._template_numbers.append(form[0])
-        self._ids.append((op.id, *map(ids.__getitem__, form[1])))
-        if op.id not in self._nodes:
-            self._nodes[op.id] = listing.node_at(row)
+        return len(self._template_numbers) - 1
 
     def edits(self, old: Sequence[int], new: Sequence[int], edited: Mapping[int, int]) -> dict[str, Any]:
         """Return, for the `edited` rows of two listings with these lines, the edits and the cuts of both sides."""
         templates, kinds = list(self._templates), dict[Hashable, int]()
-        spans, numbers = [], []
+        spans, numbers, ids, starts = [], [], self._ids, self._starts
         for new_row, old_row in edited.items():
             was, now = old[old_row], new[new_row]
-            values = self._ids[was][1:] + self._ids[now][1:]
+            values = ids[starts[was] + 1 : starts[was + 1]] + ids[starts[now] + 1 : starts[now + 1]]
             first_holes = tuple(map({0: 0}.setdefault, values, count(1)))
             key = self._template_numbers[was], self._template_numbers[now], first_holes
             if key not in kinds:
@@ -93,22 +100,23 @@ class SavedLines:
 
     def describe(self) -> dict[str, Any]:
         """Return the table as JSON. The ids go by template, then hole, then line, where they rise evenly."""
-        groups: list[list[tuple[int, ...]]] = [[] for _ in self._templates]
-        for template, ids in zip(self._template_numbers, self._ids, strict=True):
-            groups[template].append(ids)
+        counts = np.diff(self._starts)
+        columns = np.arange(len(self._ids)) - np.repeat(self._starts[:-1], counts)
+        order = np.lexsort([columns, np.repeat(self._template_numbers, counts)])
         blobs: dict[str, int] = {}
         return {
             "templates": [_sharing(template, blobs) for template in self._templates],
             "blobs": list(blobs),
             "cuts": list(map(cuts_in, self._templates)),
             "lines": self._template_numbers,
-            "ids": steps(np.concatenate([np.array(group).T.ravel() for group in groups])),
+            "ids": steps(np.asarray(self._ids)[order]),
         }
 
     def describe_nodes(self) -> dict[str, Any]:
         """Return the name of each op's node. Ops that were made from one another share theirs."""
-        ops, names = sorted(op for op, name in self._nodes.items() if name), dict[str, int]()
-        numbers = [names.setdefault(self._nodes[op], len(names)) for op in ops]
+        nodes = {location: node_of(location) for location in set(self._locations.values())}
+        ops, names = sorted(op for op, location in self._locations.items() if nodes[location]), dict[str, int]()
+        numbers = [names.setdefault(nodes[self._locations[op]], len(names)) for op in ops]
         return {"ops": steps(ops), "numbers": steps(numbers), "names": list(names)}
 
 
@@ -122,7 +130,7 @@ class _Holes(Names):
 
     def __init__(self, names: Names, op: OpRecord) -> None:
         self.values, self.blocks = _MarkedIds(), names.blocks
-        marks = {names.values[result.id].removesuffix("#0"): self.values[result.id] for result in op.results}
+        marks = {names.values[result.id].partition("#")[0]: self.values[result.id] for result in reversed(op.results)}
         self.definitions = {op.id: _DEFINED_NAME.sub(lambda name: marks[name[0]], names.definitions.get(op.id, ""))}
 
 
@@ -132,17 +140,17 @@ def steps(numbers: ArrayLike) -> list[int]:
     return differences
 
 
-def _described_names(names: Mapping[int, str]) -> dict[str, Any]:
-    """Return the names of values as stems and numbers, sorted by stem. A name that ends in no number has -1."""
-    pieces = _LAST_NUMBER.split("\n".join([*names.values(), ""]))
-    stems: dict[str, int] = {}
-    kinds = np.array([stems.setdefault(stem, len(stems)) for stem in pieces[:-1:2]], np.int64)
-    order, numbers = np.argsort(kinds, kind="stable"), np.array([int(number or -1) for number in pieces[1::2]])
-    return {
-        "stems": list(zip(stems, np.bincount(kinds).tolist(), strict=True)),
-        "values": steps(np.array(list(names))[order]),
-        "numbers": steps(numbers[order]),
-    }
+def _described_names(names: Mapping[int, str]) -> list[tuple[str, list[int], list[int]]]:
+    """Return each stem, the values whose names have it, and the number that ends each name, or else -1."""
+    stems: dict[str, list[int]] = defaultdict(list)
+    for value, name in names.items():
+        stem = name.rstrip("0123456789")
+        digits = name[len(stem) :]
+        if digits >= "1" and len(digits) < 10:  # JavaScript would not spell other digits as they were.
+            stems[stem] += value, int(digits)
+        else:
+            stems[name] += value, -1
+    return [(stem, steps(pairs[::2]), steps(pairs[1::2])) for stem, pairs in stems.items()]
 
 
 def _sharing(template: str, blobs: dict[str, int]) -> str | list[str | int]:

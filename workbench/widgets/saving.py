@@ -6,6 +6,7 @@ Stages share one table of lines. Listings and stages are compressed one by one, 
 from __future__ import annotations
 
 import base64
+import gc
 import gzip
 import json
 from typing import Any
@@ -35,21 +36,9 @@ MOST_GRAPHS = 12
 def saved_answers(trace: Compilation) -> Answer:
     start_graphviz()
     with collector_paused():
-        _ = trace.programs
-        saver, error = _Saver(trace), trace.error
-        stages = progress(saver.session.stages, "saving", label=lambda stage: stage.name)
-        saved = list(map(saver.stage, stages))
-    start = {"stage": len(saved) - 1, "selection": error.op_id} if error else {"stage": 0, "selection": None}
-    return {
-        "traits": {**start, "view": "diff", "outline": {**saver.session.outline(), "is_live": False}},
-        "marks": [mark.label for mark in Mark],
-        "stages": saved,
-        "listings": saver.listings,
-        "lines": _packed(saver.lines.describe()),
-        "sections": _packed(saver.sections),
-        "relatives": _packed(saver.relatives),
-        "nodes": _packed(saver.lines.describe_nodes()),
-    }
+        if not trace.has_traced_programs and trace.programs:
+            gc.collect(0)  # The modules that tracing them has left make room for the page.
+        return _Saver(trace).answers()
 
 
 class _SavingSession(Session):
@@ -81,7 +70,23 @@ class _Saver:
         """The listings that the next stage may be compared with, each with its number and its lines."""
         self._section_numbers: dict[str, int] = {}
 
-    def stage(self, stage: Stage) -> str:
+    def answers(self) -> Answer:
+        session, error = self.session, self.session.trace.error
+        stages = list(map(self._stage, progress(session.stages, "saving", label=lambda stage: stage.name)))
+        session.forget()
+        start = {"stage": len(stages) - 1, "selection": error.op_id} if error else {"stage": 0, "selection": None}
+        return {
+            "traits": {**start, "view": "diff", "outline": {**session.outline(), "is_live": False}},
+            "marks": [mark.label for mark in Mark],
+            "stages": stages,
+            "listings": self.listings,
+            "lines": _packed(self.lines.describe()),
+            "sections": _packed(self.sections),
+            "relatives": _packed(self.relatives),
+            "nodes": _packed(self.lines.describe_nodes()),
+        }
+
+    def _stage(self, stage: Stage) -> str:
         session, number = self.session, self.session.number_of(stage)
         about_stage = {"null": self._inspection(number, None)}
         if stage.is_idle and stage.previous:

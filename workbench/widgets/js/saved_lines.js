@@ -49,9 +49,10 @@ export class SavedListing {
   constructor(table, saved) {
     [this.#table, this.#lines] = [table, runningTotals(saved.lines)];
     this.ops = this.#lines.map((line) => table.id(line, 0));
-    const [values, numbers] = [saved.values, saved.numbers].map(runningTotals);
-    const stems = saved.stems.flatMap(([stem, count]) => Array(count).fill(stem));
-    values.forEach((value, n) => this.#names.set(value, stems[n] + (numbers[n] < 0 ? "" : numbers[n])));
+    for (const [stem, ...columns] of saved.names) {
+      const [values, numbers] = columns.map(runningTotals);
+      values.forEach((value, n) => this.#names.set(value, numbers[n] < 0 ? stem : stem + numbers[n]));
+    }
   }
 
   #filled(row) {

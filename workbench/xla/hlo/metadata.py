@@ -10,7 +10,7 @@ from workbench.ir import UNKNOWN, FileLocation, Location, NameLocation, from_byt
 from workbench.ir.locations import CallSiteLocation
 from workbench.xla.hlo.syntax import ModuleText
 
-_FIELD = re.compile(r'(\w+)=(?:"((?:[^"\\]|\\.)*+)"|([0-9]{1,9}))')
+_FIELD = re.compile(r'(\w+)=(?:"((?:[^"\\]++|\\.)*+)"|([0-9]{1,9}))')
 _MOST_FRAMES = 20
 
 
@@ -40,8 +40,9 @@ class MetadataTable(dict[str, Metadata]):
         self._parent_offset = self._row("StackFrames", 1).get("parent_frame_id", 0)
 
     def __missing__(self, text: str) -> Metadata:
-        strings = {key: _unescaped(string) for key, string, _ in _FIELD.findall(text) if string}
-        numbers = _numbers(text)
+        fields = _FIELD.findall(text)
+        strings = {key: _unescaped(string) for key, string, _ in fields if string}
+        numbers = {key: int(number) for key, _, number in fields if number}
         if "source_file" in strings:
             line, column = numbers.get("source_line", 0), numbers.get("source_column", 0)
             position: Location = FileLocation(strings["source_file"], line, column)
@@ -61,15 +62,13 @@ class MetadataTable(dict[str, Metadata]):
         return here if caller is UNKNOWN else CallSiteLocation(here, caller)
 
     def _row(self, table: str, number: int) -> dict[str, int]:
-        return _numbers(self._tables.get(table, {}).get(number, ""))
-
-
-def _numbers(text: str) -> dict[str, int]:
-    return {key: int(number) for key, _, number in _FIELD.findall(text) if number}
+        fields = _FIELD.findall(self._tables.get(table, {}).get(number, ""))
+        return {key: int(digits) for key, _, digits in fields if digits}
 
 
 def _unescaped(text: str) -> str:
     """XLA escapes each byte as C does."""
-    with suppress(ValueError):
-        return from_bytes(CUnescape(text)) if "\\" in text else text
+    if "\\" in text:
+        with suppress(ValueError):
+            return from_bytes(CUnescape(text))
     return text
