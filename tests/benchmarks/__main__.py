@@ -1,4 +1,4 @@
-"""Measure the workbench beside its peers. The status is 1 if a ratio misses its target."""
+"""Measure the workbench beside its peers. The status is 1 if a figure misses its target."""
 
 import argparse
 import os
@@ -7,7 +7,7 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
-from tests.benchmarks import compiling, scaling, starting, stepper, training
+from tests.benchmarks import browser, compiling, scaling, starting, stepper, training
 from tests.benchmarks.big_modules import NAMES, module_path
 from tests.benchmarks.measuring import HEADER
 from tests.browser.driving import CHROMIUM
@@ -20,7 +20,8 @@ OTHERS = {
     "virtual-tpu": training.virtual_tpu_step,
     "start": starting.start_up,
 }
-PARTS = [*ON_BIG_MODULES, *OTHERS, "stepper", "mutation"]
+WITH_OWN_TABLES = ("stepper", "browser", "mutation")
+PARTS = [*ON_BIG_MODULES, *OTHERS, *WITH_OWN_TABLES]
 
 
 def rows_of(part, ready):
@@ -31,12 +32,21 @@ def rows_of(part, ready):
             yield from ON_BIG_MODULES[part](name.removesuffix("_train"), module_path(name, ready).read_text())
 
 
-def report_stepper(path):
+def report(header, rows):
+    """Print a table, unless it has no rows, and return how many of them miss their targets."""
+    missed = 0
+    for number, row in enumerate(rows):
+        print(row if number else f"\n{header}\n{row}", flush=True)
+        missed += row.is_missed
+    return missed
+
+
+def report_browser(path):
     if CHROMIUM is None:
-        print("\nThe stepper is not measured: that needs Chromium on the PATH.")
+        print("\nThe stepper is not measured in a browser: that needs Chromium on the PATH.")
         return
-    print("\n| The stepper | Ours | Target |\n|---|---|---|")
-    for row in stepper.measure(path.resolve()):
+    print("\n| The stepper in JupyterLab | Ours | Target |\n|---|---|---|")
+    for row in browser.measure(path.resolve()):
         print(f"| {' | '.join(row)} |", flush=True)
 
 
@@ -45,16 +55,14 @@ def main():
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS, metavar="PART", help=", ".join(PARTS))
     parser.add_argument("--modules", type=Path, metavar="FOLDER", help=f"holds {', '.join(NAMES)} as .mlir or .mlir.xz")
     options = parser.parse_args()
-    print(f"Python {platform.python_version()}, JAX {version('jax')}, {os.cpu_count()} {platform.machine()} cores\n")
-    print(HEADER)
-    missed = 0
-    for row in (
-        row for part in options.only if part not in ("stepper", "mutation") for row in rows_of(part, options.modules)
-    ):
-        print(row, flush=True)
-        missed += row.is_missed
+    print(f"Python {platform.python_version()}, JAX {version('jax')}, {os.cpu_count()} {platform.machine()} cores")
+    ratios = (part for part in options.only if part not in WITH_OWN_TABLES)
+    missed = report(HEADER, (row for part in ratios for row in rows_of(part, options.modules)))
     if "stepper" in options.only:
-        report_stepper(module_path(NAMES[-1], options.modules))
+        figures = stepper.measure(module_path(NAMES[-1], options.modules).resolve())
+        missed += report("| The stepper | Ours | Target |\n|---|---|---|", figures)
+    if "browser" in options.only:
+        report_browser(module_path(NAMES[-1], options.modules))
     if "mutation" in options.only:
         from tests.benchmarks import mutation
 

@@ -23,6 +23,23 @@ class Row(NamedTuple):
         return f"| {self.work} | {figures} | {verdict} |"
 
 
+class Figure(NamedTuple):
+    """A row that has no peer."""
+
+    work: str
+    ours: float
+    unit: str
+    target: float | None
+
+    @property
+    def is_missed(self):
+        return self.target is not None and self.ours > self.target
+
+    def __str__(self):
+        verdict = "" if self.target is None else f"{self.target:g} {self.unit}: {'MISSED' if self.is_missed else 'met'}"
+        return f"| {self.work} | {self.ours:.3g} {self.unit} | {verdict} |"
+
+
 HEADER = "| Work | Ours | Peer | Ratio | Target |\n|---|---|---|---|---|"
 
 

@@ -10,6 +10,7 @@ from playwright.sync_api import expect
 import workbench as wb
 from tests.browser.driving import run_cell
 from tests.browser.stepping import SETUP, click_op, go_to, open_saved, painted, search
+from tests.debug import planted
 from tests.small_programs import STEP, chain, step_trace, wide_program
 from workbench.passes import FunctionPass
 from workbench.widgets import assets
@@ -179,8 +180,6 @@ def test_a_modules_text_stays_text(page, tmp_path, view):
 
 
 def test_a_failed_trace_opens_on_the_failing_op(page, tmp_path):
-    from tests.debug import planted
-
     wb.trace(wb.parse(chain(400)), ["cse", planted.UseBeforeDefinition]).save_html(tmp_path / "trace.html")
     page.goto((tmp_path / "trace.html").as_uri())
     expect(page.locator(".wb-report")).to_contain_text("uses operand #0")
@@ -267,10 +266,34 @@ def test_the_keyboard_stays_when_what_had_the_focus_goes(lab, page):
         expect(page.locator(".wb-code")).to_be_focused()
 
 
-def test_a_saved_page_has_the_rows_that_the_kernel_gives(page):
-    trace = wb.trace(wb.parse(wide_program(16)))
+ODD_LINES = """
+func.func @main(%arg0: tensor<f32>, %arg1: tensor<f32>) -> tensor<f32> {
+  %huge = arith.constant 9007199254740993 : index
+  %dead = "tf.Neg"(%arg0) : (tensor<f32>) -> tensor<f32>
+  %0 = "tf.Mul"(%arg0, %arg0) : (tensor<f32>, tensor<f32>) -> tensor<f32>
+  %1 = "tf.Mul"(%0, %arg1) : (tensor<f32>, tensor<f32>) -> tensor<f32>
+  %2 = "tf.Mul"(%0, %arg1) : (tensor<f32>, tensor<f32>) -> tensor<f32>
+  %3:2 = "a.b"(%2, %huge) {note = "%0 %arg1", raw = #a.b<\x01 %1,\n more>} : (tensor<f32>, index) -> (tensor<f32>, i1)
+  cf.br ^next(%3#0 : tensor<f32>)
+^next(%4: tensor<f32>):
+  return %4 : tensor<f32>
+}
+"""
+
+
+@pytest.mark.parametrize(
+    "traced",
+    [
+        lambda: wb.trace(wb.parse(wide_program(16))),
+        lambda: wb.trace(wb.parse(ODD_LINES), "cse"),
+        lambda: step_trace().insert(planted.UseBeforeDefinition, after="inline"),
+    ],
+    ids=["wide", "odd", "failing"],
+)
+def test_a_saved_page_has_the_rows_that_the_kernel_gives(page, traced):
+    trace = traced()
     saved, session = saved_answers(trace), Session(trace)
-    op = trace.first.ops("tf.Mul")[0].id
+    op = trace.first.ops("tf.Mul", "tf.Sub")[0].id
     questions = [
         {"stage": number, "layout": layout, "query": query, "op": op}
         for number, stage in enumerate(session.stages)

@@ -8,6 +8,7 @@ from workbench.ir import WorkbenchError, source_position
 from workbench.stages.hlo import hlo_stages
 from workbench.stages.lineage import ancestors, descendants
 from workbench.xla.hlo.reading import Series, Text
+from workbench.xla.hlo.syntax import parse_text
 
 # In the manner of a TPU's dump: tiles, memory spaces, asynchronous copies and a window on a matrix product.
 TILED = r"""HloModule jit_layer, is_scheduled=true, entry_computation_layout={(f32[8,256]{1,0:T(8,128)})->f32[256,8]{0,1:T(8,128)}}
@@ -71,6 +72,22 @@ def by_name(stage):
 
 def named(ops):
     return sorted(filter(None, map(hlo.instruction_name, ops.values())))
+
+
+def test_lines_that_differ_only_in_names_are_read_as_any_others():
+    text = """ENTRY %main {
+      %a = f32[] constant(1), metadata={op_name="a"}
+      %b = f32[] constant(2), metadata={op_name="b, metadata={}"}
+      %c = f32[] constant(2)
+      %d = f32[] add(%a, %b), metadata={op_name="d"}, sharding={replicated}
+      %e = f32[] add(%b, %c), metadata={op_name="e"}, sharding={replicated}
+      %f = f32[] add(%d, %e), metadata={op_name="f"}
+      %g = f32[] add(%e, %f)
+        , sharding={replicated}
+      ROOT %h = f32[] add(%g, %g), metadata={op_name="h"}
+    }"""
+    usual, spaced = (parse_text(one, "f").computations["main"] for one in (text, text.replace(" = ", "  = ")))
+    assert usual == spaced and len(usual.instructions) == 8
 
 
 def test_a_fusion_is_a_region_and_layouts_are_in_types():

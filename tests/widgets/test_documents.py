@@ -41,6 +41,11 @@ def assert_listed_as_printed(stage, order=list):
     assert len(listing) == len(printed) and listing.all_texts() == printed
 
 
+def test_a_line_break_in_an_unknown_attribute_ends_no_row():
+    listing = listing_of(wb.trace(wb.parse('"a.b"() {x = #a.b<1,\n2>} : () -> ()\n"a.c"() : () -> ()'), []).first)
+    assert listing.text(1) == '  "a.b"() {x = #a.b<1, 2>} : () -> ()' and listing.rows_with("a.c") == [2]
+
+
 def test_a_listing_is_the_printed_module(trace):
     for stage in trace.all_stages:
         assert_listed_as_printed(stage)

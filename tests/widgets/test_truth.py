@@ -1,5 +1,8 @@
 """Over every stage of several programs: what the stepper shows is so, and what it leaves out is counted."""
 
+import base64
+import gzip
+import json
 import random
 import re
 from collections import Counter
@@ -15,9 +18,11 @@ from workbench.debug.explain import side_of
 from workbench.stages import Stage
 from workbench.stages.index import Index, defined_by
 from workbench.widgets import graph_plan
+from workbench.widgets.alignment import Mark
 from workbench.widgets.eliding import STRING, with_cuts
 from workbench.widgets.graph import Drawing
 from workbench.widgets.graph_plan import GraphPlan, shown_op
+from workbench.widgets.saving import saved_answers
 from workbench.widgets.session import Session
 
 EXAMPLES = ["data_parallel_sgd", "branches", "outside_compilation", "spmd_split", "while_loop"]
@@ -134,6 +139,17 @@ def test_the_rails_counts_are_the_diffs_marks(session, layout):
             assert (entry["counts"] or {}).get(mark, 0) == marks[mark], (entry["name"], mark)
 
 
+def test_the_marks_agree_with_the_stages_diff(session):
+    for stage in mlir_stages(session):
+        if alignment := session.alignment(stage):
+            listing, (_, rows, _, marks), diff = session.listing(stage), alignment.pairs, stage.diff
+            for row, mark in zip(rows.tolist(), marks.tolist(), strict=True):
+                if mark != Mark.HIDDEN and not listing.shown[row].regions:
+                    op = listing.op_at(row)
+                    assert (mark == Mark.ADDED) == (op in diff.added), (stage, op)
+                    assert mark != Mark.SAME or not (op in diff.moved or op in diff.changed), (stage, op)
+
+
 def meaning(line):
     """A line with ids for its values' names, and without its indentation."""
     return re.sub(rf"({STRING})|%[\w#.$-]+", lambda found: found[1] or f"%{line.values[found[0]]}", line.text.strip())
@@ -182,6 +198,26 @@ def links_in(content):
         return [content["op"]]
     cells = [cell for row in content.get("rows", ()) for cell in row] if isinstance(content, dict) else ()
     return [op for cell in cells for op in links_in(cell)]
+
+
+def test_a_saved_page_inspects_as_the_kernel_does():
+    def unpacked(text):
+        return json.loads(gzip.decompress(base64.b64decode(text)))
+
+    saved, session = saved_answers(trace_of("branches")), Session(trace_of("branches"))
+    sections = unpacked(saved["sections"])
+    for number, stage in enumerate(map(unpacked, saved["stages"])):
+        for op, answer in list(stage["inspections"].items())[1:]:
+            expected = json.loads(json.dumps(session.inspect(number, int(op))["sections"]))
+            assert [sections[section] for section in answer["sections"]] == expected, (number, op)
+
+
+def test_an_op_is_followed_alike_step_by_step_and_in_one_jump():
+    stepping, jumping = Session(trace_of("branches")), Session(trace_of("branches"))
+    for op in stepping.trace.first.record.walk():
+        for number in map(stepping.number_of, acting_stages(stepping)):
+            jumping._sighting = None
+            assert stepping.follow(op.id, 0, number) == jumping.follow(op.id, 0, number), (op, number)
 
 
 def test_the_inspector_lists_every_operand_and_every_user():

@@ -94,6 +94,14 @@ def test_each_instruction_is_linked_to_its_op():
     assert str(module) == before
 
 
+def test_instructions_are_numbered_within_their_computation():
+    body = f"""%zero = stablehlo.constant dense<0.0> : tensor<f32>
+      %y = "stablehlo.reduce"(%x, %zero) {ADD} {{dimensions = array<i64: 0>}} : (tensor<2x4xf32>, tensor<f32>) -> tensor<4xf32>"""
+    computations = to_hlo(parse(program(body, "tensor<4xf32>"))).hlo_module.computations
+    ids = [[divmod(item.id, 2**32) for item in computation.instructions] for computation in computations]
+    assert ids == [[(2, 0), (2, 1), (2, 2)], [(1, 0), (1, 1), (1, 2)]]
+
+
 def test_the_entry_keeps_its_shardings_aliases_and_replication():
     text = hlo_text(to_hlo(parse("""
       func.func @main(%a: tensor<4xf32> {mhlo.sharding = "{devices=[2]0,1}", tf.aliasing_output = 1},

@@ -16,11 +16,12 @@ class _OldGeneration:
         self._unscanned = 0
         self._full_collections = 0
 
-    def take_young_objects(self) -> None:
+    def take_young_objects(self, *, however_few: bool) -> None:
         young = gc.get_count()[0]
+        self._follow_collections()
+        is_worthwhile = young > _MANY_OBJECTS or (however_few and self._unscanned > _MANY_OBJECTS)
         # Unfreezing would also release what the program has frozen on purpose.
-        if young > _MANY_OBJECTS and gc.get_freeze_count() < _MANY_OBJECTS:
-            self._follow_collections()
+        if is_worthwhile and gc.get_freeze_count() < _MANY_OBJECTS:
             self._unscanned += young
             gc.freeze()
             gc.unfreeze()
@@ -40,10 +41,11 @@ _old_generation = _OldGeneration()
 
 
 @contextmanager
-def collector_paused(*, makes_room: bool = False) -> Iterator[None]:
+def collector_paused(*, makes_room: bool = False, is_awaited: bool = False) -> Iterator[None]:
     """Collecting while IR is built doubles the time, and scanning it all afterwards adds half as much again.
 
-    Work that builds a whole module `makes_room`: if one is due, a full collection comes first.
+    Work that builds a whole module `makes_room`: if one is due, a full collection comes first. Work that
+    `is_awaited`, such as a step in the stepper, also puts off the full collection that would soon scan a big trace.
     """
     if not gc.isenabled():
         yield
@@ -54,5 +56,5 @@ def collector_paused(*, makes_room: bool = False) -> Iterator[None]:
     try:
         yield
     finally:
-        _old_generation.take_young_objects()
+        _old_generation.take_young_objects(however_few=is_awaited)
         gc.enable()

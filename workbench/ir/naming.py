@@ -61,15 +61,15 @@ class _Namer:
         """Fill the tables, a few ops at each step."""
         counters, taken_outside = (self._next_value, self._next_argument, self._next_conflict), len(self._taken)
         for region in reversed(regions):
-            nested: list[RegionRecord] = []
+            holders: list[OpRecord] = []
             for block in region:
                 self.blocks[block.id] = "^bb0"
                 if block.arguments or block is not region[0]:
                     self._name_block(block, region)
                 for start in range(0, len(block.ops), _OPS_PER_STEP):
-                    self._name_ops(block.ops[start : start + _OPS_PER_STEP], nested)
+                    self._name_ops(block.ops[start : start + _OPS_PER_STEP], holders)
                     yield True
-            if nested:
+            if nested := [inner for op in holders if self._shows_regions(op) for inner in op.regions]:
                 yield from self.name_regions(nested)
             if not self._generic:
                 self._next_value, self._next_argument, self._next_conflict = counters
@@ -78,7 +78,7 @@ class _Namer:
                 while len(self._taken) > taken_outside:
                     self._taken.popitem()
 
-    def _name_ops(self, ops: tuple[OpRecord, ...], nested: list[RegionRecord]) -> None:
+    def _name_ops(self, ops: tuple[OpRecord, ...], holders: list[OpRecord]) -> None:
         values, definitions = self.values, self.definitions
         for op in ops:
             spec = SPECS[op.name]
@@ -91,8 +91,11 @@ class _Namer:
                 else:
                     definitions[op.id] = self._name_several(f"%{self._next_value}", results)
                     self._next_value += 1
-            if op.regions and not (self._only_shown and spec.hides_regions and spec.hides_regions(op)):
-                nested += op.regions
+            if op.regions:
+                holders.append(op)
+
+    def _shows_regions(self, op: OpRecord) -> bool:
+        return not (self._only_shown and (hides := SPECS[op.name].hides_regions) and hides(op))
 
     def _name_block(self, block: BlockRecord, region: RegionRecord) -> None:
         number = [other.id for other in region].index(block.id)

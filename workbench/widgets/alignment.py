@@ -92,7 +92,9 @@ def _have_moved(old: Listing, new: Listing, sources: Numbers) -> NDArray[np.bool
     rows = np.flatnonzero((sources != NO_ROW) & (new.block_ids == old.block_ids[sources]) & (new.keys == new.op_ids))
     by_block = rows[np.argsort(new.block_ids[rows], kind="stable")]
     has_stayed = _in_order(by_block, new.block_ids * len(old) + sources)
-    return ~has_stayed[_places(new.op_ids, new.keys)]
+    later = list(new.later_lines)
+    has_stayed[later] = np.isin(new.op_ids[later], new.op_ids[has_stayed])
+    return ~has_stayed
 
 
 def _in_order(rows: Numbers, ranks: Numbers) -> NDArray[np.bool]:

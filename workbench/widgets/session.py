@@ -132,6 +132,9 @@ class Session(Views):
 
     def advance(self) -> bool:
         """Do a little of the work that the first paint did not wait for, and say whether more is left."""
+        from workbench.widgets.graph import start_graphviz
+
+        start_graphviz()
         deadline, uncounted = time.perf_counter() + SECONDS_PER_ADVANCE, self._uncounted()
         if not uncounted and self._lowers_unasked():
             _ = self.trace.programs
@@ -139,10 +142,6 @@ class Session(Views):
             self.count(stage)
             if time.perf_counter() > deadline:
                 break
-        if not self._is_unfinished() and self._is_big:
-            from workbench.widgets.graph import start_graphviz
-
-            start_graphviz()  # Its first graph would otherwise wait for both that and the module.
         return self._is_unfinished()
 
     def interrupted(self) -> None:

@@ -119,7 +119,7 @@ class Stepper(ipywidgets.VBox):  # type: ignore[misc]
 
                 if question in ACTIONS:
                     report("Working…")
-                with progress_to(report), collector_paused() if question in QUESTIONS else nullcontext():
+                with progress_to(report), collector_paused(is_awaited=True) if question in QUESTIONS else nullcontext():
                     reply = {"answer": getattr(self._session, question)(**message["details"])}
         except KeyboardInterrupt:
             self._session.interrupted()

@@ -43,6 +43,8 @@ class Views:
         self.inner: list[Stage] = []
         self.runs: dict[Stage, Run] = {}
         """The latest run, or the two that are being compared."""
+        self._sighting: tuple[int, Stage] | None = None
+        """The op that was followed last, and a stage that has it."""
         self.forget()
 
     def forget(self) -> None:
@@ -97,6 +99,14 @@ class Views:
     def history(self, op: OpRecord, stage: Stage) -> History | None:
         return History(op, history(op.id, stage, stage.path if stage in self.inner else self.stages))
 
+    def _relatives(self, op: int, start: Stage, goal: Stage) -> list[int]:
+        """While an op lasts and is not copied, nothing is made from it, so those stages need not be compared."""
+        if self._sighting and self._sighting[0] == op and self._sighting[1] in goal.path:
+            for stage in self._sighting[1].path:
+                if stage.before is start and op not in stage.journal.copied:
+                    start = stage
+        return relatives(op, start, goal)
+
     # The questions
 
     def document(self, stage: int, layout: str, selection: int | None = None) -> Answer:
@@ -123,8 +133,9 @@ class Views:
         target = self.stage(goal)
         listing = self.listing(target)
         if listing.row_of(op) is not None:
+            self._sighting = op, target
             return op
-        family = relatives(op, self.stage(start), target)
+        family = self._relatives(op, self.stage(start), target)
         shown = (one for one in family if listing.row_of(one) is not None)
         return next(chain(shown, (one for one in family if one in target.diff.removed)), None)
 
@@ -135,7 +146,7 @@ class Views:
         is_there = followed is not None and followed not in target.diff.removed
         if is_there or (record := origin.diff.removed.get(op) or self.index(origin).ops.get(op)) is None:
             return []
-        if compile_op := compile_op_holding(relatives(op, self.stage(start), target), target):
+        if compile_op := compile_op_holding(self._relatives(op, origin, target), target):
             way_in = action("Go into the device program", "lower", op=op, start=start)
             return [f"Here {record.name} is inside", link(compile_op.name, op=compile_op.id), way_in]
         return (
