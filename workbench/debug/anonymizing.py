@@ -90,13 +90,13 @@ class _Anonymizer:
         if not (isinstance(value, str | DeferredString) and value):
             return value
         if name == "sym_name":
-            return self._symbols.get(value, value)
+            return self._symbols.get(str(value), value)
         if kind := _KIND_OF.get(name):
             number = sum(known == kind for known, _ in self._links)
-            return self._links.setdefault((kind, value), f"{kind}{number}")
+            return self._links.setdefault((kind, str(value)), f"{kind}{number}")
         if name.endswith("mlir_module") and (embedded := _parsed(value)):
             self._appendices.append(_Anonymizer(self._links).text(embedded))
-        elif name == "metadata" and (metadata := decode_either(TPUCompileMetadataProto, value)):
+        elif name == "metadata" and (metadata := decode_either(TPUCompileMetadataProto, str(value))):
             self._appendices.append(_metadata_text(metadata))
         else:
             return value

@@ -70,7 +70,7 @@ class Perturbation:
         parts = array.view(array.real.dtype) if array.dtype.kind == "c" else array
         if not (epsilons := narrow_epsilons if parts.itemsize < 4 else epsilons):
             return value
-        word = np.dtype(np.uint64 if parts.itemsize == 8 else np.uint32)
+        word: np.dtype[Any] = np.dtype(np.uint64 if parts.itemsize == 8 else np.uint32)
         salt, multiplier = self._generator.integers(np.iinfo(word).max, size=2, dtype=word) | 1
         factors = (1 + _FACTORS * min(epsilon * epsilons, 0.5)).astype(f"f{word.itemsize}")
         moved = np.empty_like(parts)

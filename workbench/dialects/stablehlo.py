@@ -114,7 +114,7 @@ def convolution_dimensions(attribute: Opaque) -> dict[str, Any]:
     return dimensions
 
 
-def integers(op: Op, name: str, default: Sequence[int] | None = None) -> list[Any]:
+def integers(op: Op, name: str, default: Sequence[Any] | None = None) -> list[Any]:
     """An attribute's integers, whether an array or a dense tensor holds them. A matrix gives a list of rows."""
     if default is not None and name not in op:
         return list(default)

@@ -127,7 +127,7 @@ class Block:
             return op
         if before is not None and before._block is not self:
             raise before.error("is not in the block that is being inserted into")
-        parent = self.region and self.region.op
+        parent = None if self.region is None else self.region.op
         if op._regions and parent is not None and (op is parent or op.contains(parent)):
             raise op.error("cannot be moved into itself")
         edit: Edit = "inserted"

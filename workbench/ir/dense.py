@@ -133,7 +133,7 @@ class Dense(Attribute):
 class Encoded(Dense):
     """A constant that keeps another spelling, such as `sparse<...>`. Its elements are made when first asked for."""
 
-    def __init__(self, text: str, type_: TensorType, decode: Callable[[], NDArray[Any]], *, is_splat: bool) -> None:
+    def __init__(self, text: str, type_: Type, decode: Callable[[], NDArray[Any]], *, is_splat: bool) -> None:
         """`decode` gives an array of the type's shape, or for a splat a scalar."""
         self._key, self.type, self.is_splat, self._decode = text, type_, is_splat, decode
 
@@ -179,7 +179,7 @@ def _bytes_of(array: NDArray[Any]) -> NDArray[np.uint8]:
 
 def _decode_hex(text: str, start: int, type_: TensorType) -> NDArray[Any]:
     """Return the elements whose digits begin at `start`, without a copy of those digits."""
-    array = aligned_empty(type_.static_shape or (), type_.dtype)
+    array = aligned_empty(type_.static_shape or (), np.dtype(type_.dtype))
     for piece in in_pieces(_bytes_of(array)):
         digits, start = text[start : start + 2 * len(piece)], start + 2 * len(piece)
         try:

@@ -78,7 +78,7 @@ class HloStage(Stage):
             earlier = (stage for stage in reversed(self.path) if isinstance(stage, HloStage))
             whole = next((stage for stage in earlier if PARTITIONED not in stage.record.attributes), None)
             return on_whole_arrays(module, whole.module) if whole else module
-        return as_exported(module, self.export) if self.export else module
+        return as_exported(module, self.export.outline, self.export.big_constants) if self.export else module
 
     def runner(self, device: str | None = None, *args: Any, **options: Any) -> Runner:
         """As for any stage, but by default on the CPU, or on a GPU if it was compiled for one."""

@@ -111,7 +111,7 @@ def _quantizations(
 ) -> list[_Quantization]:
     """Return one for each named shape. `parameters` are their scales and zero points, in turn."""
     tensors = zip(shapes.items(), parameters[::2], parameters[1::2], strict=True)
-    return [_Quantization.of(shape, *own, f"{name}_", attributes, xp) for (name, shape), *own in tensors]
+    return [_Quantization.of(shape, scale, zero, f"{name}_", attributes, xp) for (name, shape), scale, zero in tensors]
 
 
 @kernel("tf.UniformRequantize", shape=like_first, verify=_verify_granularity)

@@ -23,12 +23,7 @@ def order_around_feeds(module: Module) -> None:
 
 def _reorder(graph: Graph, filling: set[Op], waiting: set[Op]) -> None:
     nodes = graph.body.ops_without_terminator
-    sources = {
-        node: [
-            value.op for value in (*node.operands, *node.captured_values()) if value.op and value.block is graph.body
-        ]
-        for node in nodes
-    }
+    sources = {node: [value.op for value in node.inputs if value.op and value.block is graph.body] for node in nodes}
     early = filling.intersection(nodes)
     for node in reversed(nodes):
         early.update(sources[node] if node in early else ())

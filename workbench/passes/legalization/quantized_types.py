@@ -8,10 +8,8 @@ def store_quantized_as_integers(function: Function) -> None:
     for op in (function, *function.walk()):
         arguments = [argument for block in op.blocks for argument in block.arguments]
         for value in (*op.results, *arguments):
-            if is_quantized(value.type):
-                value.type = TensorType(
-                    value.type.shape, element_type(value.type.dtype), getattr(value.type, "encoding", "")
-                )
+            if is_quantized(type_ := value.type) and type_.dtype is not None:
+                value.type = TensorType(type_.shape, element_type(type_.dtype), getattr(type_, "encoding", ""))
                 if isinstance(constant := op.get("value"), Dense):
                     op["value"] = Dense(constant.array, value.type)
     function.update_signature()

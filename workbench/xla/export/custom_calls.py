@@ -3,7 +3,7 @@
 from workbench.dialects.stablehlo import fields_of
 from workbench.ir import EMPTY, Dense, Dictionary, Op, TupleType, resolve, to_bytes
 from workbench.xla.export.emitter import Emitter, Fields, Instruction, packed, rule
-from workbench.xla.export.shapes import literal_proto, set_layout
+from workbench.xla.hlo.shapes import literal_proto, set_layout
 
 _TYPED_FFI = 4
 _WRAPPED = {

@@ -5,7 +5,7 @@ import numpy as np
 from workbench.dialects.stablehlo import case_of, fields_of
 from workbench.ir import Dense, Op, TensorType, element_type
 from workbench.xla.export.emitter import Emitter, Fields, Instruction, instruction, rule
-from workbench.xla.export.shapes import literal_proto
+from workbench.xla.hlo.shapes import literal_proto
 
 _SAME_NAME = """
     abs add and atan2 bitcast_convert cbrt ceil complex cosine count_leading_zeros divide exp2 exponential

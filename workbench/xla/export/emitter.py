@@ -24,8 +24,8 @@ from workbench.ir import (
     to_bytes,
 )
 from workbench.protos import HloComputationProto, HloInstructionProto, HloModuleProto, OpSharding
-from workbench.xla.export.shapes import shape_proto
 from workbench.xla.export.shardings import frontend_attributes, sharding_of
+from workbench.xla.hlo.shapes import shape_proto
 from workbench.xla.marks import op_type
 
 

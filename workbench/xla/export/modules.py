@@ -23,9 +23,9 @@ from workbench.ir import (
 from workbench.ir.embedding import big_constants
 from workbench.protos import HloProto, OpSharding
 from workbench.xla.export.emitter import RULES, Emitter, Instruction, ModuleWriter, identifier
-from workbench.xla.export.shapes import fill_literal, why_no_shape
 from workbench.xla.export.shardings import frontend_attributes, sharding_of, tuple_sharding
 from workbench.xla.hlo.running import to_stablehlo
+from workbench.xla.hlo.shapes import fill_literal, why_no_shape
 from workbench.xla.modernize import modernized
 
 _TERMINATORS = ("func.return", "stablehlo.return", "sdy.return")

@@ -7,8 +7,8 @@ from workbench.dialects.hlo import ELIDED
 from workbench.ir import Dense
 from workbench.ir.attributes import DeferredString
 from workbench.protos import HloProto
-from workbench.xla.export.shapes import fill_literal, shape_proto
 from workbench.xla.hlo.protos import hlo_text
+from workbench.xla.hlo.shapes import fill_literal, shape_proto
 
 _LEFT_OUT = re.compile(rf"^( *(?:ROOT )?%?(\S+) = \S+ constant\(){re.escape(ELIDED)}", re.MULTILINE)
 

@@ -4,19 +4,16 @@ from __future__ import annotations
 
 import copy
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING
 
 from workbench.dialects import hlo
 from workbench.ir import UNIT, Builder, Dense, Module, NameLocation, Op, WorkbenchError, collector_paused, parse_module
 from workbench.ir.locations import walk_location
+from workbench.protos import HloProto
 from workbench.xla import child
 from workbench.xla.hlo.logical import OP_ID, logical_text
 from workbench.xla.hlo.partitions import replicate_what_is_unsharded
-
-if TYPE_CHECKING:
-    from workbench.xla.export import Export
 
 DISABLED_PASSES = "workbench.disabled_xla_passes"
 """A module's attribute: the passes that XLA must leave out when it compiles the module, with commas between."""
@@ -43,22 +40,22 @@ def as_written(module: Module, entry: str | None = None, *, observable: bool = F
     return converted
 
 
-def as_exported(module: Module, export: Export) -> Module:
-    """As `as_written`, for our own export, from the outline that `module` was read from.
+def as_exported(module: Module, outline: HloProto, big_constants: Mapping[str, Dense]) -> Module:
+    """As `as_written`, for our own export, from the `outline` that `module` was read from.
 
     Every check runs it, so for speed it stays in this process and is fused.
     """
     op_ids = {hlo.instruction_name(op): op.id for op in module.walk()}
-    named = copy.deepcopy(export.outline.hlo_module)
+    named = copy.deepcopy(outline.hlo_module)
     for instruction in (instruction for computation in named.computations for instruction in computation.instructions):
         instruction.ClearField("metadata")
         instruction.metadata.op_name = f"op{op_ids.get(instruction.name, module.id)}"
-        if instruction.name in export.big_constants:
+        if instruction.name in big_constants:
             instruction.opcode, instruction.custom_call_target = "custom-call", f"{_BIG_CONSTANT}{instruction.name}"
     converted = _linked(partial(_converted, named.SerializeToString()), module)
-    for call in converted.walk("stablehlo.custom_call") if export.big_constants else ():
+    for call in converted.walk("stablehlo.custom_call") if big_constants else ():
         if (target := call["call_target_name"]).startswith(_BIG_CONSTANT):
-            _replace_by_constant(call, export.big_constants[target.removeprefix(_BIG_CONSTANT)])
+            _replace_by_constant(call, big_constants[target.removeprefix(_BIG_CONSTANT)])
     converted[DISABLED_PASSES] = ",".join(REWRITING_PASSES)
     return converted
 

@@ -56,9 +56,10 @@ class LoopCounters:
 
     def _step(self, index: int) -> Interval:
         """What one iteration adds."""
-        ranges, body = self._without(index), self._loop.body
-        before = ranges and ranges.scalar(body.arguments[index])
-        after = ranges and ranges.scalar(body.terminator.operands[index])
+        if (ranges := self._without(index)) is None:
+            return ANYTHING
+        body = self._loop.body
+        before, after = ranges.scalar(body.arguments[index]), ranges.scalar(body.terminator.operands[index])
         return ANYTHING if before is None or after is None else interval_over_branches(after - before)
 
     def _allowed(self, index: int) -> Interval:

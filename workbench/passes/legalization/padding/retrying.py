@@ -1,7 +1,7 @@
 """Resolving a program again, when it shows only at the end of a loop's body that a value must enter padded."""
 
 from collections.abc import Callable, Mapping
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from workbench.ir import Function, Module, OpRecord, WorkbenchError, restore
 from workbench.ir.core import erase_all
@@ -28,7 +28,8 @@ def until_bounds_hold(function: Function, resolve: Callable[[Mapping[Place, int]
     if not any(Loop.within(function)):
         return resolve({})
     original, journal = Module.around(function).snapshot(), current_journal()
-    notes = [(own, dict(own)) for own in (journal.replaced_by, journal.reasons)] if journal else []
+    tables: list[dict[int, Any]] = [journal.replaced_by, journal.reasons] if journal else []
+    notes = [(table, dict(table)) for table in tables]
     growths: dict[Place, list[LoopGrewError]] = {}
     while True:
         try:

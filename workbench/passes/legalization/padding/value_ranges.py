@@ -74,7 +74,7 @@ class ValueRanges:
 
     def scalar(self, value: Value) -> Size | None:
         elements = self.elements(value)
-        return None if elements is None or elements.size != 1 else elements.item()  # type: ignore[no-any-return]
+        return None if elements is None or elements.size != 1 else elements.item()
 
     def interval(self, value: Value) -> Interval:
         """An interval that holds all elements of `value`, apart from padding."""
