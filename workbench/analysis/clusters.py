@@ -32,11 +32,13 @@ def find_clusters(
     where: Callable[[Op], bool] | None = None,
     connected: bool = True,
     side_effects: SideEffects | None = None,
+    with_constraints: bool = True,
 ) -> list[Cluster]:
     """The clusters of the ops that `policies` accept and `where` lets pass. Each op left out is told why.
 
     No path leaves a cluster and comes back to it, through values or side effects. Unless `connected`, ops that
     could run at the same time share a cluster though they share no value. For many blocks, pass `side_effects`.
+    The clusters' `constraints` take a second round of the policies, and stay empty unless `with_constraints`.
     """
     ops = block.ops_without_terminator
     if not ops:
@@ -59,7 +61,7 @@ def find_clusters(
     for op in ops:
         if op in group_of:
             clusters[group_of[op]].ops.append(op)
-    for cluster in clusters:
+    for cluster in clusters if with_constraints else ():
         propagate_constraints(cluster.ops, policies, cluster.constraints, where=set(cluster.ops).__contains__)
     return clusters
 

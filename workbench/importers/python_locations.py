@@ -5,7 +5,7 @@ import linecache
 import os
 import traceback
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from workbench.ir import UNKNOWN, FileLocation, Location, Module, NameLocation, fuse, node_name, source_position
@@ -77,13 +77,18 @@ def source_lines(module: Module) -> dict[tuple[str, int], str]:
 
 
 def _position_in(stack: Location) -> Location:
-    frames = [frame for frame in _frames(stack) if not any(part in frame.file for part in _MACHINERY)]
+    frames = [frame for frame in _frames(stack) if not _is_in(frame.file, _MACHINERY)]
     # Beyond the importer lie only the lines that asked for the import.
     traced = list(itertools.takewhile(lambda frame: not frame.file.startswith(_IMPORTERS), frames))
-    outside_keras = [frame for frame in traced if not any(folder in frame.file for folder in _KERAS)]
+    outside_keras = [frame for frame in traced if not _is_in(frame.file, _KERAS)]
     # A model that is all Keras's own layers has no line of the user's but the one that handed it over.
     callers = [frame for frame in frames[len(traced) :] if not frame.file.startswith(_PACKAGE)] if traced else []
     return source_position(fuse(outside_keras or callers or traced)) or UNKNOWN
+
+
+@lru_cache(maxsize=1024)
+def _is_in(file: str, places: tuple[str, ...]) -> bool:
+    return any(place in file for place in places)
 
 
 def _frames(stack: Location) -> list[FileLocation]:
@@ -92,6 +97,6 @@ def _frames(stack: Location) -> list[FileLocation]:
     while pending:
         if isinstance(part := pending.pop(), FileLocation):
             frames.append(part)
-        # TensorFlow nests a stack the other way round than MLIR does: its last frame is the innermost.
-        pending += part.children
+        else:  # TensorFlow nests a stack the other way round than MLIR does: its last frame is the innermost.
+            pending += part.children
     return frames

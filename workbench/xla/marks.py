@@ -4,9 +4,10 @@ import re
 from itertools import accumulate
 
 from workbench.ir import Location, Module, NameLocation, OpRecord, WorkbenchError, collector_paused, node_name
-from workbench.ir.locations import UNKNOWN, FusedLocation, node_type, source_position, walk_location
+from workbench.ir.locations import node_type, source_position, walk_location
 from workbench.ir.naming import Names
 from workbench.ir.printer import Printer
+from workbench.ir.strings import quote
 
 TEXT_POSITION = re.compile(r'"-":([0-9]+):([0-9]+)')
 """How MLIR names a line and a column of the text that it was given."""
@@ -31,7 +32,7 @@ class Marked(Printer):
         self.root = module.snapshot()
         self.ops: list[OpRecord] = []
         self._starts: list[tuple[int, OpRecord]] = []
-        self._places: dict[tuple[str, Location], tuple[str, str, Location]] = {}
+        self._places: dict[tuple[str, Location], tuple[str, str]] = {}
         with collector_paused():
             super().__init__(Names(self.root))
             self.op(self.root)
@@ -41,12 +42,9 @@ class Marked(Printer):
         self._starts.append((len(self.pieces), op))
         super().op(op)
         if (key := (op.name, op.location)) not in self._places:
-            # XLA drops what follows an `@` in a name.
-            name = re.sub("[@#]", "_", node_name(op.location) or op.name)
-            self._places[key] = f"{op_type(*key)}:", name, source_position(op.location) or UNKNOWN
-        type_, name, position = self._places[key]
-        marked = FusedLocation([NameLocation(type_), NameLocation(f"{name}#{len(self.ops)}", position)])
-        self.write(f" loc({_spell(marked)})")
+            self._places[key] = _around_mark(*key)
+        before, after = self._places[key]
+        self.write(f"{before}#{len(self.ops)}{after}")
         self.ops.append(op)
 
     def mentioned_in(self, text: str) -> list[OpRecord]:
@@ -72,5 +70,9 @@ class Marked(Printer):
         return next((op for start, op in reversed(self._starts) if lines[start] <= line), self.root)
 
 
-def _spell(location: Location) -> str:
-    return location.spell(_spell)
+def _around_mark(op_name: str, location: Location) -> tuple[str, str]:
+    """Return what precedes and what follows the mark in ` loc(fused["Type:", "name#7"("file":1:2)])`."""
+    name = re.sub("[@#]", "_", node_name(location) or op_name)  # XLA drops what follows an `@` in a name.
+    position = source_position(location)
+    type_, child = quote(f"{op_type(op_name, location)}:"), f"({position.spell(str)})" if position else ""
+    return f" loc(fused[{type_}, {quote(name)[:-1]}", f'"{child}])'

@@ -133,7 +133,9 @@ def _plan(block: Block, policies: PolicySet, side_effects: SideEffects) -> list[
     untried = [group for group in groups if any(map(_needs_trial, ops_run_by(group)))]
     while True:
         with Journal().recording() as attempt:
-            clusters = find_clusters(block, PolicySet(placeable), connected=False, side_effects=side_effects)
+            clusters = find_clusters(
+                block, PolicySet(placeable), connected=False, side_effects=side_effects, with_constraints=False
+            )
         homes = {op: number for number, cluster in enumerate(clusters) for op in cluster.ops}
         torn = [group for group in groups if len({homes.get(op) for op in group}) > 1]
         placed = [group for group in untried if all(op in homes for op in group)]
