@@ -7,7 +7,7 @@ MOST_LISTED = 4
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def listed(names: Collection[str], most: int = MOST_LISTED) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from workbench.ir.attributes import Dictionary
@@ -45,6 +45,10 @@ class OpRecord(NamedTuple):
     @property
     def body(self) -> BlockRecord:
         return self.regions[0][0]
+
+    @property
+    def blocks(self) -> Sequence[BlockRecord]:
+        return self.regions[0] if len(self.regions) == 1 else [block for region in self.regions for block in region]
 
     @property
     def children(self) -> list[OpRecord]:

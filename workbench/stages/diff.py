@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from itertools import compress, count
 from operator import attrgetter, is_not
 
-from workbench.ir import BlockRecord, OpRecord, collector_paused
+from workbench.ir import OpRecord, collector_paused
 
 
 @dataclass(frozen=True)
@@ -87,9 +87,9 @@ def diff_of(before: OpRecord, after: OpRecord) -> Diff:
 
 def _pair_children(old: OpRecord, new: OpRecord, left: _Places, arrived: _Places, diff: Diff) -> list[_Pair]:
     """The children that stayed in their block but were edited. Those that left or arrived are noted."""
-    old_blocks = {block.id: block.ops for block in _blocks(old)}
+    old_blocks = {block.id: block.ops for block in old.blocks}
     edited: list[_Pair] = []
-    for block in _blocks(new):
+    for block in new.blocks:
         old_ops, new_ops = _without_shared_ends(old_blocks.pop(block.id, ()), block.ops)
         positions = {op.id: position for position, op in enumerate(old_ops)}
         stayed = []
@@ -123,7 +123,7 @@ def _without_shared_ends(old: _Ops, new: _Ops) -> tuple[_Ops, _Ops]:
 
 def _edited_in_place(old: OpRecord, new: OpRecord) -> list[_Pair] | None:
     """A short cut for thousands of islands: the edited children, if one block still has the same ops in order."""
-    old_blocks, new_blocks = _blocks(old), _blocks(new)
+    old_blocks, new_blocks = old.blocks, new.blocks
     if not len(old_blocks) == len(new_blocks) == 1 or old_blocks[0].id != new_blocks[0].id:
         return None
     old_ops, new_ops, edited = old_blocks[0].ops, new_blocks[0].ops, []
@@ -145,14 +145,10 @@ def _note(op: OpRecord, block_id: int, parent: OpRecord, table: _Places) -> None
                 _note(child, block.id, op, table)
 
 
-def _blocks(op: OpRecord) -> Sequence[BlockRecord]:
-    return op.regions[0] if len(op.regions) == 1 else [block for region in op.regions for block in region]
-
-
 def _differs(old: OpRecord, new: OpRecord) -> bool:
     if old.attributes is not new.attributes or old.operands != new.operands or old.results != new.results:
         return True
-    return bool(new.regions) and list(map(_arguments, _blocks(old))) != list(map(_arguments, _blocks(new)))
+    return bool(new.regions) and list(map(_arguments, old.blocks)) != list(map(_arguments, new.blocks))
 
 
 def longest_increasing(numbers: Sequence[int]) -> Collection[int]:

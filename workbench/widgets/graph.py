@@ -17,7 +17,7 @@ from workbench.dialects.tf_executor import CONTROL
 from workbench.ir import BlockRecord, Dense, OpRecord, Type, ValueRecord
 from workbench.stages import Stage
 from workbench.widgets.graph_plan import GraphPlan, mark_of, shown_op
-from workbench.widgets.parts import counted
+from workbench.wording import counted
 
 _SIGNS = {"added": "+ ", "changed": "~ ", "moved": "↷ "}
 _FONT = {"fontname": "Helvetica", "fontsize": "11"}
@@ -77,7 +77,7 @@ class Drawing:
         return "; ".join(remarks)
 
     def _draw_blocks(self, graph: graphviz.Digraph, box: OpRecord) -> None:
-        blocks = _blocks(box)
+        blocks = box.blocks
         for number, block in enumerate(blocks):
             if len(blocks) == 1:
                 self._draw_block(graph, block)
@@ -129,7 +129,7 @@ class Drawing:
     def _draw_entrance(self, box: graphviz.Digraph, holder: OpRecord, drawn: Sequence[OpRecord]) -> None:
         """An operand of an open box goes to the argument that it becomes, or else to a node for all its operands."""
         op = shown_op(holder)
-        for block in _blocks(op):
+        for block in op.blocks:
             for argument, operands in zip(block.arguments, _passed(op, block), strict=False):
                 for operand in operands if argument.id in self.plan.arguments else ():
                     self._heads.setdefault((holder.id, operand.id), []).append(f"v_{argument.id}")
@@ -143,7 +143,7 @@ class Drawing:
         if not any(value.id in self._used for value in holder.results):
             return
         last = drawn[-1]
-        if len(_blocks(op)) == 1 and last is op.body.ops[-1] and not last.results and not last.regions:
+        if len(op.blocks) == 1 and last is op.body.ops[-1] and not last.results and not last.regions:
             tail = f"op_{last.id}", f"cluster_{op.id}", op.id
         else:
             tail = f"out_{op.id}", "", op.id
@@ -170,10 +170,6 @@ class Drawing:
             tooltip = _literal(types[0].text if len(types) == 1 else f"{len(types)} values")
             style = {"style": "dashed"} if is_control else {}
             self._graph.edge(tail, head, tooltip=tooltip, ltail=border, **{"class": classes}, **style)
-
-
-def _blocks(op: OpRecord) -> list[BlockRecord]:
-    return [block for region in op.regions for block in region]
 
 
 def _passed(box: OpRecord, block: BlockRecord) -> list[Sequence[ValueRecord]]:

@@ -13,7 +13,7 @@ from workbench.debug.observing import Execution
 from workbench.dialects.tf_executor import YIELD, Island
 from workbench.ir import Dense, FunctionType, OpRecord, ValueRecord, node_name, source_position
 from workbench.ir.attributes import DeferredString
-from workbench.ir.locations import NameLocation, walk_location
+from workbench.ir.locations import node_type
 from workbench.ops.definition import Random, definition
 from workbench.stages import Stage
 from workbench.stages.index import Index, defined_by
@@ -45,7 +45,7 @@ class Inspection:
     def describe(self, value_id: int | None = None) -> Part:
         op, blobs = self.op, _blobs_of(self.op)
         shown_elsewhere = (*blobs, *_SIGNATURE) if op.name == "func.func" else blobs
-        attributes = [(name, spelling) for name, spelling in op.attributes.without(*shown_elsewhere).spellings]
+        attributes = op.attributes.without(*shown_elsewhere).spellings
         sections = [
             *self._clicked(value_id),
             *self._source(),
@@ -67,9 +67,8 @@ class Inspection:
         if symbol := op.attributes.get("sym_name"):
             return f"@{symbol}"
         name = (node_name(op.location) or "").partition("@")[0]
-        labels = [part.label for part in walk_location(op.location) if isinstance(part, NameLocation)]
-        node_type = next((label for label in labels if label.endswith(":")), None)
-        if node_type == f"{op.name.partition('.')[2]}:" or not (node_type or op.origins):
+        kind = node_type(op.location)
+        if kind == op.name.partition(".")[2] or not (kind or op.origins):
             return name
         return f"from {name}" if name and self._stands_for_one_node() else ""
 

@@ -129,7 +129,7 @@ class Listing:
         if scope.depth == 1 and self._names_each_function:
             scope = scope._replace(names=self._names_in(op))
         layout = f"{op.name} {scope.depth} {self.is_generic}"
-        blocks = iter([block for region in shown.regions for block in region])
+        blocks = iter(shown.blocks)
         for part, text in enumerate(_Outline(generic=self.is_generic).lines(op, scope.parent_name)):
             row = len(self)
             self._add_rows([op], [shown], scope)

@@ -63,7 +63,3 @@ def action(label: str, question: str, **details: Any) -> Part:
 
 def from_finding(parts: Iterable[str | Table]) -> list[Part | None]:
     return [table(p.rows, p.header) if isinstance(p, Table) else code(p) if "\n" in p else text(p) for p in parts]
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

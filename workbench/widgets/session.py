@@ -17,9 +17,10 @@ from workbench.passes.base import WORKBENCH
 from workbench.stages import HloStage, Stage
 from workbench.stages.editing import SwitchedOff
 from workbench.stages.lineage import births
-from workbench.widgets.parts import Part, code, counted, section, table
+from workbench.widgets.parts import Part, code, section, table
 from workbench.widgets.values import is_finite
 from workbench.widgets.views import FIRST_INNER_STAGE, Answer, Run, Views
+from workbench.wording import counted
 from workbench.xla.devices import KINDS
 
 if TYPE_CHECKING:

@@ -10,7 +10,8 @@ from workbench.passes.options import option_fields, spell_option
 from workbench.stages import Diff, Stage
 from workbench.stages.editing import SwitchedOff
 from workbench.widgets.listing import Listing
-from workbench.widgets.parts import Cell, Part, code, counted, link, section, table, text
+from workbench.widgets.parts import Cell, Part, code, link, section, table, text
+from workbench.wording import counted
 
 MOST_KINDS = 12
 _KEYS = [

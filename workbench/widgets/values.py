@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from workbench.debug.observing import Execution, statistics
 from workbench.ir import type_of
-from workbench.widgets.parts import Cell, Part, column, counted, table, text
+from workbench.widgets.parts import Cell, Part, column, table, text
+from workbench.wording import counted
 
 HEAT_MAP_SIDE = 20
 HISTOGRAM_BINS = 24

@@ -149,11 +149,8 @@ class Views:
         if compile_op := compile_op_holding(self._relatives(op, origin, target), target):
             way_in = action("Go into the device program", "lower", op=op, start=start)
             return [f"Here {record.name} is inside", link(compile_op.name, op=compile_op.id), way_in]
-        return (
-            []
-            if followed
-            else [f"This stage has no {record.name}.", link(f"Back to {origin.name}", op=op, stage=start)]
-        )
+        way_back = link(f"Back to {origin.name}", op=op, stage=start)
+        return [] if followed else [f"This stage has no {record.name}.", way_back]
 
     def inspect(self, stage: int, op: int | None = None, value: int | None = None) -> Answer:
         shown = self.stage(stage)
@@ -193,17 +190,16 @@ class Views:
         from workbench.widgets.graph_plan import GraphPlan, shown_op
 
         shown = self.stage(stage)
-        holder = shown
-        index = self.index(holder)
-        functions = [op for op in holder.record.children if op.name == "func.func" and op.regions[0]]
+        index = self.index(shown)
+        functions = [op for op in shown.record.children if op.name == "func.func" and op.regions[0]]
         if not functions:
             raise WorkbenchError("This stage has no function to draw.")
         focus = index.ops.get(selection or 0)
         candidates = [op.id for op in (focus, *index.ancestors(focus))] if focus else []
         chosen = min(functions, key=lambda op: (op.id not in candidates, op.id != function, not _is_entry(op)))
         focus = focus if chosen.id in candidates[1:] else None
-        plan = GraphPlan(index, holder.diff, chosen, focus, toggled, expansion)
-        drawing = Drawing(plan, holder)
+        plan = GraphPlan(index, shown.diff, chosen, focus, toggled, expansion)
+        drawing = Drawing(plan, shown)
         return {
             "svg": layout(drawing.dot),
             "function": chosen.id,
@@ -219,8 +215,8 @@ class Views:
 
         shown = self.stage(stage)
         result = self.runs[shown].result if shown in self.runs else None
-        holder, final = shown, self.trace.stages[-1]
-        return describe_devices(holder, self.index(holder), final, self.number_of(final), result)
+        final = self.trace.stages[-1]
+        return describe_devices(shown, self.index(shown), final, self.number_of(final), result)
 
     def cost(self, stage: int) -> Answer:
         """The cost on the target that the stage was compiled for, or else on the CPU."""

@@ -29,6 +29,12 @@ from workbench.ops.shape_rules import like_first, like_image
 from workbench.ops.tf.convolution import transposed
 from workbench.ops.windows import dilated, pair_at, window_count, window_padding
 
+_VOLUME_TOLERANCE = 1e-5
+"""The CPU kernel of `MaxPool3DGrad` takes an element this close to the pooled value for the maximum."""
+_WINDOW = {"ksize": VALUE, "strides": VALUE}
+Steps = Constant | tuple[int, ...]
+"""A number for each dimension: an operand of a V2 op, and an attribute of the others."""
+
 
 @dataclass(frozen=True)
 class _Window:
@@ -40,9 +46,12 @@ class _Window:
     explicit: tuple[int, ...] = ()
 
     @staticmethod
-    def of(attributes: Mapping[str, Any], *operands: Constant) -> "_Window":
-        """From the attributes, or from the `ksize` and `strides` operands of a V2 op."""
-        values = {**attributes, **dict(zip(("ksize", "strides"), map(integers, operands), strict=False))}
+    def of(attributes: Mapping[str, Any], *operands: Steps) -> "_Window":
+        """From the attributes, unless `operands` give `ksize` and `strides`."""
+        values = {
+            **attributes,
+            **dict(zip(("ksize", "strides"), map(integers, map(np.asarray, operands)), strict=False)),
+        }
         require(values.keys() >= {"ksize", "strides", "padding"}, "it needs 'ksize', 'strides' and 'padding'")
         require(min(*values["ksize"], *values["strides"]) > 0, "window sizes and strides must be positive")
         sizes, strides = values["ksize"], values["strides"]
@@ -108,8 +117,11 @@ def _pooled(x: Partial, **attributes: Any) -> Shape:
     return window.output_shape(x.sizes(len(window.sizes)))
 
 
-def _max_pool(window: _Window, x: Array, xp: Library) -> Array:
+@kernel("tf.MaxPool", "tf.MaxPool3D", shape=_pooled)
+@kernel("tf.MaxPoolV2", needs=_WINDOW)
+def max_pool(x: Array, ksize: Steps, strides: Steps, *, xp: Library, **attributes: Any) -> Array:
     """A NaN is passed over. The CPU kernel for images starts from the lowest finite value, the others from -inf."""
+    window = _Window.of(attributes, ksize, strides)
     if xp is not np:
         return window.maximum(nan_as_lowest(x, xp))
     lowest = widened(extremes(x.dtype, finite=x.ndim == 4)[0])
@@ -128,7 +140,13 @@ def _argmax(window: _Window, x: Array, xp: Library) -> Array:
     return chosen
 
 
-def _max_pool_grad(window: _Window, x: Array, y: Array, dy: Array, xp: Library) -> Array:
+@kernel("tf.MaxPoolGrad", shape=like_image)
+@kernel("tf.MaxPoolGradV2", needs=_WINDOW, shape=like_image)
+@kernel("tf.MaxPool3DGrad", shape=lambda x, y, dy: x.shape or (None,) * 5)
+def max_pool_grad(
+    x: Array, y: Array, dy: Array, ksize: Steps, strides: Steps, *, xp: Library, **attributes: Any
+) -> Array:
+    window = _Window.of(attributes, ksize, strides)
     require(dy.shape == window.output_shape(x.shape), "the incoming gradient must have the shape of the pooled result")
     if xp is not np and is_integral(x):  # JAX's gradient of integers is zero.
         return jnp.zeros(x.size, dy.dtype).at[window.argmax(x)].add(dy).reshape(x.shape)
@@ -148,54 +166,18 @@ def _summed_at(places: Constant, amounts: Constant, shape: tuple[int, ...]) -> C
     return np.bincount(places.ravel() + 1, widened(amounts).ravel(), math.prod(shape) + 1)[1:].reshape(shape)
 
 
-def _max_pool_grad_grad(window: _Window, x: Array, y: Array, ddx: Array, xp: Library) -> Array:
+@kernel("tf.MaxPoolGradGrad", "tf.MaxPool3DGradGrad", shape=lambda x, y, ddx: y.shape)
+@kernel("tf.MaxPoolGradGradV2", needs=_WINDOW, shape=lambda x, y, *others: y.shape)
+def max_pool_grad_grad(
+    x: Array, y: Array, ddx: Array, ksize: Steps, strides: Steps, *, xp: Library, **attributes: Any
+) -> Array:
+    window = _Window.of(attributes, ksize, strides)
     if xp is not np:
         return ddx.ravel()[window.argmax(x)]
     chosen: Array = -1
     for values, places in window.candidates(x):
         chosen = np.where((chosen < 0) & (values == widened(y)), places, chosen)
     return np.where(chosen < 0, 0, ddx.ravel()[chosen])
-
-
-_VOLUME_TOLERANCE = 1e-5
-"""The CPU kernel of `MaxPool3DGrad` takes an element this close to the pooled value for the maximum."""
-
-_WINDOW = {"ksize": VALUE, "strides": VALUE}
-
-
-@kernel("tf.MaxPool", "tf.MaxPool3D", shape=_pooled)
-def max_pool(x: Array, *, xp: Library, **attributes: Any) -> Array:
-    return _max_pool(_Window.of(attributes), x, xp)
-
-
-@kernel("tf.MaxPoolV2", needs=_WINDOW)
-def max_pool_v2(x: Array, ksize: Constant, strides: Constant, *, xp: Library, **attributes: Any) -> Array:
-    return _max_pool(_Window.of(attributes, ksize, strides), x, xp)
-
-
-@kernel("tf.MaxPoolGrad", shape=like_image)
-@kernel("tf.MaxPool3DGrad", shape=lambda x, y, dy: x.shape or (None,) * 5)
-def max_pool_grad(x: Array, y: Array, dy: Array, *, xp: Library, **attributes: Any) -> Array:
-    return _max_pool_grad(_Window.of(attributes), x, y, dy, xp)
-
-
-@kernel("tf.MaxPoolGradV2", needs=_WINDOW, shape=like_image)
-def max_pool_grad_v2(
-    x: Array, y: Array, dy: Array, ksize: Constant, strides: Constant, *, xp: Library, **attributes: Any
-) -> Array:
-    return _max_pool_grad(_Window.of(attributes, ksize, strides), x, y, dy, xp)
-
-
-@kernel("tf.MaxPoolGradGrad", "tf.MaxPool3DGradGrad", shape=lambda x, y, ddx: y.shape)
-def max_pool_grad_grad(x: Array, y: Array, ddx: Array, *, xp: Library, **attributes: Any) -> Array:
-    return _max_pool_grad_grad(_Window.of(attributes), x, y, ddx, xp)
-
-
-@kernel("tf.MaxPoolGradGradV2", needs=_WINDOW, shape=lambda x, y, *others: y.shape)
-def max_pool_grad_grad_v2(
-    x: Array, y: Array, ddx: Array, ksize: Constant, strides: Constant, *, xp: Library, **attributes: Any
-) -> Array:
-    return _max_pool_grad_grad(_Window.of(attributes, ksize, strides), x, y, ddx, xp)
 
 
 @kernel("tf.MaxPoolWithArgmax", shape=lambda x, **attributes: [_pooled(x, **attributes)] * 2)
