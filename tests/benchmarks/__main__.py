@@ -7,7 +7,7 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
-from tests.benchmarks import browser, compiling, scaling, starting, stepper, training
+from tests.benchmarks import big_constant, browser, call_depth, compiling, gpt2, scaling, starting, stepper, training
 from tests.benchmarks.big_modules import NAMES, module_path
 from tests.benchmarks.measuring import HEADER
 from tests.browser.driving import CHROMIUM
@@ -19,17 +19,22 @@ OTHERS = {
     "training": training.warm_step,
     "virtual-tpu": training.virtual_tpu_step,
     "start": starting.start_up,
+    "constant": big_constant.big_constant,
+    "calls": call_depth.call_depth,
 }
 WITH_OWN_TABLES = ("stepper", "browser", "mutation")
 PARTS = [*ON_BIG_MODULES, *OTHERS, *WITH_OWN_TABLES]
+ON_REQUEST = ["gpt2"]
 
 
-def rows_of(part, ready):
-    if part in OTHERS:
+def rows_of(part, options):
+    if part == "gpt2":
+        yield from gpt2.gpt2(options.model)
+    elif part in OTHERS:
         yield from OTHERS[part]()
     else:
         for name in NAMES:
-            yield from ON_BIG_MODULES[part](name.removesuffix("_train"), module_path(name, ready).read_text())
+            yield from ON_BIG_MODULES[part](name.removesuffix("_train"), module_path(name, options.modules).read_text())
 
 
 def report(header, rows):
@@ -52,12 +57,14 @@ def report_browser(path):
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.benchmarks", description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS, metavar="PART", help=", ".join(PARTS))
+    parts = PARTS + ON_REQUEST
+    parser.add_argument("--only", nargs="+", choices=parts, default=PARTS, metavar="PART", help=", ".join(parts))
+    parser.add_argument("--model", default=gpt2.HUB_NAME, help="for gpt2: a name on huggingface.co, or a folder")
     parser.add_argument("--modules", type=Path, metavar="FOLDER", help=f"holds {', '.join(NAMES)} as .mlir or .mlir.xz")
     options = parser.parse_args()
     print(f"Python {platform.python_version()}, JAX {version('jax')}, {os.cpu_count()} {platform.machine()} cores")
     ratios = (part for part in options.only if part not in WITH_OWN_TABLES)
-    missed = report(HEADER, (row for part in ratios for row in rows_of(part, options.modules)))
+    missed = report(HEADER, (row for part in ratios for row in rows_of(part, options)))
     if "stepper" in options.only:
         figures = stepper.measure(module_path(NAMES[-1], options.modules).resolve())
         missed += report("| The stepper | Ours | Target |\n|---|---|---|", figures)

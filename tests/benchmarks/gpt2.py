@@ -1,4 +1,4 @@
-"""Pretrained GPT-2 from loading to the verdict of `check`, in a new process. It needs `transformers<5` and `tf_keras`."""
+"""Pretrained GPT-2 from loading to the verdict of `check`, in a new process. It needs transformers 4 and tf_keras."""
 
 import sys
 
@@ -46,12 +46,12 @@ def _measure(who, name):
     tokens = np.int32([GPT2TokenizerFast.from_pretrained(name)(_PROMPT)["input_ids"]])
     whole = Meter()
     model = pretrained(name)
-    loading, held = whole.peak(), whole.held()
+    loading = whole.peak()
 
     def logits(tokens):
         return model(tokens, use_cache=False).logits
 
-    meter = Meter()
+    meter, held = Meter(), whole.held()
     if who == "tensorflow":
         output = tf.function(logits, jit_compile=True)(tokens)
     else:
@@ -62,7 +62,7 @@ def _measure(who, name):
         assert verdict.baseline == "TensorFlow", verdict
     figures = {"seconds": meter.seconds(), "beyond": meter.peak(), "peak": max(loading, held + meter.peak())}
     np.testing.assert_array_equal(np.argmax(output, -1), np.argmax(logits(tokens), -1))
-    report(figures | {"weights": 4 * model.num_parameters() / 1e6, "loading": loading, "held": held})
+    report(figures | {"weights": 4 * model.num_parameters() / 1e6})
 
 
 if __name__ == "__main__":

@@ -41,7 +41,9 @@ def test_every_stage_prints_as_if_the_constant_were_small(monkeypatch):
 
 
 def test_the_last_stage_reads_back_and_runs():
-    text = str(wb.trace(wb.parse(module_text(W, in_cluster=True))).last)
+    last = wb.trace(wb.parse(module_text(W, in_cluster=True))).last
+    text, embedded = str(last), only(last.module, "tf._TPUCompileMlir")["mlir_module"]
+    assert only(wb.parse(embedded), "tf.Const")["value"] == Dense(W)
     assert str(wb.parse(text)) == text
     np.testing.assert_allclose(Runner(wb.parse(text)).run([X]).outputs[0], np.tanh(X @ W), atol=1e-5)
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from workbench import parse
+from workbench.ir.embedding import embed
 from workbench.ir.strings import quote
 from workbench.protos import TPUCompileMetadataProto, data_type, encode, parse_sharding, shape_proto, to_text
 from workbench.runtime import Runner
@@ -56,7 +57,7 @@ def compile_op(program, *, replicas=1, cores=1, shapes=(), shardings=(), result_
         **fields,
     )
     blob = to_text(metadata) if text else encode(metadata)
-    attributes = f"metadata = {quote(blob)}, mlir_module = {quote(embedded.embed())}".replace("$", "\\24")
+    attributes = f"metadata = {quote(blob)}, mlir_module = {quote(embed(embedded))}".replace("$", "\\24")
     types = f"({', '.join(['tensor<?xi64>'] * len(shapes))}) -> ($S{', $K' * cores})"
     return f"""%key:{cores + 1} = "tf._TPUCompileMlir"({", ".join(shapes)}) {{{attributes}}} : {types}
       "tf.TPUCompileSucceededAssert"(%key#0) : ($S) -> ()"""

@@ -4,6 +4,7 @@ import io
 import re
 
 from workbench.ir import Module, WorkbenchError, parse_module, verify
+from workbench.ir.attributes import DeferredString
 from workbench.ir.errors import UnknownSyntaxError
 from workbench.ir.provenance import Provenance
 from workbench.xla.hlo.syntax import is_hlo_text
@@ -19,6 +20,7 @@ def parse(text: str, file: str = "-", *, first_line: int = 1, trusted: bool = Tr
 
     Text is taken to be the user's own. With `trusted=False` it may not touch files, use the network or call Python.
     """
+    text = str(text) if isinstance(text, DeferredString) else text
     if not isinstance(text, str):
         raise WorkbenchError(f"expected MLIR text, not a {type(text).__name__}; wb.load reads files")
     text = text.removeprefix("\ufeff")

@@ -26,7 +26,7 @@ class EmbeddedModule(DeferredString):
     def __init__(self, module: Module, end: str) -> None:
         self.record = module.snapshot()
         self._constants = {constant.digest: constant for _, _, constant in big_constants(module)}
-        self._abbreviated = _abbreviated(module).text(locations=True).rstrip("\n") + end
+        self._abbreviated = _located_text(_abbreviated(module), end)
         super().__init__(self._abbreviated)
 
     def pieces(self) -> Iterator[str]:
@@ -44,11 +44,9 @@ def big_constants(root: Op) -> Iterator[tuple[Op, str, Dense]]:
 
 def embed(module: Module, end: str = "") -> str | EmbeddedModule:
     """Return the attribute that spells `module`, with locations and then `end`. Lineage follows the ops in there."""
-    if not any(big_constants(module)):
-        return module.embed(end)
-    embedded = EmbeddedModule(module, end)
+    embedded = EmbeddedModule(module, end) if any(big_constants(module)) else _located_text(module, end)
     if journal := current_journal():
-        journal.embedded[embedded] = embedded.record
+        journal.embedded[embedded] = module.snapshot()
     return embedded
 
 
@@ -68,6 +66,10 @@ def digest_of(module: Module) -> str:
     """Return a hash that is equal for modules that print alike. It does not read their big constants again."""
     text = (_abbreviated(module) if any(big_constants(module)) else module).text()
     return hashlib.sha256(to_bytes(text)).hexdigest()
+
+
+def _located_text(module: Module, end: str) -> str:
+    return module.text(locations=True).rstrip("\n") + end
 
 
 def _abbreviated(module: Module) -> Module:

@@ -11,7 +11,6 @@ from workbench.ir.attributes import EMPTY, Dictionary
 from workbench.ir.blocks import Block, Region
 from workbench.ir.core import Op
 from workbench.ir.errors import WorkbenchError
-from workbench.ir.journal import current_journal
 from workbench.ir.locations import UNKNOWN, Location
 from workbench.ir.provenance import Provenance
 from workbench.ir.records import OpRecord
@@ -222,13 +221,6 @@ class Module(Op, name="builtin.module"):
         known = ", ".join(f"@{function.symbol}" for function in functions[:20])
         advice = f"name one of {known} as the entry" if known else "it defines none"
         raise WorkbenchError(f"the module {problem}; {advice}", self.location)
-
-    def embed(self, end: str = "") -> str:
-        """The text to put in another op's attribute. Lineage follows the ops in there."""
-        text = self.text(locations=True).rstrip("\n") + end
-        if journal := current_journal():
-            journal.embedded[text] = self.snapshot()
-        return text
 
     def __str__(self) -> str:
         return self.text()

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from workbench.dialects.tf import is_constant
 from workbench.ir import Block, Builder, Function, Module, Op, Value, reachable_functions, types_of
+from workbench.ir.embedding import embed
 from workbench.passes.outside_compilation.markers import inputs
 
 
@@ -26,4 +27,4 @@ def shape_function(ops: Sequence[Op], arguments: Sequence[Value], results: Seque
     module.add(Function.from_body("host_func", body, origin=ops[0], visibility=None))
     for function in reachable_functions(ops):
         module.add(function.clone())
-    return module.embed()
+    return str(embed(module))
