@@ -287,6 +287,29 @@ def test_warm_steps_compile_nothing_copy_no_variable_and_donate(tpu, monkeypatch
     assert earlier[0].numpy().tolist() == [2, 3] and count.numpy().tolist() == [3, 4]
 
 
+@pytest.mark.parametrize(("limit", "is_donated"), [(3, True), (10**6, False), (None, False)])
+def test_a_step_with_a_loop_donates_only_if_constants_keep_it_short(tpu, monkeypatch, limit, is_donated):
+    with tpu.strategy.scope():
+        count = tf.Variable([0.0, 1.0])
+
+    def step(n):
+        end = n if limit is None else limit
+        count.assign(tf.while_loop(lambda i, x: i < end, lambda i, x: (i + 1, x + 1), (0, count + 0))[1])
+
+    donated, execute = [], jaxlib.execute
+
+    def executing(executable, arguments):
+        results = execute(executable, arguments)
+        donated.append(any(argument.is_deleted() for argument in arguments))
+        return results
+
+    monkeypatch.setattr(jaxlib, "execute", executing)
+    run = on_replicas(tpu.strategy, step)
+    for _ in range(2):
+        run(tf.constant(3))
+    assert donated[-1] == is_donated and count.numpy()[0] == 2 * (limit or 3)
+
+
 def test_a_value_that_the_host_has_read_is_not_donated(tpu):
     count, step = counter(tpu.strategy)
     with tpu.strategy.scope():

@@ -20,11 +20,12 @@ from workbench.passes.legalization.workbench_legalize_host_transfers import (
     SEND_KEY,
 )
 from workbench.runtime.distributed import from_all_processes
-from workbench.runtime.divergence import COLLECTIVES
+from workbench.runtime.divergence import COLLECTIVES, WHILE
 from workbench.runtime.instrumenting import Instrumented
 from workbench.runtime.job import is_in_job
 from workbench.runtime.rules import Values
 from workbench.runtime.shard_results import with_shard_results
+from workbench.runtime.trip_counts import most_iterations
 from workbench.xla import Devices
 from workbench.xla.hlo.running import ISOLATED
 
@@ -33,6 +34,8 @@ if TYPE_CHECKING:
     from workbench.xla.isolated import IsolatedExecutable
 
 HLO_DIALECTS = ("stablehlo", "chlo", "mhlo", "xla_hlo", "sdy")
+MOST_UNINTERRUPTED_ITERATIONS = 10_000
+"""A program that donates cannot be abandoned, so it may loop only as long as a recurrent layer does."""
 
 
 def is_stablehlo(module: Module) -> bool:
@@ -124,7 +127,8 @@ class LoadedProgram:
         self.spans_processes = len(self._local) < len(devices)
         self.instrumented = Instrumented(module, self.replicas, cores)
         compiled = self.instrumented.module
-        may_block = bool(self.transfers) or any(module.walk("stablehlo.while"))
+        is_long = most_iterations(module) > MOST_UNINTERRUPTED_ITERATIONS if donate else any(module.walk(WHILE))
+        may_block = bool(self.transfers) or is_long
         # In a job, a thread costs messages to the other processes, which a loop alone is not worth.
         self.needs_thread = bool(self.transfers) or (may_block and not is_in_job())
         """It talks to the host, or may never end; and a thread that is inside XLA cannot be interrupted."""
