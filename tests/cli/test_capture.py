@@ -51,12 +51,19 @@ def train(batches):
         tf.summary.write("total", total, step=0)
     return strategy.run(step, args=(rows,)).values[0]
 
+@tf.function
+def epoch(dataset):
+    for x in dataset:
+        strategy.run(step, args=(x,))
+    return total + 0
+
 if __name__ == "__main__":
     batches = iter(strategy.experimental_distribute_dataset(tf.data.Dataset.from_tensor_slices(list("abbc")).batch(2)))
     totals = [float(plain(tf.constant(1.0))), float(train(batches)), float(train(batches))]
     found = len(tf.config.list_logical_devices("TPU")), topology.num_tpus_per_task
     others = TPUClusterResolver.connect().master(), tf.distribute.TPUStrategy().num_replicas_in_sync
     print(json.dumps([sys.argv[1:], totals, found, others]))
+    epoch(strategy.experimental_distribute_dataset(tf.data.Dataset.from_tensor_slices([1.0, 2.0]).cache().shuffle(2).batch(2)))
     os.chdir("/")
     raise ValueError("the script's own mistake")
 """
@@ -76,10 +83,10 @@ def test_a_script_runs_as_it_stands_and_what_it_ran_can_be_run_again(tmp_path, m
     assert ran.stdout, ran.stderr
     assert json.loads(ran.stdout) == [["--cores", "-o", "x"], [4, 26, 246], [2, 2], ["", 2]]
     assert ran.returncode == 1 and "ValueError: the script's own mistake" in ran.stderr
-    assert "runpy" not in ran.stderr and "2 functions ran on 2 virtual CPU devices" in ran.stderr
+    assert "runpy" not in ran.stderr and "3 functions ran on 2 virtual CPU devices" in ran.stderr
     assert "not its inputs" not in ran.stderr, ran.stderr
     monkeypatch.chdir(tmp_path)
-    for name, expected in (("0_plain", 4), ("1_train", 26)):
+    for name, expected in (("0_plain", 4), ("1_train", 26), ("2_epoch", 252)):
         trace = wb.trace(wb.load(f"captured/{name}.mlir", trusted=True), inputs=f"captured/{name}.npz")
         np.testing.assert_array_equal(trace.run().outputs, [expected])
 

@@ -3,12 +3,14 @@
 from functools import cached_property
 from typing import Any
 
-from workbench.importers.graph_defs import producer_name
+from workbench.importers.graph_defs import all_nodes, producer_name
 from workbench.importers.tensorflow_package import import_tensorflow, op_definition
 from workbench.ir import WorkbenchError
+from workbench.ops.interfaces import CallsPython
 
 IGNORE_EXTERNAL_STATE = 1
-_MUTABLE = ("VarHandleOp", "MutableHashTableV2", "MutableHashTableOfTensorsV2", "MutableDenseHashTableV2")
+_OWN_SEEDS = "DummySeedGenerator"
+_MUTABLE = (_OWN_SEEDS, "VarHandleOp", "MutableHashTableV2", "MutableHashTableOfTensorsV2", "MutableDenseHashTableV2")
 
 
 class DatasetCopies:
@@ -20,13 +22,29 @@ class DatasetCopies:
     @property
     def are_needed(self) -> bool:
         """Whether the tensor is a dataset that changes when it is read."""
-        return self._graph is not None
+        return self._mutable_graph is not None
 
     def new(self) -> Any:
-        return self._tf.raw_ops.DatasetFromGraph(graph_def=self._graph)
+        return self._tf.raw_ops.DatasetFromGraph(graph_def=self._mutable_graph)
+
+    def portable_graph(self) -> bytes | None:
+        """Return what `DatasetFromGraph` takes to make a copy in another process; None if it needs this one."""
+        if (graph := self._graph()) is None:
+            return None
+        _replace_resources(graph, "cache", "DummyMemoryCache")
+        for node in all_nodes(graph):
+            is_handle = node.op == "Const" and node.attr["dtype"].type == self._tf.resource
+            if is_handle or f"tf.{node.op}" in CallsPython.names():
+                return None
+        return bytes(graph.SerializeToString())
 
     @cached_property
-    def _graph(self) -> bytes | None:
+    def _mutable_graph(self) -> bytes | None:
+        graph = self._graph()
+        is_mutable = graph is not None and any(node.op in _MUTABLE for node in graph.node)
+        return bytes(graph.SerializeToString()) if is_mutable else None
+
+    def _graph(self) -> Any:
         tf, problem = self._tf, "it is too large"
         try:
             tf.raw_ops.DatasetCardinality(input_dataset=self._tensor)
@@ -41,16 +59,18 @@ class DatasetCopies:
         if not graph.node:
             error_ = WorkbenchError(f"running the program could change your dataset, which cannot be copied: {problem}")
             raise error_.note("pass the program a batch in place of the dataset")
-        generators = {name for node in graph.node if (name := _seed_generator(node))}
-        for node in graph.node:
-            if node.name in generators:  # With this in place of the user's, a dataset makes its own.
-                node.op = "DummySeedGenerator"
-                node.ClearField("attr")
-        is_mutable = generators or any(node.op in _MUTABLE for node in graph.node)
-        return bytes(graph.SerializeToString()) if is_mutable else None
+        _replace_resources(graph, "seed_generator", _OWN_SEEDS)
+        return graph
 
 
-def _seed_generator(node: Any) -> str | None:
-    """Return the node that holds what `node` counts its epochs in, if it has such an input."""
-    names = [operand.name for operand in op_definition(node.op).input_arg]
-    return producer_name(node.input[names.index("seed_generator")]) if "seed_generator" in names else None
+def _replace_resources(graph: Any, operand: str, dummy: str) -> None:
+    """Put the op `dummy` behind every input called `operand`. Given that, a dataset makes a resource of its own."""
+    sources = set()
+    for node in graph.node:
+        names = [declared.name for declared in op_definition(node.op).input_arg]
+        if operand in names:
+            sources.add(producer_name(node.input[names.index(operand)]))
+    for node in graph.node:
+        if node.name in sources:
+            node.op = dummy
+            node.ClearField("attr")

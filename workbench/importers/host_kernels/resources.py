@@ -34,11 +34,11 @@ class CapturedVariant(ForeignValue):
 
     def __init__(self, tensor: Any) -> None:
         super().__init__(tensor)
-        self._copies = DatasetCopies(tensor)
+        self.copies = DatasetCopies(tensor)
 
     def copy(self) -> Any:
         """Return a tensor that a run may read without changing the user's."""
-        return self._copies.new() if self._copies.are_needed else self.tensor
+        return self.copies.new() if self.copies.are_needed else self.tensor
 
 
 class CapturedQueue(ForeignValue):

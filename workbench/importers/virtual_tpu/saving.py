@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from workbench.importers.functions import load_function
-from workbench.importers.host_kernels.resources import CapturedIterator, resource_kind
+from workbench.importers.host_kernels.resources import CapturedIterator, CapturedVariant, resource_kind
 from workbench.importers.tensorflow_package import import_tensorflow
 from workbench.importers.virtual_tpu.functions import SUMMARY_WRITER
 from workbench.ir import Module, WorkbenchError
@@ -23,8 +23,8 @@ SUMMARY_FOLDER = "summaries"
 def self_contained(module: Module) -> tuple[Module, list[Any]]:
     """Return a program that does what `module` did in its first call, and inputs for it that are all arrays.
 
-    That is `module` itself, unless it takes iterators, static tables or summary writers. Then it is a function that
-    first builds those from arrays. Raises for an input that cannot be built.
+    That is `module` itself, unless it takes datasets, iterators, static tables or summary writers. Then it is a
+    function that first builds those from arrays. Raises for an input that cannot be built.
     """
     assert module.sample is not None
     inputs = list(module.sample.inputs)
@@ -60,6 +60,8 @@ def _recipe(tf: Any, module: Module, index: int, dtype: Any) -> tuple[Any, Calla
         case CapturedIterator() if value.specs:
             specs = tuple(value.specs)
             return [tuple(element) for element in value.elements], lambda elements: _iterator(tf, elements, specs)
+        case CapturedVariant() if graph := value.copies.portable_graph():
+            return tf.constant(graph), lambda text: tf.raw_ops.DatasetFromGraph(graph_def=text)
         case ForeignValue() if resource_kind(value.tensor) == SUMMARY_WRITER:
             return [], lambda _: _summary_writer(tf, index)
     kind = resource_kind(value.tensor) if isinstance(value, ForeignValue) else ""
