@@ -1,6 +1,7 @@
 """GraphDefs and SavedModels as they come from elsewhere: dumped, malformed, tagged or harmful."""
 
 import shutil
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -71,11 +72,41 @@ def test_a_graph_that_aborts_tensorflow_is_an_error():
     assert len(wb.load("f.pbtxt").entry().arguments) == 1
 
 
+def test_a_saved_model_is_tried_in_a_child_only_if_it_was_changed_after_saving(monkeypatch):
+    from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+
+    model = tf.Module()
+    tf.saved_model.save(model, "model", tf.function(lambda x: -x, input_signature=[tf.TensorSpec([])]))
+    with monkeypatch.context() as patch:
+        patch.setattr("workbench.importers.saved_models.rehearsing", None)
+        wb.load("model")
+    saved = SavedModel.FromString(Path("model/saved_model.pb").read_bytes())
+    for function in saved.meta_graphs[0].graph_def.library.function:
+        if any(node.op == "Neg" for node in function.node_def):
+            function.node_def.add(name="stray", op="_Arg", attr={"T": {"type": 1}, "index": {"i": 7}})
+    Path("model/saved_model.pb").write_bytes(saved.SerializeToString())
+    with pytest.raises(wb.WorkbenchError, match=r"model is not a SavedModel .* it crashes on it: Check failed"):
+        wb.load("model", trusted=True)
+
+
+def test_check_gives_up_on_tensorflow_and_stops_it(monkeypatch):
+    monkeypatch.setattr("workbench.debug.baseline.PATIENCE_SECONDS", 0.2)
+    monkeypatch.setattr("workbench.debug.baseline.PATIENCE_FACTOR", 0)
+    count = tf.function(lambda n: tf.while_loop(lambda i: i != n, lambda i: [i + 2], [np.int64(0)]), autograph=False)
+    module = wb.load(count, np.int64(2))
+    reference = module.sample.reference
+    module.sample = module.sample._replace(reference=lambda inputs: reference([np.int64(1)]))
+    threads = set(threading.enumerate())
+    report = wb.trace(module, "canonicalize").check()
+    assert "nothing was compared with TensorFlow, which had not finished after 0.2 s" in report.notes
+    assert report.baseline != "TensorFlow" and set(threading.enumerate()) <= threads
+
+
 def test_a_kernel_that_aborts_tensorflow_is_an_error():
     wrong = 'attr { key: "dtype" value { type: DT_FLOAT } } attr { key: "value" value { tensor { dtype: DT_INT32 } } }'
     Path("f.pbtxt").write_text(f'node {{ name: "c" op: "Const" {wrong} }}' + node("y", "Neg", "c"))
     with pytest.raises(wb.WorkbenchError, match=r"TensorFlow crashes when it runs f\.pbtxt"):
-        wb.load("f.pbtxt").sample.reference([])
+        wb.load("f.pbtxt", trusted=True).sample.reference([])
 
 
 def test_a_dump_gives_the_types_of_its_variables_and_may_have_any_library():

@@ -13,7 +13,11 @@ from workbench.ir.provenance import UntrustedError
 from workbench.runtime.result import by_name
 from workbench.stages import Stage
 from workbench.stages.stage import untouched
+from workbench.time_limits import TimeLimitError, time_limit
 from workbench.wording import listed
+
+PATIENCE_SECONDS, PATIENCE_FACTOR = 30.0, 20
+"""TensorFlow gets so many seconds, and so many times as long as the input stage took here."""
 
 
 def compare_with_source(
@@ -32,9 +36,13 @@ def compare_with_source(
         return
     random = random_results(module, module.entry(first.source.entry)) if trials.is_random else set()
     try:
-        theirs = Outcome(comparable(by_name(*reference(untouched(trials.inputs)))))
+        with time_limit(PATIENCE_SECONDS + PATIENCE_FACTOR * trials.seconds):
+            theirs = Outcome(comparable(by_name(*reference(untouched(trials.inputs)))))
     except UntrustedError:
         raise
+    except TimeLimitError as error:
+        notes.append(f"nothing was compared with {oracle}, which {error.message}")
+        return
     except WorkbenchError as error:
         theirs = Outcome(error=error)
     if random:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
@@ -105,7 +106,10 @@ class Trials:
         self.is_random = any(draws_samples(op.name) for op in self._identities.learn(first.stage))
         self.is_on_accelerator = choose_devices(1, device).kind != "cpu"
         self._runner = lru_cache(maxsize=4)(self._new_runner)
+        started = time.monotonic()
         self.expected = self.run(first)
+        self.seconds = time.monotonic() - started
+        """How long that run took."""
         self.recording.is_closed = True
 
     def run(self, version: Version, perturbation: Perturbation | None = None, revise: Reviser | None = None) -> Outcome:

@@ -18,7 +18,7 @@ from workbench.importers.mirrored import resolve_mirrored_collectives
 from workbench.importers.named_state import capture_named_state
 from workbench.importers.python_locations import shorten_locations
 from workbench.importers.static_shapes import record_shapes
-from workbench.importers.tensorflow_package import import_tensorflow, reporting, tensor_memory
+from workbench.importers.tensorflow_package import call_function, import_tensorflow, reporting, tensor_memory
 from workbench.importers.tensorflow_settings import record_settings
 from workbench.ir import Function, Module, Sample, TensorType, WorkbenchError, collector_paused, type_of
 from workbench.ir.frozen import freeze, in_pieces, is_big, is_frozen, unguarded
@@ -27,6 +27,7 @@ from workbench.ops.feeds import DeviceFeed, HostFeed
 from workbench.ops.handles import ForeignValue, StaticTable, Variable
 from workbench.protos.tensors import shape_of
 from workbench.runtime.inputs import handle_users
+from workbench.time_limits import call_within_limit
 
 
 def load_function(
@@ -227,11 +228,12 @@ class _Reference:
                     arguments.append(variables[index][0])
             types = [result.type for result in signature.output_arg]
             if self.hollow.is_jit_compiled:  # A call op would run it without XLA.
-                outputs = self.concrete._inference_function.call_flat(*arguments) or []
+                compiled = functools.partial(self.concrete._inference_function.call_flat, *arguments)
+                outputs = call_within_limit(compiled, cancel=lambda: None) or []
             else:
                 name, constants = cleanup.enter_context(self.hollow.taking_constants())
                 arguments += [self._tensor(constant, None) for constant in constants]
-                outputs = tf.raw_ops.StatefulPartitionedCall(args=arguments, Tout=types, f=name) or []
+                outputs = call_function(name, arguments, types)
             finals = {
                 index: _or_same(_array(tf, tf.raw_ops.ReadVariableOp(resource=handle, dtype=dtype)), inputs[index])
                 for index, (handle, dtype) in variables.items()

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ from workbench.dialects.tf import HandleType, is_resource
 from workbench.files import without_compression
 from workbench.importers import graph_defs
 from workbench.importers.functions import load_concrete
-from workbench.importers.rehearsal import rehearsing
+from workbench.importers.rehearsal import distrusting, rehearse_reference, rehearsing
 from workbench.importers.screening import Screening, remove_labels
 from workbench.importers.tensorflow_package import import_tensorflow, is_registered_function, reporting
 from workbench.ir import Module, TensorType, WorkbenchError, restore
@@ -40,14 +40,13 @@ def load_graph(
     if outputs is not None and not (isinstance(outputs, Sequence) and all(isinstance(name, str) for name in outputs)):
         raise WorkbenchError("outputs are a list of names, such as ['logits', 'split:1']")
     file = _GraphFile(data, path, provenance, outputs, len(examples), tuple(named))
-    with rehearsing(file.rehearse, f"{path} is not a GraphDef that TensorFlow can read; it crashes on it"):
+    with rehearsing(file.module, f"{path} is not a GraphDef that TensorFlow can read; it crashes on it"):
         tf = import_tensorflow("loading a GraphDef")
     function = file.function(tf)
     given, variables = arguments_from(tf, function.parameters, examples, named)
     module = function.module(tf, given, owner=variables)
     guard_reference(module, provenance, function.refusal)
-    if not provenance.trusted and module.sample and (reference := module.sample.reference):
-        module.sample = module.sample._replace(reference=partial(file.rehearsed, reference))
+    rehearse_reference(module, replace(file, provenance=distrusting(provenance, path.parent)).module, path)
     return module
 
 
@@ -228,17 +227,10 @@ class _GraphFile:
         needed = graph_defs.ancestors(graph, fetches).union(self.named_examples)
         return [name for name in feeds if name in needed]
 
-    def rehearse(self, inputs: Sequence[Any] | None = None) -> None:
-        """Convert the graph, and with `inputs` run it as well if it is harmless."""
+    def module(self) -> Module:
+        """Return the graph without examples."""
         tf = import_tensorflow("loading a GraphDef")
         function = self.function(tf)
         module = function.module(tf)
         guard_reference(module, self.provenance, function.refusal)
-        if inputs is not None and module.sample and module.sample.reference:
-            module.sample.reference(inputs)
-
-    def rehearsed(self, reference: Any, inputs: Sequence[Any]) -> Any:
-        """Call `reference` once a child has survived it. Only what is harmless may run twice."""
-        with rehearsing(partial(self.rehearse, list(inputs)), f"TensorFlow crashes when it runs {self.path}"):
-            pass
-        return reference(inputs)
+        return module

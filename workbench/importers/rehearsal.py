@@ -2,13 +2,17 @@
 
 import pickle
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
+from pathlib import Path
+from typing import Any
 
 from workbench.child_process import ChildDied
 from workbench.importers.tensorflow_package import tensorflow_process
-from workbench.ir import WorkbenchError
+from workbench.ir import Module, WorkbenchError
+from workbench.ir.provenance import Provenance
+from workbench.time_limits import current_time_limit, time_limit
 
 _lock, _child = threading.Lock(), tensorflow_process()
 
@@ -29,6 +33,44 @@ def rehearsing(task: Callable[[], object], what_failed: str) -> Iterator[None]:
         except BaseException:
             _child.stop()
             raise
+
+
+def rehearse_reference(module: Module, load: Callable[[], Module], path: Path) -> None:
+    """Have `module`'s reference run in the child before it runs here.
+
+    `load` is picklable, and makes the module again. It must not trust it: only what is harmless may run twice.
+    """
+    if not (module.sample and (reference := module.sample.reference)):
+        return
+
+    def rehearsed(inputs: Sequence[Any]) -> Any:
+        task = partial(_run_reference, load, list(map(portable, inputs)), current_time_limit())
+        with rehearsing(task, f"TensorFlow crashes when it runs {path}"):
+            pass
+        return reference(inputs)
+
+    module.sample = module.sample._replace(reference=rehearsed)
+
+
+def distrusting(provenance: Provenance, directory: Path) -> Provenance:
+    """Return the provenance under which the child may repeat what this process does."""
+    return provenance._replace(trusted=False, directory=provenance.directory or directory.resolve())
+
+
+def portable(value: Any) -> Any:
+    """Return `value` if the child can be given it; None if it lives in this process, as a table does."""
+    try:
+        pickle.dumps(value)
+    except Exception:
+        return None
+    return value
+
+
+def _run_reference(load: Callable[[], Module], inputs: Sequence[Any], seconds: float | None) -> None:
+    if (sample := load().sample) and sample.reference:
+        pairs = zip(inputs, sample.inputs, strict=True)
+        with time_limit(seconds):
+            sample.reference([own if given is None else given for given, own in pairs])
 
 
 def _attempt(task: bytes) -> None:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,12 @@ from workbench.files import read_bytes
 from workbench.importers.functions import load_concrete, load_function
 from workbench.importers.graph_defs import parse_message, producer_name
 from workbench.importers.graphs import arguments_from, function_of, guard_reference
+from workbench.importers.rehearsal import distrusting, portable, rehearse_reference, rehearsing
 from workbench.importers.screening import Screening
 from workbench.importers.tensorflow_package import (
     import_tensorflow,
     load_saved_model_message,
+    matches_fingerprint,
     reporting,
     saved_model_message,
     tensorflow_1_initialization,
@@ -34,6 +37,23 @@ def load_saved_model(
 
     `file` is the model's `saved_model.pb` or `.pbtxt`. The keyword `tags` in `named` chooses among its MetaGraphs.
     """
+    import_tensorflow("loading a SavedModel")
+    directory = file.parent
+    # What TensorFlow wrote itself it can read, so most models are spared a second load.
+    if matches_fingerprint(directory):
+        return _load(file, provenance, entry, examples, named)
+    given = list(map(portable, examples)), {name: portable(value) for name, value in named.items()}
+    load_again = partial(_load, file.absolute(), distrusting(provenance, directory), entry, *given)
+    with rehearsing(load_again, f"{directory} is not a SavedModel that TensorFlow can read; it crashes on it"):
+        pass
+    module = _load(file, provenance, entry, examples, dict(named))
+    rehearse_reference(module, load_again, directory)
+    return module
+
+
+def _load(
+    file: Path, provenance: Provenance, entry: str | None, examples: Sequence[Any], named: dict[str, Any]
+) -> Module:
     tf, directory = import_tensorflow("loading a SavedModel"), file.parent
     unreadable = f"{directory} is not a SavedModel that TensorFlow can read"
     with reporting(unreadable):

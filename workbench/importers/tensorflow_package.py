@@ -7,7 +7,7 @@ import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, cast
@@ -15,6 +15,7 @@ from typing import Any, cast
 from workbench.child_process import ChildProcess
 from workbench.interrupts import import_uninterrupted
 from workbench.ir import WorkbenchError
+from workbench.time_limits import call_within_limit
 
 MAX_REASON_LINES = 12
 _STDERR = 2
@@ -67,6 +68,17 @@ def execute_op(name: str, inputs: Sequence[Any], attributes: Mapping[str, Any], 
 
     flat = tuple(item for pair in attributes.items() for item in pair)
     return list(execute.execute(name.encode(), result_count, inputs, flat, context.context()) or ())
+
+
+def call_function(function: Any, inputs: Sequence[Any], result_types: Sequence[int]) -> list[Any]:
+    """Run a concrete or registered function on eager tensors, and cancel it at the time limit."""
+    from tensorflow.python.eager import cancellation, context, execute
+
+    manager, operand_types = cancellation.CancellationManager(), [tensor.dtype for tensor in inputs]
+    # Without a `config_proto`, even an empty one, TensorFlow would skip Grappler.
+    attributes = ("Tin", operand_types, "Tout", list(result_types), "f", function, "config_proto", "")
+    arguments = (b"StatefulPartitionedCall", len(result_types), list(inputs), attributes, context.context(), manager)
+    return list(call_within_limit(partial(execute.execute_with_cancellation, *arguments), manager.start_cancel) or ())
 
 
 def eager_mode() -> AbstractContextManager[object]:
@@ -197,6 +209,19 @@ def saved_model_message() -> Any:
     from tensorflow.core.protobuf import saved_model_pb2
 
     return saved_model_pb2.SavedModel()
+
+
+def matches_fingerprint(directory: Path) -> bool:
+    """Return whether a SavedModel's graph is the one of which TensorFlow took a checksum as it saved it."""
+    from tensorflow.core.protobuf.fingerprint_pb2 import FingerprintDef
+    from tensorflow.python.saved_model.pywrap_saved_model import fingerprinting
+
+    try:
+        saved = FingerprintDef.FromString(fingerprinting.ReadSavedModelFingerprint(str(directory)))
+        present = FingerprintDef.FromString(fingerprinting.CreateFingerprintDef(str(directory)))
+    except Exception:  # It has none, or cannot be read.
+        return False
+    return bool(0 != saved.saved_model_checksum == present.saved_model_checksum)
 
 
 def load_saved_model_message(message: Any, directory: Path) -> Any:
