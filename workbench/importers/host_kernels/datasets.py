@@ -9,8 +9,6 @@ from workbench.ir import WorkbenchError
 from workbench.ops.interfaces import CallsPython
 
 IGNORE_EXTERNAL_STATE = 1
-_OWN_SEEDS = "DummySeedGenerator"
-_MUTABLE = (_OWN_SEEDS, "VarHandleOp", "MutableHashTableV2", "MutableHashTableOfTensorsV2", "MutableDenseHashTableV2")
 
 
 class DatasetCopies:
@@ -21,7 +19,7 @@ class DatasetCopies:
 
     @property
     def are_needed(self) -> bool:
-        """Whether the tensor is a dataset that changes when it is read."""
+        """Whether the tensor is a dataset that holds a resource, which reading may change."""
         return self._mutable_graph is not None
 
     def new(self) -> Any:
@@ -41,8 +39,8 @@ class DatasetCopies:
     @cached_property
     def _mutable_graph(self) -> bytes | None:
         graph = self._graph()
-        is_mutable = graph is not None and any(node.op in _MUTABLE for node in graph.node)
-        return bytes(graph.SerializeToString()) if is_mutable else None
+        made = (result.type for node in (graph.node if graph else ()) for result in op_definition(node.op).output_arg)
+        return bytes(graph.SerializeToString()) if self._tf.resource.as_datatype_enum in made else None
 
     def _graph(self) -> Any:
         tf, problem = self._tf, "it is too large"
@@ -59,7 +57,7 @@ class DatasetCopies:
         if not graph.node:
             error_ = WorkbenchError(f"running the program could change your dataset, which cannot be copied: {problem}")
             raise error_.note("pass the program a batch in place of the dataset")
-        _replace_resources(graph, "seed_generator", _OWN_SEEDS)
+        _replace_resources(graph, "seed_generator", "DummySeedGenerator")
         return graph
 
 
