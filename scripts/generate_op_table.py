@@ -5,7 +5,7 @@ from itertools import groupby
 from pathlib import Path
 
 from workbench.ops.definition import OpDef, built_in_definitions
-from workbench.ops.padded.rules import padding_rules
+from workbench.ops.padded.rules import rule_of
 
 OUTPUT = Path(__file__).parents[1] / "docs/ops.md"
 
@@ -17,7 +17,8 @@ and {compiled} of those compile for a device. Control flow, calls, and the TPU a
 the runtime and legalization go by their traits. [Kernels](kernels.md) shows how to add an op.
 
 An op on strings runs on the host whatever its row says. "Known at compile time" names the operands of which a device
-program needs the value, or the shape or rank where that is said.
+program needs the value, or the shape or rank where that is said. An op marked "padded" also takes
+[sizes that depend on data](legalization.md#sizes-that-depend-on-data), in its tensors or as such an operand.
 """
 
 BY_PASSES = """\
@@ -44,10 +45,10 @@ LEFT = {
 
 
 def sides(kernel: OpDef) -> str:
-    rule = padding_rules().get(kernel.name)
+    rule = rule_of(kernel)
     if kernel.host_only and rule and rule.selects is not None:
         return "host, device (padded)"
-    return "host" if kernel.host_only else "host, device"
+    return "host" if kernel.host_only else "host, device (padded)" if rule else "host, device"
 
 
 def row(kernel: OpDef) -> str:

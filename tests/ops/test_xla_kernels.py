@@ -13,7 +13,7 @@ from workbench.dialects.tf import ShapeAttribute
 from workbench.ir import Dense, InvalidArgumentError, Type
 from workbench.ops.definition import definition
 from workbench.ops.generators import _normal_quantile
-from workbench.ops.padded.rules import padding_rules
+from workbench.ops.padded.rules import rule_of
 
 f32 = np.float32
 
@@ -35,7 +35,7 @@ def test_every_op_with_an_xla_kernel_compiles_or_is_named_with_a_reason():
 
 def compiles(found):
     if found.host_only:
-        return found.name in padding_rules() and padding_rules()[found.name].selects is not None
+        return (rule := rule_of(found)) is not None and rule.selects is not None
     return bool(found.compute or found.lower)
 
 

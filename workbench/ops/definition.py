@@ -122,6 +122,8 @@ class OpDef:
     """The verifier asks this in place of the shape rule, for an op that TensorFlow verifies by code of its own."""
     options: Mapping[str, Any] | None = None
     """For a user's kernel, what `@kernel` was given, so that a pinned notebook can repeat it."""
+    rules: dict[type, Any] = field(default_factory=dict)
+    """By their classes, the rules that are loaded only when one is needed, and then added with `attach`."""
 
     @cached_property
     def facts(self) -> OpFacts:
@@ -219,6 +221,13 @@ def kernel(
     return register
 
 
+def attach(name: str, rule: object) -> None:
+    """Add a rule to the definition of a built-in op. A new kernel for the op keeps it."""
+    rules = built_in_definitions()[name].rules
+    assert type(rule) not in rules, f"{name} has a {type(rule).__name__} already"
+    rules[type(rule)] = rule
+
+
 def _register(made: OpDef) -> None:
     assert made.name not in _built_in, f"{made.name} is defined in {_built_in[made.name].family} already"
     _built_in[made.name] = made
@@ -229,7 +238,8 @@ def _override(made: OpDef) -> None:
         raise WorkbenchError(f"the kernel of {made.name} needs '{unknown[0]}', which is none of its parameters")
     old = built_in_definitions().get(made.name) or OpDef(made.name)
     traits = (*[trait for trait in old.traits if not isinstance(trait, Random)], *made.traits)
-    _added[made.name] = replace(made, traits=traits, lower=made.lower or old.lower, verify=made.verify or old.verify)
+    lower, verify = made.lower or old.lower, made.verify or old.verify
+    _added[made.name] = replace(made, traits=traits, lower=lower, verify=verify, rules=old.rules)
     _forget_lookups()
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from workbench.ir import Function, Op, WorkbenchError, parse_module
-from workbench.ops.arrays import Constant
+from workbench.ops.arrays import Constant, DType
 from workbench.ops.definition import Trait
 
 
@@ -26,8 +26,30 @@ class Rearranges(Trait):
     data: slice = field(default_factory=lambda: slice(1))
 
 
+@dataclass
 class Elementwise(Trait):
     """Each element of the result depends only on the operands' elements at its place, after broadcasting."""
+
+    is_partial: bool = False
+    """Some values make the kernel fail, or iterate for long, as a divisor of 0 does. Ones never do."""
+
+
+@dataclass
+class PerExample(Trait):
+    """The operands at `batched` and all results are batches of one rank, whose examples do not bear on each other."""
+
+    batched: tuple[int, ...] = (0,)
+
+
+@dataclass
+class Reduces(Trait):
+    """The op combines its first operand along the axes that its second names. `identity` changes nothing there."""
+
+    identity: Callable[[DType], Any]
+
+
+class Scans(Reduces):
+    """The result holds each partial reduction, and so has the operand's shape."""
 
 
 class Measures(Trait):

@@ -51,7 +51,7 @@ class Compiler:
     def value_arguments(self) -> list[int]:
         from workbench.passes.legalization.pipeline import value_arguments
 
-        return sorted(value_arguments(self.program.module))
+        return sorted(value_arguments(self.program.module, self.program.metadata))
 
     @cached_property
     def needs_operands(self) -> bool:

@@ -83,7 +83,7 @@ def _triggers(program: DeviceProgram, entry: Function, open_shapes: Sequence[int
 
     by_value = [
         replace(trigger(argument, "value"), op=op.snapshot(), operand=operand_name(op, index))
-        for argument, (op, index) in value_users(program.module).items()
+        for argument, (op, index) in value_users(program.module, program.metadata).items()
     ]
     return [*by_value, *(trigger(argument, "shape") for argument in open_shapes)]
 

@@ -167,7 +167,8 @@ def are_known_ahead(host: Stage) -> bool:
 def _known_ahead(host: Stage, program: DeviceProgram) -> Sequence[Specialization]:
     types = program.argument_types
     is_known = all(type_.is_static and type_.dtype is not None for type_ in types) and not program.metadata.padding_maps
-    return [Specialization(types)] if is_known and not value_arguments(restore(host.embedded(program))) else []
+    needs_values = not is_known or value_arguments(restore(host.embedded(program)), program.metadata)
+    return [] if needs_values else [Specialization(types)]
 
 
 def _trace(host: Stage, program: DeviceProgram, specialization: Specialization | None, name: str) -> ProgramTrace:

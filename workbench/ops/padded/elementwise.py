@@ -4,54 +4,33 @@ from typing import Any
 
 from workbench.ir import Shape
 from workbench.ops.arrays import require
+from workbench.ops.definition import definition
+from workbench.ops.interfaces import Elementwise
 from workbench.ops.padded.rules import by_labels, padding_rule
 from workbench.ops.padded.tensors import CannotPadError, Padded, Program, aligned, broadcast_sizes, common_size
+from workbench.ops.shape_rules import like_all
 
 
-@padding_rule("""
-    Abs Acos Acosh Angle Asin Asinh Atan Atanh Cast Ceil ComplexAbs Conj Cos Cosh Exp Expm1 Floor Imag Invert IsFinite
-    IsInf IsNan Log Log1p LogicalNot Neg PopulationCount Real Rint Round Rsqrt Sigmoid Sign Sin Sinh Sqrt Square Tan
-    Tanh
-    Add AddV2 Atan2 BitwiseAnd BitwiseOr BitwiseXor ClipByValue Complex DivNoNan Equal Greater GreaterEqual LeftShift
-    Less LessEqual LogicalAnd LogicalOr Maximum Minimum Mul MulNoNan NextAfter NotEqual RightShift SelectV2
-    SquaredDifference Sub Xdivy Xlog1py Xlogy
-    BesselI0 BesselI0e BesselI1 BesselI1e BesselJ0 BesselJ1 BesselK0 BesselK0e BesselK1 BesselK1e BesselY0 BesselY1
-    Dawsn Digamma Erf Erfc Erfinv FresnelCos FresnelSin Lgamma Ndtri Spence
-    Elu LeakyRelu Relu Relu6 Selu Softplus Softsign
-    Bucketize DeepCopy FakeQuantWithMinMaxArgs FakeQuantWithMinMaxVars OnesLike XlaReducePrecision XlaSharding ZerosLike
-""")
-def broadcasting(program: Program, *operands: Padded) -> Padded:
+@padding_rule(Elementwise)
+@padding_rule("DeepCopy FakeQuantWithMinMaxVars XlaSharding")
+def elementwise(program: Program, *operands: Padded) -> Padded:
+    if definition(program.op.name).shape is like_all:
+        return _of_one_shape(program, *operands)
     sizes = broadcast_sizes(*[x.sizes for x in operands])
-    return program.again(*[x.stretched(sizes) for x in operands])[0].sized(sizes)
+    stretched = [x.stretched(sizes) for x in operands]
+    if (trait := Elementwise.of(program.op)) and trait.is_partial:
+        stretched = [x.masked(1) for x in stretched]
+    return program.again(*stretched)[0].sized(sizes)
 
 
-@padding_rule("Div FloorDiv FloorMod Inv Mod Pow RealDiv Reciprocal TruncateDiv TruncateMod")
-def dividing(program: Program, *operands: Padded) -> Padded:
-    """Integers fail for a divisor of 0 and for a negative exponent."""
-    sizes = broadcast_sizes(*[x.sizes for x in operands])
-    *others, last = [x.stretched(sizes) for x in operands]
-    return program.again(*others, last.masked(1) if last.dtype.kind in "iu" else last)[0].sized(sizes)
-
-
-@padding_rule("Betainc CheckNumerics CheckNumericsV2 Igamma IgammaGradA Igammac Polygamma RandomGammaGrad Zeta")
-def on_finite_numbers(program: Program, *operands: Padded) -> Padded:
-    """These fail, or iterate for long, on what padding may hold."""
-    sizes = broadcast_sizes(*[x.sizes for x in operands])
-    return program.again(*[x.stretched(sizes).masked(1) for x in operands])[0].sized(sizes)
-
-
-@padding_rule("""
-    ApproximateEqual EluGrad FakeQuantWithMinMaxArgsGradient InvGrad LeakyReluGrad ReciprocalGrad Relu6Grad ReluGrad
-    RsqrtGrad SeluGrad SigmoidGrad SoftplusGrad SoftsignGrad SqrtGrad TanhGrad
-""")
-def of_one_shape(program: Program, *operands: Padded) -> Padded:
+def _of_one_shape(program: Program, *operands: Padded) -> Padded:
     alike = aligned(*operands)
     return program.again(*alike)[0].sized(alike[0].sizes)
 
 
 @padding_rule("AddN AccumulateNV2")
 def add_n(program: Program, inputs: list[Padded]) -> Padded:
-    return of_one_shape(program, *inputs)
+    return _of_one_shape(program, *inputs)
 
 
 @padding_rule("Select")

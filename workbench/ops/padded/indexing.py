@@ -7,7 +7,7 @@ from workbench.ir import I32
 from workbench.ops.arrays import require
 from workbench.ops.binding import bind
 from workbench.ops.padded.rules import padding_rule
-from workbench.ops.padded.sizes import Size, maximum
+from workbench.ops.padded.sizes import Size, maximum, product
 from workbench.ops.padded.slicing import filled
 from workbench.ops.padded.tensors import CannotPadError, Padded, Program, bound_of, common_size
 
@@ -179,6 +179,14 @@ def bincount(program: Program, values: Padded, size: Padded, weights: Padded) ->
     return counts.sized((*values.sizes[: counts.rank - 1], count))
 
 
+@padding_rule("HistogramFixedWidth")
+def histogram(program: Program, values: Padded, limits: Padded, bins: Padded) -> Padded:
+    """The padding is counted in the first bin, and then taken from it."""
+    (counts,) = program.again(values.masked(limits.cut(0, 0, 1)), limits, bins.known)
+    surplus = program.tensor([math.prod(values.bounds) - product(values.sizes)], counts.element)
+    return counts - surplus.fitted(counts.bounds)
+
+
 @padding_rule("InvertPermutation")
 def invert_permutation(program: Program, x: Padded) -> Padded:
     return program.again(x.masked(program.iota(x.bounds[0]).cast(x.element)))[0].sized(x.sizes)
@@ -190,8 +198,8 @@ def dynamic_stitch(program: Program, indices: list[Padded], data: list[Padded]) 
     row = list(map(common_size, zip(*[part.sizes[places.rank :] for places, part in pairs], strict=True)))
     places, rows = [], []
     for own, part in pairs:
-        places.append(own.masked(-1).reshape([count := math.prod(own.bounds)]))
-        rows.append(part.sized([*own.sizes, *row]).reshape([count, *map(bound_of, row)]))
+        places.append(own.masked(-1).reshape([length := math.prod(own.bounds)]))
+        rows.append(part.sized([*own.sizes, *row]).reshape([length, *map(bound_of, row)]))
     targets, zeros = program.join(places), filled(program.tensor(0, data[0].element), [1, *row])
     # The last row written to a place wins; a place that gets none takes the row of zeros in front.
     numbers, count = program.iota(targets.bounds[0]) + 1, _count_of(targets)

@@ -51,7 +51,7 @@ def split(program: Program, axis: Padded, x: Padded) -> list[Padded]:
     return [taken(x, position, size * part, size) for part in range(count)]
 
 
-@padding_rule("SplitV")
+@padding_rule("SplitV", takes_part=True)
 def split_unevenly(program: Program, x: Padded, sizes: Padded, axis: Padded) -> list[Padded]:
     position = x.axis(axis)
     rest = x.sizes[position] - sum(maximum(size, 0) for size in sizes.entries)

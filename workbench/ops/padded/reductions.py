@@ -1,12 +1,12 @@
 """Reductions, scans, softmax and sorting. Padding is filled with what changes nothing."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from workbench.ir import F32, I1, Type, element_type
+from workbench.ir import F32, I1, I32, Type, element_type
 from workbench.ops.arrays import DType, extremes, require
+from workbench.ops.interfaces import Reduces, Scans
 from workbench.ops.padded.intervals import Interval
 from workbench.ops.padded.rules import by_labels, padding_rule
 from workbench.ops.padded.shapes import BroadcastAxes
@@ -26,24 +26,17 @@ def _left(x: Padded, gone: list[int], keep_dims: bool) -> list[Size]:
     return [1 if axis in gone else size for axis, size in enumerate(x.sizes) if keep_dims or axis not in gone]
 
 
-def _register_reduction(names: str, identity: Callable[[DType], Any]) -> None:
-    @padding_rule(names)
-    def reduce(program: Program, x: Padded, axes: Padded, *, keep_dims: bool = False) -> Padded:
-        gone = x.axes(axes)
-        return program.again(x.masked(identity(x.dtype), gone), axes)[0].sized(_left(x, gone, keep_dims))
-
-
-_register_reduction("Any EuclideanNorm", lambda dtype: 0)
-_register_reduction("All Prod", lambda dtype: 1)
-_register_reduction("ArgMax Max", _lowest)
-_register_reduction("ArgMin Min", _highest)
+@padding_rule(Reduces)
+def reduce(program: Program, x: Padded, axes: Padded, *, keep_dims: bool = False) -> Padded:
+    gone, identity = x.axes(axes), Reduces.cast(program.op).identity(x.dtype)
+    sizes = x.sizes if program.op.has(Scans) else _left(x, gone, keep_dims)
+    return program.again(x.masked(identity, gone), axes)[0].sized(sizes)
 
 
 @padding_rule("Sum")
 def total(program: Program, x: Padded, axes: Padded, *, keep_dims: bool = False) -> Padded:
     if not isinstance(axes, BroadcastAxes):
-        gone = x.axes(axes)
-        return x.masked(0, gone).sum(gone, keep_dims=keep_dims).sized(_left(x, gone, keep_dims))
+        return reduce(program, x, axes, keep_dims=keep_dims)
     for axis, size in enumerate(axes.shape):
         if 1 in interval_of(size) and size != x.sizes[axis]:
             summed = x.masked(0, [axis]).sum([axis], keep_dims=True)
@@ -70,17 +63,6 @@ def l2_loss(program: Program, x: Padded) -> list[Padded]:
 @padding_rule("BiasAddGrad")
 def bias_add_grad(program: Program, dy: Padded, *, data_format: str) -> list[Padded]:
     return by_labels(program, [dy], [range(dy.rank)], [[1 if data_format.startswith("NC") else dy.rank - 1]])
-
-
-def _register_scan(name: str, identity: float) -> None:
-    @padding_rule(name)
-    def scan(program: Program, x: Padded, axis: Padded) -> Padded:
-        return program.again(x.masked(identity, [x.axis(axis)]), axis)[0].sized(x.sizes)
-
-
-_register_scan("Cumsum", 0)
-_register_scan("Cumprod", 1)
-_register_scan("CumulativeLogsumexp", -math.inf)
 
 
 @padding_rule("Softmax LogSoftmax")
@@ -117,7 +99,7 @@ def in_top_k(program: Program, predictions: Padded, targets: Padded, k: Padded) 
     return program.again(finite, targets.resized(0, rows), k)[0].sized([rows])
 
 
-@padding_rule("TopKV2")
+@padding_rule("TopKV2", takes_part=True)
 def top_k(program: Program, x: Padded, k: Padded) -> list[Padded]:
     """Of equal elements the first wins, so padding that holds the lowest value comes after all that counts."""
     last, keys = x.rank - 1, x
@@ -132,6 +114,21 @@ def top_k(program: Program, x: Padded, k: Padded) -> list[Padded]:
         values = program.emit("tf.GatherV2", x, places, last, batch_dims=last)
     program.limit(places.value, Interval(0, max(x.bounds[last] - 1, 0)))
     return [result.sized((*x.sizes[:-1], count)) for result in (values, places)]
+
+
+@padding_rule("NthElement")
+def nth_element(program: Program, x: Padded, n: Padded, *, reverse: bool) -> Padded:
+    last = x.rank - 1
+    falling, _ = program.emit_all("tf.TopKV2", [x.masked(_lowest(x.dtype), [last]), x.bounds[last]], [x.element, I32])
+    place = program.tensor(clipped(n.entry if reverse else x.sizes[last] - 1 - n.entry, 0, x.bounds[last] - 1))
+    return falling.take(place, last).sized(x.sizes[:last])
+
+
+@padding_rule("XlaSort")
+def sort(program: Program, x: Padded) -> Padded:
+    """Nothing sorts after a NaN."""
+    highest = _highest(x.dtype) if x.dtype.kind in "iub" else math.nan
+    return program.again(x.masked(highest, [x.rank - 1]))[0].sized(x.sizes)
 
 
 @padding_rule("LowerBound UpperBound")

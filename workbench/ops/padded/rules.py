@@ -1,9 +1,11 @@
-"""The registry of padding rules, and the rule that most ops need: one that says which axes belong together."""
+"""The rules that padding adds to the definitions of ops, and a helper for those that only match up axes."""
 
 from __future__ import annotations
 
 import importlib
 import inspect
+import pkgutil
+import sys
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -13,12 +15,11 @@ from workbench.dialects.tf import is_string
 from workbench.ir import Op
 from workbench.ops.arrays import require
 from workbench.ops.binding import bind, computing_definition
-from workbench.ops.definition import AnyFunction
+from workbench.ops.definition import AnyFunction, OpDef, Trait, attach, definition
+from workbench.ops.padded.intervals import Interval
 from workbench.ops.padded.sizes import Size
 from workbench.ops.padded.tensors import CannotPadError, Padded, Program, common_size
 from workbench.ops.support import why_host_only
-
-_FAMILIES = "batches boxes creation data_dependent elementwise indexing joining layout matmul reductions shapes slicing"
 
 Labels = Sequence[Hashable]
 """A name for each axis of a tensor. None is for an axis that must not be padded."""
@@ -29,6 +30,7 @@ class PaddingRule:
     write_out: Callable[..., Padded | Sequence[Padded]]
     selects: slice | None
     only_batches: bool
+    takes_part: bool
 
     def apply(self, program: Program, operands: Sequence[Padded]) -> list[Padded]:
         binding, parameters = bind(program.op), inspect.signature(self.write_out).parameters.values()
@@ -43,13 +45,30 @@ class PaddingRule:
         return not self.only_batches or all(shape is not None and None not in shape[1:] for shape in shapes)
 
 
-_rules: dict[str, PaddingRule] = {}
+@dataclass(frozen=True)
+class ValueRule:
+    """What follows for the values of an op's results from those of its operands, as far as sizes are computed so."""
+
+    interval: Callable[..., Interval] | None = None
+    """From the op and an interval for each operand, to one that holds the elements of all results."""
+    on_sizes: Callable[..., Size] | None = None
+    """The op on one integer of each operand, if it is elementwise."""
+    copies: slice | None = None
+    """The operands of whose elements the result is made, for an op that lacks the trait `Rearranges`."""
+    excess: Callable[..., Size] | None = None
+    """For a comparison of two integers, one that is above 0 exactly when it is false."""
+
+
+_NO_VALUE_RULE = ValueRule()
+_by_trait: dict[type[Trait], PaddingRule] = {}
 
 
 def padding_rule(
-    names: str, *, selects: slice | None = None, only_batches: bool = False
+    ops: str | type[Trait], *, selects: slice | None = None, only_batches: bool = False, takes_part: bool = False
 ) -> Callable[[AnyFunction], AnyFunction]:
-    """Declare how ops compute when an operand is padded, or a size is run-time data. `names` lack their `tf.`.
+    """Declare how ops compute when an operand is padded, or a size is run-time data.
+
+    `ops` are names without their `tf.`, or a trait: then the rule serves each op that has it and no rule of its own.
 
     The function takes the `Program`, the operands like a kernel but each as a `Padded`, and then attributes by name.
     It returns the results with their true sizes. Nothing in an operand's padding may reach an element that counts, or
@@ -57,26 +76,42 @@ def padding_rule(
 
     selects: the op's own sizes depend on data. These of its results hold elements of its first operand.
     only_batches: the rule takes padding only along the first axis.
+    takes_part: the results are parts of the operands, and so are bounded whatever sizes the op is given.
     """
 
     def register(function: AnyFunction) -> AnyFunction:
-        for name in names.split():
-            assert f"tf.{name}" not in _rules, f"{name} has a padding rule already"
-            _rules[f"tf.{name}"] = PaddingRule(function, selects, only_batches)
+        rule = PaddingRule(function, selects, only_batches, takes_part)
+        if isinstance(ops, str):
+            for name in ops.split():
+                attach(f"tf.{name}", rule)
+        else:
+            _by_trait[ops] = rule
         return function
 
     return register
 
 
 @cache
-def padding_rules() -> dict[str, PaddingRule]:
-    for family in _FAMILIES.split():
-        importlib.import_module(f"{__package__}.{family}")
-    return _rules
+def _load_rules() -> None:
+    for module in pkgutil.iter_modules(sys.modules[__package__].__path__):
+        importlib.import_module(f"{__package__}.{module.name}")
 
 
 def rule_for(op: Op) -> PaddingRule | None:
-    return padding_rules().get(computing_definition(op).name)
+    return rule_of(computing_definition(op))
+
+
+def rule_of(defined: OpDef) -> PaddingRule | None:
+    _load_rules()
+    by_trait = (rule for trait, rule in _by_trait.items() if trait in defined.trait_by_class)
+    rule: PaddingRule | None = defined.rules.get(PaddingRule) or next(by_trait, None)
+    return rule
+
+
+def value_rule(op: Op) -> ValueRule:
+    _load_rules()
+    rule: ValueRule = definition(op.name).rules.get(ValueRule, _NO_VALUE_RULE)
+    return rule
 
 
 def is_padded_selection(op: Op) -> bool:

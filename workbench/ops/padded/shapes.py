@@ -34,7 +34,7 @@ def to_bool(program: Program, x: Padded) -> Padded:
     return program.tensor(product(x.sizes)).cast(I1)
 
 
-@padding_rule("Reshape")
+@padding_rule("Reshape", takes_part=True)
 def reshape(program: Program, x: Padded, shape: Padded) -> Padded:
     sizes, count = shape.entries, product(x.sizes)
     require(sizes.count(-1) <= 1, "more than one size is -1")
@@ -119,7 +119,7 @@ def broadcast_gradient_args(program: Program, first: Padded, second: Padded) -> 
     ]
 
 
-@padding_rule("XlaSetDynamicDimensionSize")
+@padding_rule("XlaSetDynamicDimensionSize", takes_part=True)
 def set_dimension_size(program: Program, x: Padded, axis: Padded, size: Padded) -> Padded:
     position = x.axis(axis)
     return x.resized(position, clipped(size.entry, 0, x.bounds[position]))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
@@ -144,7 +145,8 @@ def clipped(size: Size, low: Size, high: Size) -> Size:
 def product(sizes: Iterable[Size]) -> Size:
     listed = list(sizes)
     variables: list[Size] = [size for size in listed if not isinstance(size, int)]
-    return reduce(lambda a, b: a * b, variables, 1) * math.prod(size for size in listed if isinstance(size, int))
+    result: Size = reduce(operator.mul, variables, 1)
+    return result * math.prod(size for size in listed if isinstance(size, int))
 
 
 def if_less(first: Size, second: Size, then: Size, otherwise: Size) -> Size:

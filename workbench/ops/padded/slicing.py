@@ -51,7 +51,7 @@ def filled(value: Padded, sizes: Sequence[Size]) -> Padded:
     return value.broadcast_to(map(bound_of, sizes)).sized(sizes)
 
 
-@padding_rule("Slice")
+@padding_rule("Slice", takes_part=True)
 def take_slice(program: Program, x: Padded, begin: Padded, size: Padded) -> Padded:
     require(len(begin.entries) == len(size.entries) == x.rank, "begin and size must have one number for each dimension")
     for axis, (start, count) in enumerate(zip(begin.entries, size.entries, strict=True)):
@@ -120,7 +120,7 @@ def _selection(
     return [*spans, *(_Span(0, size) for size in rest)], [*result, *rest]
 
 
-@padding_rule("StridedSlice")
+@padding_rule("StridedSlice", takes_part=True)
 def strided_slice(program: Program, x: Padded, begin: Padded, end: Padded, strides: Padded) -> Padded:
     spans, sizes = _selection(program, x.sizes, begin, end, strides)
     for axis, span in enumerate(spans):
@@ -135,7 +135,7 @@ def strided_update(program: Program, x: Padded, begin: Padded, end: Padded, stri
     return placed(x, _as_block(filled(value.stretched(sizes), sizes), spans), spans)
 
 
-@padding_rule("StridedSliceGrad")
+@padding_rule("StridedSliceGrad", takes_part=True)
 def strided_slice_grad(
     program: Program, shape: Padded, begin: Padded, end: Padded, strides: Padded, dy: Padded
 ) -> Padded:

@@ -299,6 +299,9 @@ class Padded:
     def __mul__(self, other: Any) -> Padded:
         return self.whole if other == 1 else self._with("tf.Mul", other)
 
+    def __truediv__(self, other: Any) -> Padded:
+        return self._with("tf.RealDiv", other)
+
     def __floordiv__(self, other: Any) -> Padded:
         return self.whole if other == 1 else self._with("tf.FloorDiv", other)
 

@@ -5,6 +5,7 @@ import numpy as np
 from workbench.ir import Shape, shapes_agree
 from workbench.ops.arrays import Array, Library, aligned, require, require_indices
 from workbench.ops.definition import kernel
+from workbench.ops.interfaces import Elementwise
 from workbench.ops.numerics import comparable
 from workbench.ops.partial import Partial
 from workbench.ops.shape_rules import broadcasts, like_all, like_first, merge
@@ -15,22 +16,22 @@ _SELU_SCALE = 1.0507009873554805
 _SELU_FLOOR = 1.7580993408473768
 
 
-@kernel("tf.Relu", shape=like_first)
+@kernel("tf.Relu", shape=like_first, traits=[Elementwise()])
 def relu(x: Array, *, xp: Library) -> Array:
     return xp.maximum(comparable(x, xp), 0)
 
 
-@kernel("tf.ReluGrad", shape=like_all)
+@kernel("tf.ReluGrad", shape=like_all, traits=[Elementwise()])
 def relu_grad(dy: Array, x: Array, *, xp: Library) -> Array:
     return masked(dy, comparable(x, xp) > 0, xp)
 
 
-@kernel("tf.Relu6", shape=like_first)
+@kernel("tf.Relu6", shape=like_first, traits=[Elementwise()])
 def relu6(x: Array, *, xp: Library) -> Array:
     return xp.minimum(relu(x, xp=xp), 6)
 
 
-@kernel("tf.Relu6Grad", shape=like_all)
+@kernel("tf.Relu6Grad", shape=like_all, traits=[Elementwise()])
 def relu6_grad(dy: Array, x: Array, *, xp: Library) -> Array:
     return masked(dy, (comparable(x, xp) > 0) & (x < 6), xp)
 
@@ -40,52 +41,52 @@ def masked(dy: Array, is_kept: Array, xp: Library) -> Array:
     return dy * is_kept.astype(dy.dtype) if xp is np else xp.where(is_kept, dy, 0)
 
 
-@kernel("tf.LeakyRelu", shape=like_first)
+@kernel("tf.LeakyRelu", shape=like_first, traits=[Elementwise()])
 def leaky_relu(x: Array, *, alpha: float, xp: Library) -> Array:
     return xp.where(comparable(x, xp) > 0, x, x * alpha)
 
 
-@kernel("tf.LeakyReluGrad", shape=like_all)
+@kernel("tf.LeakyReluGrad", shape=like_all, traits=[Elementwise()])
 def leaky_relu_grad(dy: Array, x: Array, *, alpha: float, xp: Library) -> Array:
     return xp.where(comparable(x, xp) > 0, dy, dy * alpha)
 
 
-@kernel("tf.Elu", shape=like_first)
+@kernel("tf.Elu", shape=like_first, traits=[Elementwise()])
 def elu(x: Array, *, xp: Library) -> Array:
     return xp.where(x < 0, xp.expm1(x), x)
 
 
-@kernel("tf.EluGrad", shape=like_all)
+@kernel("tf.EluGrad", shape=like_all, traits=[Elementwise()])
 def elu_grad(dy: Array, y: Array, *, xp: Library) -> Array:
     return np.where(y < 0, (y + 1) * dy, dy) if xp is np else xp.where(y > 0, dy, (y + 1) * dy)
 
 
-@kernel("tf.Selu", shape=like_first, widens=True)
+@kernel("tf.Selu", shape=like_first, widens=True, traits=[Elementwise()])
 def selu(x: Array, *, xp: Library) -> Array:
     return xp.where(x < 0, _SELU_FLOOR * xp.expm1(x), _SELU_SCALE * x)
 
 
-@kernel("tf.SeluGrad", shape=like_all, widens=True)
+@kernel("tf.SeluGrad", shape=like_all, widens=True, traits=[Elementwise()])
 def selu_grad(dy: Array, y: Array, *, xp: Library) -> Array:
     return xp.where(y >= 0 if xp is np else y > 0, dy * _SELU_SCALE, dy * (y + _SELU_FLOOR))
 
 
-@kernel("tf.Softplus", shape=like_first, widens=True)
+@kernel("tf.Softplus", shape=like_first, widens=True, traits=[Elementwise()])
 def softplus(x: Array, *, xp: Library) -> Array:
     return xp.maximum(x, 0) + xp.log1p(xp.exp(-abs(x)))
 
 
-@kernel("tf.SoftplusGrad", shape=like_all, widens=True)
+@kernel("tf.SoftplusGrad", shape=like_all, widens=True, traits=[Elementwise()])
 def softplus_grad(dy: Array, x: Array, *, xp: Library) -> Array:
     return dy * sigmoid(x, xp=xp)
 
 
-@kernel("tf.Softsign", shape=like_first)
+@kernel("tf.Softsign", shape=like_first, traits=[Elementwise()])
 def softsign(x: Array, *, xp: Library) -> Array:
     return x / (xp.abs(x) + 1)
 
 
-@kernel("tf.SoftsignGrad", shape=like_all)
+@kernel("tf.SoftsignGrad", shape=like_all, traits=[Elementwise()])
 def softsign_grad(dy: Array, x: Array, *, xp: Library) -> Array:
     return dy / xp.square(xp.abs(x) + 1)
 

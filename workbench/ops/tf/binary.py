@@ -59,7 +59,7 @@ def _require_divisor(y: Array, xp: Library) -> None:
     require(xp is not np or not is_integral(y) or y.all(), "integer division by zero")
 
 
-@kernel("tf.Div", "tf.RealDiv", shape=broadcasts)
+@kernel("tf.Div", "tf.RealDiv", shape=broadcasts, traits=[Elementwise(is_partial=True)])
 def divide(x: Array, y: Array, *, xp: Library) -> Array:
     if not is_integral(x):
         return x / y
@@ -67,57 +67,57 @@ def divide(x: Array, y: Array, *, xp: Library) -> Array:
     return (x - np.fmod(x, y)) // y if xp is np else lax.div(*xp.broadcast_arrays(x, y))
 
 
-@kernel("tf.TruncateDiv", shape=broadcasts)
+@kernel("tf.TruncateDiv", shape=broadcasts, traits=[Elementwise(is_partial=True)])
 def truncate_div(x: Array, y: Array, *, xp: Library) -> Array:
     return divide(x, y, xp=xp) if is_integral(x) else xp.trunc(x / y)
 
 
-@kernel("tf.FloorDiv", shape=broadcasts, traits=[Elementwise()])
+@kernel("tf.FloorDiv", shape=broadcasts, traits=[Elementwise(is_partial=True)])
 def floor_div(x: Array, y: Array, *, xp: Library) -> Array:
     _require_divisor(y, xp)
     return x // y if is_integral(x) else xp.floor(x / y)
 
 
-@kernel("tf.Mod", "tf.TruncateMod", shape=broadcasts)
+@kernel("tf.Mod", "tf.TruncateMod", shape=broadcasts, traits=[Elementwise(is_partial=True)])
 def truncate_mod(x: Array, y: Array, *, xp: Library) -> Array:
     _require_divisor(y, xp)
     return xp.fmod(x, y)
 
 
-@kernel("tf.FloorMod", shape=broadcasts, traits=[Elementwise()])
+@kernel("tf.FloorMod", shape=broadcasts, traits=[Elementwise(is_partial=True)])
 def floor_mod(x: Array, y: Array, *, xp: Library) -> Array:
     rest = truncate_mod(x, y, xp=xp)
     return xp.where((rest != 0) & ((rest < 0) != (y < 0)), rest + y, rest)
 
 
-@kernel("tf.DivNoNan", shape=broadcasts)
+@kernel("tf.DivNoNan", shape=broadcasts, traits=[Elementwise()])
 def div_no_nan(x: Array, y: Array, *, xp: Library) -> Array:
     # XLA multiplies by the reciprocal of a broadcast that only a division uses, and a huge divisor's flushes to 0.
     x, y = xp.broadcast_arrays(x, comparable(y, xp))
     return xp.where(y == 0, 0, x / y)
 
 
-@kernel("tf.MulNoNan", shape=broadcasts)
+@kernel("tf.MulNoNan", shape=broadcasts, traits=[Elementwise()])
 def mul_no_nan(x: Array, y: Array, *, xp: Library) -> Array:
     return xp.where(comparable(y, xp) == 0, 0, x * y)
 
 
-@kernel("tf.Xdivy", shape=broadcasts)
+@kernel("tf.Xdivy", shape=broadcasts, traits=[Elementwise()])
 def xdivy(x: Array, y: Array, *, xp: Library) -> Array:
     return xp.where(comparable(x, xp) == 0, 0, x / y)
 
 
-@kernel("tf.Xlogy", shape=broadcasts)
+@kernel("tf.Xlogy", shape=broadcasts, traits=[Elementwise()])
 def xlogy(x: Array, y: Array, *, xp: Library) -> Array:
     return xp.where(comparable(x, xp) == 0, 0, x * xp.log(flushed(y, xp)))
 
 
-@kernel("tf.Xlog1py", shape=broadcasts)
+@kernel("tf.Xlog1py", shape=broadcasts, traits=[Elementwise()])
 def xlog1py(x: Array, y: Array, *, xp: Library) -> Array:
     return xp.where(comparable(x, xp) == 0, 0, x * xp.log1p(flushed(y, xp)))
 
 
-@kernel("tf.Pow", shape=broadcasts)
+@kernel("tf.Pow", shape=broadcasts, traits=[Elementwise(is_partial=True)])
 def power(x: Array, y: Array, *, xp: Library) -> Array:
     if xp is np or not is_integral(x):
         return xp.power(flushed(x, xp), flushed(y, xp))
@@ -130,13 +130,13 @@ def power(x: Array, y: Array, *, xp: Library) -> Array:
     return xp.where((y < 0) & (abs(x) != 1), 0, result)
 
 
-@kernel("tf.SquaredDifference", shape=broadcasts)
+@kernel("tf.SquaredDifference", shape=broadcasts, traits=[Elementwise()])
 def squared_difference(x: Array, y: Array, *, xp: Library) -> Array:
     difference = x - y
     return difference * (xp.conjugate(difference) if is_complex(x) else difference)
 
 
-@kernel("tf.Complex", shape=broadcasts)
+@kernel("tf.Complex", shape=broadcasts, traits=[Elementwise()])
 def make_complex(real: Array, imag: Array, *, xp: Library) -> Array:
     real, imag = xp.broadcast_arrays(real, imag)
     if xp is not np:
@@ -149,12 +149,12 @@ def _shift_count(y: Array, xp: Library) -> Array:
     return y if xp is not np else np.clip(y, 0, y.dtype.itemsize * 8 - 1)
 
 
-@kernel("tf.LeftShift", shape=broadcasts)
+@kernel("tf.LeftShift", shape=broadcasts, traits=[Elementwise()])
 def left_shift(x: Array, y: Array, *, xp: Library) -> Array:
     return x << _shift_count(y, xp)
 
 
-@kernel("tf.RightShift", shape=broadcasts)
+@kernel("tf.RightShift", shape=broadcasts, traits=[Elementwise()])
 def right_shift(x: Array, y: Array, *, xp: Library) -> Array:
     return x >> _shift_count(y, xp)
 
@@ -176,19 +176,19 @@ def _verify_comparison(op: Op) -> None:
         verify_broadcast(op)
 
 
-@kernel("tf.Equal", shape=_comparison_shape, verify=_verify_comparison)
+@kernel("tf.Equal", shape=_comparison_shape, verify=_verify_comparison, traits=[Elementwise()])
 def equal(x: Array, y: Array, *, incompatible_shape_error: bool, xp: Library) -> Array:
     x, y = comparable(x, xp), comparable(y, xp)
     return xp.equal(x, y) if incompatible_shape_error or _can_broadcast(x.shape, y.shape) else xp.asarray(False)
 
 
-@kernel("tf.NotEqual", shape=_comparison_shape, verify=_verify_comparison)
+@kernel("tf.NotEqual", shape=_comparison_shape, verify=_verify_comparison, traits=[Elementwise()])
 def not_equal(x: Array, y: Array, *, incompatible_shape_error: bool, xp: Library) -> Array:
     x, y = comparable(x, xp), comparable(y, xp)
     return xp.not_equal(x, y) if incompatible_shape_error or _can_broadcast(x.shape, y.shape) else xp.asarray(True)
 
 
-@kernel("tf.ApproximateEqual", shape=like_all)
+@kernel("tf.ApproximateEqual", shape=like_all, traits=[Elementwise()])
 def approximate_equal(x: Array, y: Array, *, tolerance: float, xp: Library) -> Array:
     return np.abs(x - y) <= tolerance if xp is np else xp.abs(x - y) < tolerance
 
@@ -208,12 +208,12 @@ def select(condition: Array, t: Array, e: Array, *, xp: Library) -> Array:
     return xp.where(padded_to_rank(condition, t.ndim), t, e)
 
 
-@kernel("tf.SelectV2", shape=broadcasts)
+@kernel("tf.SelectV2", shape=broadcasts, traits=[Elementwise()])
 def select_v2(condition: Array, t: Array, e: Array, *, xp: Library) -> Array:
     return xp.where(condition, t, e)
 
 
-@kernel("tf.ClipByValue", shape=like_first)
+@kernel("tf.ClipByValue", shape=like_first, traits=[Elementwise()])
 def clip_by_value(t: Array, low: Array, high: Array, *, xp: Library) -> Array:
     require(broadcast(t.shape, low.shape, high.shape) == t.shape, "the bounds must fit the shape of the tensor")
     t, low, high = (comparable(x, xp) for x in (t, nan_as_lowest(low, xp), nan_as_highest(high, xp)))

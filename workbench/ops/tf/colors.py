@@ -5,6 +5,7 @@ import numpy as np
 from workbench.ir import Shape
 from workbench.ops.arrays import Array, Library, assume, require
 from workbench.ops.definition import kernel
+from workbench.ops.interfaces import PerExample
 from workbench.ops.partial import Partial
 from workbench.ops.tf.reductions import mean_over
 
@@ -54,12 +55,12 @@ def _rgb(hue: Array, saturation: Array, value: Array, xp: Library) -> Array:
     return (1 - saturation + saturation * _pure_color(hue, xp)) * value[..., None]
 
 
-@kernel("tf.RGBToHSV", shape=_pixels, widens=True)
+@kernel("tf.RGBToHSV", shape=_pixels, widens=True, traits=[PerExample()])
 def rgb_to_hsv(images: Array, *, xp: Library) -> Array:
     return xp.stack(_hsv(images, xp), -1)
 
 
-@kernel("tf.HSVToRGB", shape=_pixels, widens=True)
+@kernel("tf.HSVToRGB", shape=_pixels, widens=True, traits=[PerExample()])
 def hsv_to_rgb(images: Array, *, xp: Library) -> Array:
     hue, saturation, value = _channels(images)
     return _rgb(hue, saturation, value, xp)
@@ -69,7 +70,7 @@ def _require_images(images: Array, amount: Array) -> None:
     _images(Partial(images.shape), Partial(amount.shape))
 
 
-@kernel("tf.AdjustHue", shape=_images, widens=True)
+@kernel("tf.AdjustHue", shape=_images, widens=True, traits=[PerExample()])
 def adjust_hue(images: Array, delta: Array, *, xp: Library) -> Array:
     """The CPU kernel keeps a pixel's range. XLA keeps its saturation, so one with no positive channel turns grey."""
     _require_images(images, delta)
@@ -80,14 +81,14 @@ def adjust_hue(images: Array, delta: Array, *, xp: Library) -> Array:
     return _rgb((hue + delta) % 1, saturation, value, xp)
 
 
-@kernel("tf.AdjustSaturation", shape=_images, widens=True)
+@kernel("tf.AdjustSaturation", shape=_images, widens=True, traits=[PerExample()])
 def adjust_saturation(images: Array, scale: Array, *, xp: Library) -> Array:
     _require_images(images, scale)
     hue, saturation, value = _hsv(images, xp)
     return _rgb(hue, xp.clip(saturation * scale, 0, 1), value, xp)
 
 
-@kernel("tf.AdjustContrastv2", shape=_images, widens=True)
+@kernel("tf.AdjustContrastv2", shape=_images, widens=True, traits=[PerExample()])
 def adjust_contrast(images: Array, factor: Array, *, xp: Library) -> Array:
     _require_images(images, factor)
     mean = mean_over(images, (images.ndim - 3, images.ndim - 2), xp)[..., None, None, :]

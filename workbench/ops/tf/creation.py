@@ -9,6 +9,7 @@ from workbench.ops.arrays import Array, Constant, DType, Library, aligned, axis_
 from workbench.ops.containers import Itemwise
 from workbench.ops.definition import VALUE, kernel
 from workbench.ops.handles import OptionalValue, TensorList
+from workbench.ops.interfaces import Elementwise
 from workbench.ops.partial import Partial
 from workbench.ops.shape_rules import inserted, like_first, spelled_by_first
 
@@ -24,7 +25,7 @@ def empty(shape: Constant, *, dtype: DType, xp: Library) -> Array:
     return zeros(sizes_of(shape), dtype, xp)
 
 
-@kernel("tf.ZerosLike", shape=like_first, traits=[Itemwise()])
+@kernel("tf.ZerosLike", shape=like_first, traits=[Elementwise(), Itemwise()])
 def zeros_like(x: Any, *, xp: Library) -> Any:
     if isinstance(x, TensorList):
         items = tuple(None if item is None else zeros_like(item, xp=xp) for item in x.items)
@@ -34,7 +35,7 @@ def zeros_like(x: Any, *, xp: Library) -> Any:
     return zeros(x.shape, x.dtype, xp)
 
 
-@kernel("tf.OnesLike", shape=like_first)
+@kernel("tf.OnesLike", shape=like_first, traits=[Elementwise()])
 def ones_like(x: Array, *, xp: Library) -> Array:
     return xp.ones(x.shape, x.dtype)
 

@@ -8,7 +8,7 @@ from workbench.ir import Op, Shape, Type, shapes_agree
 from workbench.ops.arrays import Array, Library, require
 from workbench.ops.binding import UPDATE
 from workbench.ops.definition import kernel
-from workbench.ops.interfaces import Checks, Forwards, MustExecute
+from workbench.ops.interfaces import Checks, Elementwise, Forwards, MustExecute
 from workbench.ops.list_constants import decode_list
 from workbench.ops.partial import Partial
 from workbench.ops.shape_rules import like_each, like_first, merge, scalars, spell_shape, unchanged
@@ -89,7 +89,12 @@ def ensure_shape(x: Any, *, shape: Shape | None) -> Any:
     return x
 
 
-@kernel("tf.CheckNumerics", "tf.CheckNumericsV2", shape=like_first, traits=[Checks(), MustExecute()])
+@kernel(
+    "tf.CheckNumerics",
+    "tf.CheckNumericsV2",
+    shape=like_first,
+    traits=[Elementwise(is_partial=True), Checks(), MustExecute()],
+)
 def check_numerics(x: Array, *, message: str, xp: Library) -> Array:
     if xp is np:  # XLA cannot fail, and passes the tensor on.
         found = [name for name, test in (("Inf", np.isinf), ("NaN", np.isnan)) if test(x).any()]

@@ -8,6 +8,7 @@ import numpy as np
 from workbench.ir import Shape
 from workbench.ops.arrays import Array, Constant, Library, aligned, integers, require
 from workbench.ops.definition import VALUE, kernel
+from workbench.ops.interfaces import PerExample
 from workbench.ops.partial import Partial
 
 Weights = Callable[[int, int, bool, bool], Constant]
@@ -97,7 +98,7 @@ def _resized(images: Partial, size: Partial, *others: Partial) -> Shape:
 
 
 def _register(name: str, weights: Weights, has_gradient: bool = True) -> None:
-    @kernel(name, needs={"size": VALUE}, shape=_resized)
+    @kernel(name, needs={"size": VALUE}, shape=_resized, traits=[PerExample()])
     def resize(images: Array, size: Constant, *, xp: Library, **flags: Any) -> Array:
         return _resample(images, _matrices(weights, images.shape[1:-1], integers(size), flags), xp)
 
@@ -105,7 +106,7 @@ def _register(name: str, weights: Weights, has_gradient: bool = True) -> None:
         return _resample(dy, [matrix.T for matrix in _matrices(weights, images.shape[1:-1], dy.shape[1:-1], flags)], xp)
 
     if has_gradient:
-        kernel(f"{name}Grad", shape=lambda dy, images: images.shape)(gradient)
+        kernel(f"{name}Grad", shape=lambda dy, images: images.shape, traits=[PerExample((0, 1))])(gradient)
 
 
 _register("tf.ResizeBilinear", _bilinear)
@@ -113,14 +114,14 @@ _register("tf.ResizeBicubic", _bicubic)
 _register("tf.ResizeArea", _area, has_gradient=False)
 
 
-@kernel("tf.ResizeNearestNeighbor", needs={"size": VALUE}, shape=_resized)
+@kernel("tf.ResizeNearestNeighbor", needs={"size": VALUE}, shape=_resized, traits=[PerExample()])
 def resize_nearest(images: Array, size: Constant, *, xp: Library, **flags: Any) -> Array:
     for axis, matrix in enumerate(_matrices(_nearest, images.shape[1:-1], integers(size), flags), 1):
         images = xp.take(images, matrix.argmax(1), axis, mode="clip")
     return images
 
 
-@kernel("tf.ResizeNearestNeighborGrad", needs={"size": VALUE}, shape=_resized)
+@kernel("tf.ResizeNearestNeighborGrad", needs={"size": VALUE}, shape=_resized, traits=[PerExample()])
 def resize_nearest_grad(dy: Array, size: Constant, *, xp: Library, **flags: Any) -> Array:
     return _resample(dy, [matrix.T for matrix in _matrices(_nearest, integers(size), dy.shape[1:-1], flags)], xp)
 
@@ -153,7 +154,9 @@ def _filtered(old: int, new: int, scale: Any, shift: Any, kernel_type: str, anti
     return np.asarray(weights / np.where(totals == 0, 1, totals), np.float32)
 
 
-@kernel("tf.ScaleAndTranslate", needs={"size": VALUE, "scale": VALUE, "shift": VALUE}, shape=_resized)
+@kernel(
+    "tf.ScaleAndTranslate", needs={"size": VALUE, "scale": VALUE, "shift": VALUE}, shape=_resized, traits=[PerExample()]
+)
 def scale_and_translate(
     images: Array, size: Constant, scale: Constant, shift: Constant, *, kernel_type: str, antialias: bool, xp: Library
 ) -> Array:
@@ -161,7 +164,12 @@ def scale_and_translate(
     return _resample(images, [_filtered(*axis, kernel_type, antialias) for axis in axes], xp)
 
 
-@kernel("tf.ScaleAndTranslateGrad", needs={"scale": VALUE, "shift": VALUE}, shape=lambda dy, images, *_: images.shape)
+@kernel(
+    "tf.ScaleAndTranslateGrad",
+    needs={"scale": VALUE, "shift": VALUE},
+    shape=lambda dy, images, *_: images.shape,
+    traits=[PerExample((0, 1))],
+)
 def scale_and_translate_grad(
     dy: Array, images: Array, scale: Constant, shift: Constant, *, kernel_type: str, antialias: bool, xp: Library
 ) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from workbench.ir import Shape
 from workbench.ops.arrays import Array, Constant, Library, aligned, axes_of, axis_of, integers, require, sizes_of
 from workbench.ops.definition import VALUE, kernel
-from workbench.ops.interfaces import Rearranges
+from workbench.ops.interfaces import PerExample, Rearranges
 from workbench.ops.partial import Partial
 from workbench.ops.shape_rules import like_first, merge, product, total, unknown
 from workbench.ops.tf.padding import pad
@@ -177,7 +177,9 @@ def _laid_out_like(x: Array, model: Array, data_format: str, xp: Library) -> Arr
 
 
 @kernel(
-    "tf.SpaceToDepth", shape=lambda x, *, block_size, data_format: _rescaled(x, data_format, Fraction(1, block_size))
+    "tf.SpaceToDepth",
+    shape=lambda x, *, block_size, data_format: _rescaled(x, data_format, Fraction(1, block_size)),
+    traits=[PerExample()],
 )
 def space_to_depth(x: Array, *, block_size: int, data_format: str, xp: Library) -> Array:
     image = _channels_last(x, data_format, xp)
@@ -187,7 +189,11 @@ def space_to_depth(x: Array, *, block_size: int, data_format: str, xp: Library) 
     return _laid_out_like(blocks.reshape(batch, rows, columns, depth * block_size**2), x, data_format, xp)
 
 
-@kernel("tf.DepthToSpace", shape=lambda x, *, block_size, data_format: _rescaled(x, data_format, Fraction(block_size)))
+@kernel(
+    "tf.DepthToSpace",
+    shape=lambda x, *, block_size, data_format: _rescaled(x, data_format, Fraction(block_size)),
+    traits=[PerExample()],
+)
 def depth_to_space(x: Array, *, block_size: int, data_format: str, xp: Library) -> Array:
     image = _channels_last(x, data_format, xp)
     (batch, rows, columns), depth = image.shape[:3], _quotient(image.shape[3], block_size**2)

@@ -7,6 +7,7 @@ import numpy as np
 from workbench.ir import Shape, Type
 from workbench.ops.arrays import Array, Library, aligned, require
 from workbench.ops.definition import kernel
+from workbench.ops.interfaces import PerExample
 from workbench.ops.lazy_jax import jax, lax
 from workbench.ops.partial import Partial
 from workbench.ops.shape_rules import like_image, replaced
@@ -99,13 +100,13 @@ def batch_norm_grad(
     return [dy * spread(scale * inverse), d_scale, d_offset, np.zeros(0), np.zeros(0)]
 
 
-@kernel("tf.LRN", shape=like_image, widens=True)
+@kernel("tf.LRN", shape=like_image, widens=True, traits=[PerExample()])
 def local_response_norm(x: Array, *, depth_radius: int, bias: float, alpha: float, beta: float) -> Array:
     window, paddings = (1, 1, 1, 2 * depth_radius + 1), [(0, 0)] * 3 + [(depth_radius, depth_radius)]
     return x * (bias + alpha * lax.reduce_window(x * x, x.dtype.type(0), lax.add, window, (1,) * 4, paddings)) ** -beta
 
 
-@kernel("tf.LRNGrad", shape=like_image, widens=True)
+@kernel("tf.LRNGrad", shape=like_image, widens=True, traits=[PerExample((0, 1, 2))])
 def local_response_norm_grad(dy: Array, x: Array, y: Array, **attributes: Any) -> Array:
     constants = {name: attributes[name] for name in ("depth_radius", "bias", "alpha", "beta")}
     return jax.vjp(lambda x: local_response_norm(x, **constants), x)[1](dy)[0]

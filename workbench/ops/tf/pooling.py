@@ -22,6 +22,7 @@ from workbench.ops.arrays import (
     widened,
 )
 from workbench.ops.definition import VALUE, kernel
+from workbench.ops.interfaces import PerExample
 from workbench.ops.lazy_jax import jax, jnp, lax
 from workbench.ops.numerics import flushed, nan_as_lowest
 from workbench.ops.partial import Partial
@@ -118,7 +119,7 @@ def _pooled(x: Partial, **attributes: Any) -> Shape:
 
 
 @kernel("tf.MaxPool", "tf.MaxPool3D", shape=_pooled)
-@kernel("tf.MaxPoolV2", needs=_WINDOW)
+@kernel("tf.MaxPoolV2", needs=_WINDOW, traits=[PerExample()])
 def max_pool(x: Array, ksize: Steps, strides: Steps, *, xp: Library, **attributes: Any) -> Array:
     """A NaN is passed over. The CPU kernel for images starts from the lowest finite value, the others from -inf."""
     window = _Window.of(attributes, ksize, strides)
@@ -141,7 +142,7 @@ def _argmax(window: _Window, x: Array, xp: Library) -> Array:
 
 
 @kernel("tf.MaxPoolGrad", shape=like_image)
-@kernel("tf.MaxPoolGradV2", needs=_WINDOW, shape=like_image)
+@kernel("tf.MaxPoolGradV2", needs=_WINDOW, shape=like_image, traits=[PerExample((0, 1, 2))])
 @kernel("tf.MaxPool3DGrad", shape=lambda x, y, dy: x.shape or (None,) * 5)
 def max_pool_grad(
     x: Array, y: Array, dy: Array, ksize: Steps, strides: Steps, *, xp: Library, **attributes: Any
@@ -217,7 +218,7 @@ def _patches(x: Array, window: _Window, rates: tuple[int, ...], filler: Array) -
     return jnp.stack([x[*map(slice, corner, corner + spans, window.strides)] for corner in corners], -2)
 
 
-@kernel("tf.ExtractImagePatches", "tf.ExtractVolumePatches")
+@kernel("tf.ExtractImagePatches", "tf.ExtractVolumePatches", traits=[PerExample()])
 def extract_patches(
     x: Array, *, ksizes: tuple[int, ...], strides: tuple[int, ...], padding: str, rates: tuple[int, ...] = ()
 ) -> Array:
@@ -242,7 +243,7 @@ def _dilation_sums(x: Array, filters: Array, attributes: Mapping[str, Any]) -> t
     return jnp.where(places < 0, lowest, jnp.fmax(sums, lowest)), places
 
 
-@kernel("tf.Dilation2D")
+@kernel("tf.Dilation2D", traits=[PerExample()])
 def dilation(x: Array, filters: Array, **attributes: Any) -> Array:
     return _dilation_sums(x, filters, attributes)[0].max(-2)
 

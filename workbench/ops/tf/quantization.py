@@ -8,6 +8,7 @@ import numpy as np
 from workbench.ir import Shape
 from workbench.ops.arrays import Array, Library, require
 from workbench.ops.definition import kernel
+from workbench.ops.interfaces import Elementwise
 from workbench.ops.numerics import round_half_away, round_half_up
 from workbench.ops.partial import Partial
 from workbench.ops.shape_rules import like_first
@@ -81,11 +82,11 @@ def _fixed_grid(attributes: dict[str, Any]) -> _Grid:
     return _Grid.of(low, high, attributes, np)
 
 
-@kernel("tf.FakeQuantWithMinMaxArgs", shape=_quantized)
+@kernel("tf.FakeQuantWithMinMaxArgs", shape=_quantized, traits=[Elementwise()])
 def fake_quantize_fixed(x: Array, *, xp: Library, **attributes: Any) -> Array:
     return _fixed_grid(attributes).nearest(x, xp)
 
 
-@kernel("tf.FakeQuantWithMinMaxArgsGradient", shape=like_first)
+@kernel("tf.FakeQuantWithMinMaxArgsGradient", shape=like_first, traits=[Elementwise()])
 def fake_quantize_fixed_grad(dy: Array, x: Array, *, xp: Library, **attributes: Any) -> Array:
     return masked(dy, _fixed_grid(attributes).holds(x), xp)

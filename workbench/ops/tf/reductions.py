@@ -20,6 +20,7 @@ from workbench.ops.arrays import (
     widened,
 )
 from workbench.ops.definition import VALUE, kernel
+from workbench.ops.interfaces import Reduces, Scans
 from workbench.ops.lazy_jax import lax
 from workbench.ops.numerics import flushed, nan_as_highest, nan_as_lowest
 from workbench.ops.partial import Partial
@@ -44,9 +45,13 @@ def sum_over(x: Array, axes: Axes, xp: Library, keep_dims: bool = False) -> Arra
     return xp.sum(x, axes, dtype=accumulator, keepdims=keep_dims).astype(x.dtype)
 
 
-def _reduction(name: str, *, uses_64_bits: bool = False) -> Callable[[Reducer], Reducer]:
+_FROM_ZERO, _FROM_ONE = Reduces(lambda dtype: 0), Reduces(lambda dtype: 1)
+_FROM_LOWEST, _FROM_HIGHEST = Reduces(lambda dtype: extremes(dtype)[0]), Reduces(lambda dtype: extremes(dtype)[1])
+
+
+def _reduction(name: str, *traits: Reduces, uses_64_bits: bool = False) -> Callable[[Reducer], Reducer]:
     def register(reducer: Reducer) -> Reducer:
-        @kernel(name, needs={"axes": VALUE}, shape=reduced, uses_64_bits=uses_64_bits)
+        @kernel(name, needs={"axes": VALUE}, shape=reduced, uses_64_bits=uses_64_bits, traits=traits)
         def reduce(x: Array, axes: Constant, *, keep_dims: bool, xp: Library) -> Array:
             gone = axes_of(axes, x.ndim)
             result = reducer(x, gone, xp)
@@ -57,13 +62,15 @@ def _reduction(name: str, *, uses_64_bits: bool = False) -> Callable[[Reducer], 
     return register
 
 
-_reduction("tf.Sum")(sum_over)
-_reduction("tf.Prod")(lambda x, axes, xp: xp.prod(widened(x), axes, dtype=widened(x).dtype))
-_reduction("tf.All")(lambda x, axes, xp: xp.all(x, axes))
-_reduction("tf.Any")(lambda x, axes, xp: xp.any(x, axes))
-_reduction("tf.Max")(lambda x, axes, xp: _extreme(xp.max, x, axes, extremes(x.dtype)[0]))
-_reduction("tf.Min")(lambda x, axes, xp: _extreme(xp.min, x, axes, extremes(x.dtype)[1]))
-_reduction("tf.EuclideanNorm")(lambda x, axes, xp: xp.sqrt(sum_over(widened(x) * xp.conj(widened(x)), axes, xp)))
+_reduction("tf.Sum", _FROM_ZERO)(sum_over)
+_reduction("tf.Prod", _FROM_ONE)(lambda x, axes, xp: xp.prod(widened(x), axes, dtype=widened(x).dtype))
+_reduction("tf.All", _FROM_ONE)(lambda x, axes, xp: xp.all(x, axes))
+_reduction("tf.Any", _FROM_ZERO)(lambda x, axes, xp: xp.any(x, axes))
+_reduction("tf.Max", _FROM_LOWEST)(lambda x, axes, xp: _extreme(xp.max, x, axes, extremes(x.dtype)[0]))
+_reduction("tf.Min", _FROM_HIGHEST)(lambda x, axes, xp: _extreme(xp.min, x, axes, extremes(x.dtype)[1]))
+_reduction("tf.EuclideanNorm", _FROM_ZERO)(
+    lambda x, axes, xp: xp.sqrt(sum_over(widened(x) * xp.conj(widened(x)), axes, xp))
+)
 
 
 def _extreme(reduce: Callable[..., Array], x: Array, axes: Axes, identity: Array) -> Array:
@@ -88,14 +95,14 @@ def _without_axis(x: Partial, axis: Partial) -> Shape | None:
     return unknown(x.rank - 1) if x.rank and axis.value is None else reduced(x, axis)
 
 
-@kernel("tf.ArgMax", needs={"axis": VALUE}, shape=_without_axis, widens=True)
+@kernel("tf.ArgMax", needs={"axis": VALUE}, shape=_without_axis, widens=True, traits=[_FROM_LOWEST])
 def arg_max(x: Array, axis: Constant, *, dtype: DType, xp: Library) -> Array:
     """A NaN is passed over. The CPU kernel starts from the lowest finite value, so that ties with -inf."""
     x = np.fmax(x, extremes(x.dtype, finite=True)[0]) if xp is np else nan_as_lowest(x, xp)
     return _place_of("argmax", x, axis_of(axis, x.ndim), dtype, xp)
 
 
-@kernel("tf.ArgMin", needs={"axis": VALUE}, shape=_without_axis, widens=True)
+@kernel("tf.ArgMin", needs={"axis": VALUE}, shape=_without_axis, widens=True, traits=[_FROM_HIGHEST])
 def arg_min(x: Array, axis: Constant, *, dtype: DType, xp: Library) -> Array:
     x = np.fmin(x, extremes(x.dtype, finite=True)[1]) if xp is np else nan_as_highest(x, xp)
     return _place_of("argmin", x, axis_of(axis, x.ndim), dtype, xp)
@@ -114,7 +121,7 @@ def _scanned(x: Partial, axis: Partial) -> Shape | None:
 
 
 def _scan(name: str, identity: float, scan: Callable[[Array, int, Library], Array]) -> None:
-    @kernel(name, needs={"axis": VALUE}, shape=_scanned, widens=True)
+    @kernel(name, needs={"axis": VALUE}, shape=_scanned, widens=True, traits=[Scans(lambda dtype: identity)])
     def cumulate(x: Array, axis: Constant, *, exclusive: bool, reverse: bool, xp: Library) -> Array:
         require(axis.ndim == 0, "the axis must be a scalar")
         position = axis_of(axis, x.ndim)

@@ -7,6 +7,7 @@ import numpy as np
 from workbench.ir import Shape
 from workbench.ops.arrays import Array, Constant, Library, axis_of, is_float, require, widened
 from workbench.ops.definition import VALUE, kernel
+from workbench.ops.interfaces import Elementwise
 from workbench.ops.lazy_jax import jax, jnp, lax
 from workbench.ops.numerics import flushed
 from workbench.ops.partial import Partial
@@ -114,7 +115,7 @@ def upper_bound(rows: Array, values: Array, *, xp: Library) -> Array:
     return _bisect(rows, values, lambda element, value: (element <= value) | xp.isnan(value), xp)
 
 
-@kernel("tf.Bucketize", shape=like_first)
+@kernel("tf.Bucketize", shape=like_first, traits=[Elementwise()])
 def bucketize(x: Array, *, boundaries: tuple[float, ...], xp: Library) -> Array:
     require(sorted(boundaries) == list(boundaries), "the boundaries must be sorted")
     x, edges = x[..., None], xp.asarray(boundaries, np.float32)

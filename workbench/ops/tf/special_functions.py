@@ -7,13 +7,14 @@ import numpy as np
 from workbench.interrupts import import_uninterrupted
 from workbench.ops.arrays import Array, Constant
 from workbench.ops.definition import kernel
+from workbench.ops.interfaces import Elementwise
 from workbench.ops.lazy_jax import jnp, lax, special
 from workbench.ops.numerics import flushed
 from workbench.ops.shape_rules import broadcasts, like_first
 
 
 def _register(name: str, function: Callable[..., Array]) -> None:
-    kernel(f"tf.{name}", shape=broadcasts, widens=True)(function)
+    kernel(f"tf.{name}", shape=broadcasts, widens=True, traits=[Elementwise(is_partial=True)])(function)
 
 
 _register("Erf", lambda x: lax.erf(x))

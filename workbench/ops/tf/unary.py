@@ -62,15 +62,15 @@ def _library_function(name: str) -> Callable[..., Array]:
 
 
 for _op, _function in _IN_BOTH_LIBRARIES.items():
-    kernel(f"tf.{_op}", shape=like_first)(_library_function(_function))
+    kernel(f"tf.{_op}", shape=like_first, traits=[Elementwise()])(_library_function(_function))
 
 
-@kernel("tf.Round", "tf.Rint", shape=like_first)
+@kernel("tf.Round", "tf.Rint", shape=like_first, traits=[Elementwise()])
 def round_half_to_even(x: Array, *, xp: Library) -> Array:
     return x if is_integral(x) else xp.rint(x)
 
 
-@kernel("tf.Reciprocal", "tf.Inv", shape=like_first)
+@kernel("tf.Reciprocal", "tf.Inv", shape=like_first, traits=[Elementwise(is_partial=True)])
 def reciprocal(x: Array, *, xp: Library) -> Array:
     if not is_integral(x):
         return 1 / x
@@ -78,43 +78,43 @@ def reciprocal(x: Array, *, xp: Library) -> Array:
     return xp.where(abs(x) == 1, x, 0)
 
 
-@kernel("tf.Rsqrt", shape=like_first, widens=True)
+@kernel("tf.Rsqrt", shape=like_first, widens=True, traits=[Elementwise()])
 def rsqrt(x: Array, *, xp: Library) -> Array:
     return 1 / np.sqrt(x) if xp is np else lax.rsqrt(x)
 
 
-@kernel("tf.Sigmoid", shape=like_first, widens=True)
+@kernel("tf.Sigmoid", shape=like_first, widens=True, traits=[Elementwise()])
 def sigmoid(x: Array, *, xp: Library) -> Array:
     return 1 / (1 + np.exp(-x)) if xp is np else lax.logistic(x)
 
 
-@kernel("tf.PopulationCount", shape=like_first)
+@kernel("tf.PopulationCount", shape=like_first, traits=[Elementwise()])
 def population_count(x: Array, *, xp: Library) -> Array:
     return xp.bitwise_count(x.view(unsigned(x.dtype)))
 
 
-@kernel("tf.ReciprocalGrad", "tf.InvGrad", shape=like_all)
+@kernel("tf.ReciprocalGrad", "tf.InvGrad", shape=like_all, traits=[Elementwise()])
 def reciprocal_grad(y: Array, dy: Array, *, xp: Library) -> Array:
     return -dy * xp.conjugate(y * y)
 
 
-@kernel("tf.RsqrtGrad", shape=like_all)
+@kernel("tf.RsqrtGrad", shape=like_all, traits=[Elementwise()])
 def rsqrt_grad(y: Array, dy: Array, *, xp: Library) -> Array:
     y = xp.conjugate(y)
     return -0.5 * (dy * y) * (y * y)
 
 
-@kernel("tf.SqrtGrad", shape=like_all)
+@kernel("tf.SqrtGrad", shape=like_all, traits=[Elementwise()])
 def sqrt_grad(y: Array, dy: Array, *, xp: Library) -> Array:
     return 0.5 * dy / xp.conjugate(y)
 
 
-@kernel("tf.SigmoidGrad", shape=like_all)
+@kernel("tf.SigmoidGrad", shape=like_all, traits=[Elementwise()])
 def sigmoid_grad(y: Array, dy: Array, *, xp: Library) -> Array:
     return dy * y * (1 - y)
 
 
-@kernel("tf.TanhGrad", shape=like_all)
+@kernel("tf.TanhGrad", shape=like_all, traits=[Elementwise()])
 def tanh_grad(y: Array, dy: Array, *, xp: Library) -> Array:
     return dy * (1 - y * y)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from workbench.ops.arrays import Array, Constant, DType, axis_of, integers, is_float, require
 from workbench.ops.definition import VALUE, kernel
+from workbench.ops.interfaces import Elementwise
 from workbench.ops.lazy_jax import jax, jnp, lax
 from workbench.ops.numerics import total_order
 from workbench.ops.shape_rules import like_each, like_first
@@ -219,7 +220,7 @@ def sort_together(inputs: list[Array], axis: Constant, *, comparator: Function) 
     return [jnp.moveaxis(row, -1, position) for row in rows[:-1]]
 
 
-@kernel("tf.XlaReducePrecision", shape=like_first)
+@kernel("tf.XlaReducePrecision", shape=like_first, traits=[Elementwise()])
 def reduce_precision(x: Array, *, exponent_bits: int, mantissa_bits: int) -> Array:
     require(exponent_bits > 0 and mantissa_bits >= 0, "it needs an exponent bit, and no fewer than 0 mantissa bits")
     width = 8 * x.dtype.itemsize

@@ -1,6 +1,7 @@
 """From the module that a compile op holds to pure StableHLO."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from numpy.typing import NDArray
@@ -8,11 +9,11 @@ from numpy.typing import NDArray
 from workbench.analysis.device_support import folding_inputs, value_operands
 from workbench.analysis.value_flow import flows, ops_run_by
 from workbench.dialects import tf
-from workbench.ir import Module, Op, Type, Value
+from workbench.ir import Function, Journal, Module, Op, Type, Value, WorkbenchError, is_integer
 from workbench.ops.containers import OptionalOp, is_placeholder
-from workbench.ops.control_flow import Branch, ControlFlow, forwarded_from
+from workbench.ops.control_flow import Branch, ControlFlow, Loop, forwarded_from
 from workbench.ops.interfaces import Measures, StaysOnDevice
-from workbench.ops.padded.rules import rule_for
+from workbench.ops.padded.rules import rule_for, value_rule
 from workbench.passes import Pass, Pipeline, expand
 from workbench.passes.legalization.workbench_apply_compile_metadata import ApplyCompileMetadata
 from workbench.passes.legalization.workbench_resolve_shapes import ResolveShapes
@@ -26,6 +27,10 @@ _VARIABLES_TO_VALUES = (
     "tf-resource-op-lifting-for-main-function",
     "tf-promote-resources-to-args",
 )
+
+
+_LONGEST_SHAPE = 5
+"""A longer vector of integers is more likely data."""
 
 
 def device_passes(
@@ -62,17 +67,37 @@ def shape_passes(
     return [step.pass_ for step in expand(pipeline)]
 
 
-def value_arguments(module: Module) -> list[int]:
+def value_arguments(module: Module, metadata: TPUCompileMetadataProto | None = None) -> list[int]:
     """The arguments of `main` whose values decide a shape, an axis or the like: each set of them is a program."""
-    return list(value_users(module))
+    return list(value_users(module, metadata))
 
 
-def value_users(module: Module) -> dict[int, tuple[Op, int]]:
-    """Return, for each of the `value_arguments`, the nearest op that needs it and the operand that it decides."""
-    main = module.entry()
+def value_users(module: Module, metadata: TPUCompileMetadataProto | None = None) -> dict[int, tuple[Op, int]]:
+    """Return, for each of the `value_arguments`, the nearest op that needs it and the operand that it decides.
+
+    Data differs in every step. So if some is among them, and the program compiles with padding instead, there are none.
+    """
+    users, types = _needed_arguments(module.entry()), module.entry().signature.inputs
+    if any(_is_data(types[index]) for index in users) and all(type_.is_static for type_ in types):
+        with Journal().recording(), suppress(WorkbenchError):
+            trial = module.clone()
+            for pass_ in shape_passes(metadata, types):
+                pass_.apply(trial)
+            return {}
+    return users
+
+
+def _is_data(type_: Type) -> bool:
+    return bool(type_.rank) and (not is_integer(type_) or (type_.size or 0) > _LONGEST_SHAPE)
+
+
+def _needed_arguments(main: Function) -> dict[int, tuple[Op, int]]:
     sources: dict[Value, list[Value]] = {}
     needed: dict[Value, tuple[Op, int]] = {}
+    limits: dict[Value, list[Value]] = {}
     for op in ops_run_by(main.body.ops):
+        if op.has(Loop):
+            limits |= _limits_of_counters(Loop.cast(op))
         for source, target in flows(op):
             sources.setdefault(target, []).append(source)
         if op.has(Branch) or op.has(OptionalOp):
@@ -81,13 +106,29 @@ def value_users(module: Module) -> dict[int, tuple[Op, int]]:
         elif not op.has(ControlFlow):
             for index in value_operands(op):
                 needed.setdefault(op.operands[index], (op, index))
-    pending = list(needed)
-    for value in pending:
-        inputs = sources.get(value) or _deciding_inputs(value)
-        new = [source for source in dict.fromkeys(inputs) if source not in needed]
-        needed.update(dict.fromkeys(new, needed[value]))
-        pending += new
+    # A slice is bounded by its operand. Any other size that follows a counter is bounded by the counter's limit.
+    unbounded = {value: user for value, user in needed.items() if not _takes_part(user[0])}
+    for found, further in (unbounded, limits), (needed, {}):
+        pending = list(found)
+        for value in pending:
+            inputs = (*(sources.get(value) or _deciding_inputs(value)), *further.get(value, ()))
+            new = [source for source in dict.fromkeys(inputs) if source not in found]
+            found.update(dict.fromkeys(new, found[value]))
+            pending += new
+    needed = unbounded | needed
     return {own.index: needed[own] for own in main.arguments if own in needed and own.type.dtype is not None}
+
+
+def _takes_part(op: Op) -> bool:
+    return (rule := rule_for(op)) is not None and rule.takes_part
+
+
+def _limits_of_counters(loop: Loop) -> dict[Value, list[Value]]:
+    """Return, for each argument of the loop's condition, what that compares any of them with."""
+    arguments = loop.condition.arguments if loop.blocks else ()
+    comparisons = [op for op in ops_run_by(loop.condition.ops if arguments else ()) if value_rule(op).excess]
+    limits = [value for op in comparisons for value in op.operands if is_integer(value.type)]
+    return dict.fromkeys(arguments, limits)
 
 
 def _deciding_inputs(value: Value) -> Sequence[Value]:

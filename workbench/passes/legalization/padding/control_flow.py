@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from workbench.dialects.stablehlo import core_count
 from workbench.ir import I32, Block, Function, Op, TensorType, Value
 from workbench.ops.containers import is_placeholder
 from workbench.ops.control_flow import Loop
 from workbench.ops.padded.intervals import Interval
 from workbench.ops.padded.sizes import Element, Size, interval_of, interval_over_branches, least, most, size_from
 from workbench.ops.padded.tensors import LARGEST_PADDING, Padded, bound_of
+from workbench.ops.tf.sharding import SHARDING
 from workbench.passes.legalization.padding.loop_counters import LoopCounters
 from workbench.passes.legalization.padding.padder import Padder
 from workbench.passes.legalization.padding.retrying import Place
@@ -142,9 +144,11 @@ def return_sizes(padder: Padder, function: Function) -> None:
     """If results are padded, add a last one with a row for each size: the result's index, the axis and the size."""
     end = function.body.terminator
     results = list(map(padder.get, end.operands))
-    if rows := [[index, axis, x.sizes[axis]] for index, x in enumerate(results) for axis in x.padded_axes]:
+    if rows := [(index, axis, x.sizes[axis]) for index, x in enumerate(results) for axis in x.padded_axes]:
         attributes = function.result_attributes
+        if tiled := [row[0] for row in rows if "devices=" in attributes[row[0]].get(SHARDING, "")]:
+            raise end.error(f"cannot split result #{tiled[0]} among cores: its size is known only at run time")
         with padder.before(end):
             end.operands = [x.value for x in (*results, padder.tensor(rows))]
         function.update_signature()
-        function.result_attributes = [*attributes, {}]
+        function.result_attributes = [*attributes, {SHARDING: "{replicated}"} if core_count(function) > 1 else {}]

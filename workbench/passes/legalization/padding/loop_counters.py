@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 from workbench.dialects import tf
 from workbench.ir import I32, I64, Value
 from workbench.ops.control_flow import If, Loop, forwarded_from
-from workbench.ops.padded import bounds
 from workbench.ops.padded.intervals import ANYTHING, Interval
+from workbench.ops.padded.rules import value_rule
 from workbench.ops.padded.sizes import RunTimeSize, interval_of, interval_over_branches
 
 if TYPE_CHECKING:
@@ -69,9 +69,9 @@ class LoopCounters:
         if ranges is None or not isinstance(counter := ranges.scalar(condition.arguments[index]), RunTimeSize):
             return allowed
         for comparison in _conjuncts(condition.terminator.operands[0]):
-            sides = list(map(ranges.scalar, comparison.op.operands)) if comparison.op else []
-            if comparison.op and None not in sides and (excess := bounds.excess(comparison.op, sides)) is not None:
-                # The comparison holds while the excess is 0 or less.
+            rule = comparison.op and value_rule(comparison.op).excess
+            if comparison.op and rule and None not in (sides := list(map(ranges.scalar, comparison.op.operands))):
+                excess = rule(*sides)  # The comparison holds while this is 0 or less.
                 allowed = _common(allowed, Interval(high=interval_of(counter - excess).high))
                 allowed = _common(allowed, Interval(low=interval_of(counter + excess).low))
         return allowed

@@ -17,8 +17,8 @@ from workbench.ops.containers import ListOp, is_placeholder
 from workbench.ops.control_flow import Branch, Loop
 from workbench.ops.infer import fold
 from workbench.ops.interfaces import Forwards, Rearranges
-from workbench.ops.padded import bounds
 from workbench.ops.padded.intervals import ANYTHING, ZERO, Interval
+from workbench.ops.padded.rules import value_rule
 from workbench.ops.padded.sizes import Element, Size, interval_of, product, size_from
 from workbench.passes.legalization.compile_time_values import CompileTimeValues
 from workbench.passes.legalization.padding.loop_counters import LoopCounters
@@ -104,7 +104,7 @@ class ValueRanges:
             return self._one_of(value, _yields(op, value.index), is_branch=True)
         if (access := ListOp.of(op)) and access.is_stack_op and access.reads:
             return self._one_of(value, [own.op.operands[-1] for own in self._writers(access)])
-        if function := bounds.elementwise_on_sizes(op):
+        if function := value_rule(op).on_sizes:
             operands = list(map(self.elements, op.operands))
             if any(own is None for own in operands) or op.operands[0].type.element not in (I32, I64):
                 return None
@@ -176,20 +176,21 @@ class ValueRanges:
             return Interval.hull(
                 [ZERO, *(self.interval(own) for own in written if own.type.element is value.type.element)]
             )
-        if data := _copied(op):
-            return Interval.hull(
-                self.interval(op.operands[index]) for index in data if op.operands[index].type.size != 0
-            )
-        rule = bounds.interval_rule(op)
-        return _with_rounding(rule(op, *map(self.interval, op.operands)), value.type) if rule else ANYTHING
+        if rule := value_rule(op).interval:
+            return _with_rounding(rule(op, *map(self.interval, op.operands)), value.type)
+        sources = [op.operands[index] for index in _copied(op)]
+        return Interval.hull(self.interval(own) for own in sources if own.type.size != 0) if sources else ANYTHING
 
     def _writers(self, access: ListOp) -> list[ListOp]:
         return [own for own in self._families.members(access.container) if own.writes]
 
 
 def _copied(op: Op) -> tuple[int, ...]:
-    moves = Rearranges.of(op)
-    return tuple(range(len(op.operands))[moves.data]) if moves else bounds.copied_operands(op)
+    """The operands of whose elements the results of `op` are made; none if it computes others."""
+    if op.name == "tf.DynamicStitch":  # A place that gets no element is 0.
+        return tuple(range(len(op.operands) // 2, len(op.operands)))
+    data = moves.data if (moves := Rearranges.of(op)) else value_rule(op).copies
+    return tuple(range(len(op.operands))[data or slice(0)])
 
 
 def _yields(op: Op, index: int) -> list[Value]:
