@@ -130,3 +130,22 @@ def test_a_saved_model_with_reference_variables_and_a_table(tmp_path):
         assert 6 in [value.tolist() for value in result.variables.values()]
     assert trace.run([b"cat"]).outputs[0].tolist() == [[15, 20]]
     assert trace.check().ok
+
+
+def test_updates_of_reference_variables_happen_though_nothing_uses_their_results(tmp_path):
+    with tf.Graph().as_default(), v1.Session() as session:
+        x = v1.placeholder(tf.float32, [2])
+        kernel, sums, step = (v1.Variable(value, use_resource=False) for value in ([1.0, 2.0], [0.0, 0.0, 0.0], 0))
+        loss = tf.reduce_sum(tf.square(kernel * x))
+        updates = [v1.train.MomentumOptimizer(0.1, 0.9).minimize(loss, step), v1.scatter_add(sums, [2, 0], x)]
+        with tf.control_dependencies(updates):
+            y = tf.identity(loss)
+        session.run(v1.global_variables_initializer())
+        v1.saved_model.simple_save(session, str(tmp_path / "model"), {"x": x}, {"y": y})
+        session.run(y, {x: [1, 3]})
+        expected = sorted(np.ravel(value).tolist() for value in session.run(v1.global_variables()))
+    trace = wb.trace(wb.load(tmp_path / "model", x=[1, 3]))
+    for stage in trace.first, trace.last:
+        result = stage.run()
+        assert result.outputs == [37] and "tf.ApplyMomentum" in result.tensorflow_kernels
+        assert sorted(value.ravel().tolist() for value in result.variables.values()) == expected

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from workbench.dialects.tf import facts, is_resource
 from workbench.dialects.tf.facts import traits_of
 from workbench.ir import Op, Value
-from workbench.ops.interfaces import Executes, MustExecute, Reads, Stateful, Writes
+from workbench.ops.definition import definition
+from workbench.ops.interfaces import Executes, MustExecute, Reads, Stateful, TakesReference, Writes
 
 
 class Access(Flag):
@@ -55,7 +56,8 @@ def is_effect_free(name: str) -> bool:
     if name in _PURE_OPS or (dialect in _PURE_DIALECTS and short_name not in _IMPURE_HLO):
         return True
     known = facts(name)
-    if known is None:
+    # TensorFlow does not call an op stateful for updating a reference.
+    if known is None or TakesReference in definition(name).trait_by_class:
         return False
     return "pure" in known.traits if "registered" in known.traits else "stateful" not in known.traits
 

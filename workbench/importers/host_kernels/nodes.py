@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from workbench.dialects.tf import FunctionAttribute, ShapeAttribute, without_ref
 from workbench.importers.tensorflow_package import op_definition
 from workbench.ir import Dense, Op, Symbol, Type, UnsupportedError, Value, to_bytes
+from workbench.ops.interfaces import TakesReference
 from workbench.protos import data_type
 
 
@@ -29,7 +30,8 @@ def node_of(
     definition = op_definition(kind or op.name.removeprefix("tf."))
     if definition is None:
         raise op.error("is not an op of the installed TensorFlow", UnsupportedError)
-    if any(argument.is_ref for argument in (*definition.input_arg, *definition.output_arg)):
+    has_references = any(argument.is_ref for argument in (*definition.input_arg, *definition.output_arg))
+    if has_references and not op.has(TakesReference):
         raise op.error("works on a TensorFlow 1 reference, which needs a kernel of the workbench", UnsupportedError)
     attributes, written = {}, op.attributes if written is None else written
     for declared in definition.attr:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from workbench.importers.host_kernels.library import Library
 from workbench.importers.host_kernels.nodes import node_of, type_number
+from workbench.importers.host_kernels.references import ReferenceUpdate
 from workbench.importers.host_kernels.resources import without_node
 from workbench.importers.host_kernels.values import Tensors, may_change_tables
 from workbench.importers.tensorflow_package import (
@@ -20,7 +21,7 @@ from workbench.importers.tensorflow_package import (
 from workbench.ir import Op, UnsupportedError, node_name, reachable_functions, to_bytes
 from workbench.ir.provenance import UntrustedError
 from workbench.ops.evaluate import errors_at
-from workbench.ops.interfaces import CallsPython
+from workbench.ops.interfaces import CallsPython, TakesReference
 from workbench.runtime.trust import Guard
 
 
@@ -29,6 +30,7 @@ class _Call(NamedTuple):
     attributes: dict[str, Any]
     operand_types: list[int]
     changes_tables: bool
+    update: ReferenceUpdate | None
 
 
 class Kernels:
@@ -56,6 +58,8 @@ class Kernels:
         tf, call = self._tf, self._calls.get(op) or self._calls.setdefault(op, self._prepare(op))
         with errors_at(op, operands), tf.device("/CPU:0"):
             try:
+                if call.update:
+                    return call.update.run(tensors, operands, call.operand_types)
                 if call.changes_tables:
                     tensors.save_tables(operands)
                 inputs = list(map(tensors.tensor, operands, call.operand_types))
@@ -78,7 +82,8 @@ class Kernels:
                 own = name or to_bytes(f"{node_name(op.location)}_{op.id}")
                 attributes["shared_name"] = own + to_bytes(f"_{self._namespace}")
         types = [type_number(op, type_) for type_ in op.operand_types]
-        return _Call(definition.name, attributes, types, may_change_tables(op))
+        update = ReferenceUpdate(self._tf, definition, attributes) if op.has(TakesReference) else None
+        return _Call(definition.name, attributes, types, may_change_tables(op), update)
 
     def _vet(self, op: Op) -> None:
         if objection := self._guard.objection(op, None):

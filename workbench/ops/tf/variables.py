@@ -6,7 +6,7 @@ from workbench.dialects.tf.variables import ANONYMOUS_NAME
 from workbench.ir import Op, node_name
 from workbench.ops.arrays import Array, Constant, Library, require
 from workbench.ops.context import Context
-from workbench.ops.definition import kernel
+from workbench.ops.definition import define, kernel
 from workbench.ops.handles import Reference, Variable
 from workbench.ops.interfaces import Reads, TakesReference, Writes
 from workbench.ops.numerics import flushing_denormals
@@ -121,3 +121,16 @@ def subtract_from_reference(ref: Variable, value: Array) -> Variable:
     with flushing_denormals():
         assign_sub(ref, value, xp=np)
     return ref
+
+
+_OPTIMIZERS_WITH_SPARSE_FORMS = (
+    *("Adadelta", "Adagrad", "AdagradDA", "AdagradV2", "CenteredRMSProp", "Ftrl", "FtrlV2", "Momentum"),
+    *("ProximalAdagrad", "ProximalGradientDescent", "RMSProp"),
+)
+define(
+    *(f"tf.{form}Apply{name}" for form in ("", "Sparse") for name in _OPTIMIZERS_WITH_SPARSE_FORMS),
+    *(f"tf.Apply{name}" for name in ("AdaMax", "Adam", "AddSign", "GradientDescent", "PowerSign")),
+    *(f"tf.Scatter{form}{name}" for form in ("", "Nd") for name in ("Add", "Max", "Min", "Sub", "Update")),
+    *("tf.ScatterDiv", "tf.ScatterMul", "tf.StridedSliceAssign", "tf.CountUpTo"),
+    traits=[TakesReference()],
+)
