@@ -17,10 +17,10 @@ assert main([*command, "--process-id", process, "--output", f"{process}.npz"]) =
 seen = {}
 
 
-def record(name, runner):
+def record(name, runner, inputs=4):
     with redirect_stdout(StringIO()) as printed:
         try:
-            result = runner.run([np.float32([10**index, 1]) for index in range(4)])
+            result = runner.run([np.float32([10**index, 1]) for index in range(inputs)])
             outcome = [output.astype(str).tolist() for output in result.outputs]
         except wb.WorkbenchError as error:
             outcome = str(error)
@@ -35,4 +35,5 @@ for name in "failing", "outside":
 if Path("borrowed.mlir").exists():
     text = Path("borrowed.mlir").read_text().replace("PROCESS", process)
     record("borrowed", Runner(wb.parse(text)))
+    record("deserted", Runner(wb.parse(text.replace("logs", "more"))), inputs=4 - int(process))
 Path(f"{process}.json").write_text(json.dumps(seen))

@@ -158,6 +158,13 @@ def test_a_host_op_that_fails_ends_the_run_in_both_processes(two_processes):
     assert "planted" in first["outcome"] and "planted" in second["outcome"]
 
 
+def test_a_process_does_not_wait_for_one_that_has_failed(two_processes):
+    pytest.importorskip("tensorflow")
+    ((first, second),) = seen_in(two_processes[0], "deserted")
+    assert "takes 4 inputs" in second["outcome"]
+    assert f"process 1 of the job has failed: {second['outcome']}" in first["outcome"]
+
+
 def test_tensorflows_kernels_write_a_summary_once_and_give_all_processes_the_same(two_processes):
     tf, folder = pytest.importorskip("tensorflow"), two_processes[0]
     ((first, second),) = seen_in(folder, "borrowed")
