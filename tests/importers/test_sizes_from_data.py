@@ -33,9 +33,9 @@ def traced(function, *examples):
     return wb.trace(wb.load(tf.function(on_tpu, autograph=False), *examples))
 
 
-def assert_as_eager(trace, function, inputs, stage="last"):
+def assert_as_eager(trace, function, inputs):
     for x in inputs:
-        result, expected = trace.run(x, stage=stage), tf.nest.flatten(function(tf.constant(x)))
+        result, expected = trace.run(x), tf.nest.flatten(function(tf.constant(x)))
         assert not result.recompilations
         for actual, wanted in zip(result.outputs, expected, strict=True):
             assert actual.shape == wanted.shape
@@ -139,6 +139,17 @@ def test_padding_never_shows_in_a_composition():
         return [function(x) for function in functions]
 
     assert_as_eager(traced(all_of_them, INPUTS[0]), all_of_them, INPUTS[[0, 1, 3]])
+
+
+def test_layers_and_solvers_leave_the_padding_out():
+    def function(x):
+        rows, places = positive(x)[:, None] * WEIGHTS[0], tf.cast(tf.where(x > 0)[:, 0], tf.int32)
+        normalized, mean, _ = tf.compat.v1.nn.fused_batch_norm(rows[:, None, None], WEIGHTS[1], WEIGHTS[2])
+        solved = tf.linalg.solve(tf.matmul(rows, rows, transpose_b=True) + tf.eye(count(x)), rows)
+        blocks = tf.space_to_batch(rows, [2], [[0, 1]])
+        return normalized, mean, solved, blocks, tf.sparse.segment_mean(x, places, places // 3)
+
+    assert_as_eager(traced(function, INPUTS[0]), function, INPUTS[[0, 3]])
 
 
 def test_a_jit_compiled_function_stays_one_program():

@@ -54,3 +54,9 @@ def sample(program: Program, shape: Padded, *others: Padded) -> Padded:
     sizes = [maximum(size, 0) for size in shape.entries]
     (drawn,) = program.again([math.prod(_bounds(sizes))], *others)
     return drawn.sized([product(sizes)]).reshaped(sizes)
+
+
+@padding_rule("Multinomial StatelessMultinomial")
+def categorical(program: Program, logits: Padded, count: Padded, *seed: Padded) -> Padded:
+    (drawn,) = program.again(logits.masked(0, [0]).masked(-math.inf, [1]), bound_of(count.entry), *seed)
+    return drawn.sized([logits.sizes[0], count.entry])

@@ -169,6 +169,29 @@ def segment_mean(program: Program, data: Padded, ids: Padded) -> Padded:
     return program.emit("tf.Div", sums, divisors).sized(sums.sizes)
 
 
+def _register_sparse(reduction: str, exponent: float) -> None:
+    def scaled(rows: Padded, ids: Padded) -> Padded:
+        members = rows.program.emit("tf.Maximum", _members(ids, rows.sizes[0], rows), 1).cast(rows.element)
+        return (rows / rows.program.emit("tf.Pow", members, rows.program.tensor(exponent, rows.element))).sized(
+            rows.sizes
+        )
+
+    @padding_rule(f"SparseSegment{reduction} SparseSegment{reduction}WithNumSegments")
+    def forward(program: Program, data: Padded, indices: Padded, ids: Padded, count: Padded | None = None) -> Padded:
+        segments = _count_of(ids) if count is None else maximum(count.entry, 0)
+        sums = _segments("tf.UnsortedSegmentSum", gather_rows(program, data, indices), ids, segments)
+        return scaled(sums, ids) if exponent else sums
+
+    @padding_rule(f"SparseSegment{reduction}Grad")
+    def gradient(program: Program, dy: Padded, indices: Padded, ids: Padded, count: Padded) -> Padded:
+        rows = gather_rows(program, scaled(dy, ids) if exponent else dy, ids)
+        return _segments("tf.UnsortedSegmentSum", rows, indices, maximum(count.entry, 0))
+
+
+for _reduction, _exponent in ("Sum", 0), ("Mean", 1), ("SqrtN", 0.5):
+    _register_sparse(_reduction, _exponent)
+
+
 @padding_rule("Bincount DenseBincount")
 def bincount(program: Program, values: Padded, size: Padded, weights: Padded) -> Padded:
     """A value that has no bin is not counted."""

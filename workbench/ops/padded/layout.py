@@ -70,6 +70,38 @@ def mirror_pad(program: Program, x: Padded, paddings: Padded, *, mode: str) -> P
     return x
 
 
+def _blocks(x: Padded, block_shape: Padded, margins: Padded) -> int:
+    """How many elements a block has. In the batch, all examples for one place in a block come before the next."""
+    if x.padded_axes != [0] or margins.known.size != 2 * block_shape.known.size:
+        raise CannotPadError("takes a size that is known only at run time for the batch only")
+    return int(block_shape.known.prod())
+
+
+@padding_rule("SpaceToBatchND", only_batches=True)
+def space_to_batch(program: Program, x: Padded, block_shape: Padded, paddings: Padded) -> Padded:
+    count, (moved,) = _blocks(x, block_shape, paddings), program.again(x, block_shape, paddings)
+    by_place = moved.reshape([count, x.bounds[0], *moved.bounds[1:]]).resized(1, x.sizes[0])
+    return by_place.reshaped([count * x.sizes[0], *moved.bounds[1:]])
+
+
+@padding_rule("BatchToSpaceND", only_batches=True)
+def batch_to_space(program: Program, x: Padded, block_shape: Padded, crops: Padded) -> Padded:
+    batch = x.sizes[0] // (count := _blocks(x, block_shape, crops))
+    by_place = x.reshaped([count, batch, *x.sizes[1:]]).reshape([count * bound_of(batch), *x.bounds[1:]])
+    return program.again(by_place, block_shape, crops)[0].resized(0, batch)
+
+
+@padding_rule("Diag")
+def diag(program: Program, x: Padded) -> Padded:
+    return program.again(x)[0].sized(x.sizes * 2)
+
+
+@padding_rule("DiagPart")
+def diag_part(program: Program, x: Padded) -> Padded:
+    sizes = list(map(common_size, zip(x.sizes[: x.rank // 2], x.sizes[x.rank // 2 :], strict=True)))
+    return program.again(x.sized(sizes * 2))[0].sized(sizes)
+
+
 @padding_rule("MatrixBandPart")
 def band_part(program: Program, x: Padded, lower: Padded, upper: Padded) -> Padded:
     return program.again(x, lower, upper)[0].sized(x.sizes)

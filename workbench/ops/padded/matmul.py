@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Sequence
 
 from workbench.ops.arrays import require
-from workbench.ops.padded.rules import by_labels, padding_rule
+from workbench.ops.padded.rules import by_labels, leading, padding_rule
 from workbench.ops.padded.tensors import Padded, Program, broadcast_sizes
 
 
@@ -25,6 +25,12 @@ def einsum(program: Program, inputs: list[Padded], *, equation: str) -> list[Pad
 @padding_rule("XlaEinsum")
 def xla_einsum(program: Program, a: Padded, b: Padded, *, equation: str) -> list[Padded]:
     return _contracted(program, [a, b], equation)
+
+
+@padding_rule("Cross")
+def cross(program: Program, a: Padded, b: Padded) -> list[Padded]:
+    labels = leading(a.rank, a.rank - 1)
+    return by_labels(program, [a, b], [labels, labels], [labels])
 
 
 def _contracted(program: Program, factors: Sequence[Padded], equation: str) -> list[Padded]:

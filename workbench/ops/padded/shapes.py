@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from workbench.ir import I1
 from workbench.ops.arrays import axis_of, require
 from workbench.ops.padded.rules import padding_rule
-from workbench.ops.padded.sizes import Size, clipped, least, maximum, minimum, product
+from workbench.ops.padded.sizes import Size, clipped, if_equal, least, maximum, minimum, product
 from workbench.ops.padded.tensors import CannotPadError, Padded, Program, bound_of, broadcast_sizes
 
 
@@ -38,15 +38,13 @@ def to_bool(program: Program, x: Padded) -> Padded:
 def reshape(program: Program, x: Padded, shape: Padded) -> Padded:
     sizes, count = shape.entries, product(x.sizes)
     require(sizes.count(-1) <= 1, "more than one size is -1")
+    if -1 in sizes:
+        sizes = [size if isinstance(size, int) else maximum(size, 0) for size in sizes]
     for axis, size in enumerate(sizes):
         others = [*sizes[:axis], *sizes[axis + 1 :]]
-        if size == -1:
-            sizes[axis] = _remaining(list(x.sizes), others)
-        elif least(size) < 0:
-            # At run time too, -1 stands for what remains. That is the only size that fits, unless the others hold a 0.
-            if any(least(other) <= 0 for other in others):
-                raise CannotPadError("takes a shape of which several sizes may turn out to be 0 or -1")
-            sizes[axis] = _remaining(list(x.sizes), others)
+        if least(size) < 0:  # At run time too, -1 stands for what remains.
+            remaining, is_determined = _remaining(list(x.sizes), others), all(least(own) >= 1 for own in others)
+            sizes[axis] = remaining if is_determined else if_equal(size, -1, remaining, maximum(size, 0))
         elif not isinstance(size, int) and all(least(other) >= 1 for other in others):
             sizes[axis] = minimum(size, bound_of(count) // int(least(product(others))))
     return x.reshaped(sizes)
@@ -117,6 +115,11 @@ def broadcast_gradient_args(program: Program, first: Padded, second: Padded) -> 
         BroadcastAxes(program, own.value, own.sizes, (1,) * (rank - len(own.entries)) + tuple(own.entries))
         for own in (first, second)
     ]
+
+
+@padding_rule("UnravelIndex")
+def unravel_index(program: Program, indices: Padded, dims: Padded) -> Padded:
+    return program.again(indices.masked(0), dims.sized([len(dims.entries)]))[0].sized([*dims.sizes, *indices.sizes])
 
 
 @padding_rule("XlaSetDynamicDimensionSize", takes_part=True)
