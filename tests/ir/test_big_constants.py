@@ -171,3 +171,19 @@ def test_each_core_takes_a_constant_whole_although_the_program_splits_it():
     executable = Executable(module, choose_devices(2, "cpu"), cores=2)
     assert list(map(len, executable._constants)) == [1, 1]
     np.testing.assert_array_equal(executable.run([[W], [W]])[1][0], 2 * W)
+
+
+def test_a_cluster_does_not_read_weights_only_to_hand_them_past_a_host_op():
+    row, handle = "tensor<4x256xf32>", f"tensor<!tf_type.resource<{T}>>"
+    module = wb.parse(f"""
+        func.func @main(%x: {row}, %early: {handle}, %late: {handle}) -> {row} {{
+          %0 = "tf.ReadVariableOp"(%early) : ({handle}) -> {T}
+          %1 = "tf.ReadVariableOp"(%late) : ({handle}) -> {T}
+          %2 = "tf.MatMul"(%x, %0) : ({row}, {T}) -> {row}
+          %3 = "tf.Print"(%2) {{first_n = 0, message = "", summarize = 0}} : ({row}) -> {row}
+          %4 = "tf.MatMul"(%3, %1) : ({row}, {T}) -> {row}
+          return %4 : {row}
+        }}""")
+    trace = wb.trace(module, "workbench-place-by-policy")
+    assert [list(map(str, op.result_types)) for op in trace.last.ops("tf_device.cluster")] == [[row], [row]]
+    assert [op.parent.name for op in trace.last.module.walk("tf.ReadVariableOp")].count("tf_device.cluster") == 1

@@ -14,9 +14,10 @@ from workbench.analysis.tensor_lists import Families
 from workbench.analysis.value_flow import ops_run_by
 from workbench.dialects import tf, tf_device
 from workbench.ir import I1, Block, Function, Journal, Module, Op, Type, Value, is_integer
+from workbench.ir.frozen import BIG_BYTES
 from workbench.ops.control_flow import Branch, Call, ControlFlow, Loop, forwarded_from
 from workbench.ops.definition import VALUE, definition
-from workbench.ops.interfaces import Collective, Forwards
+from workbench.ops.interfaces import Collective, Forwards, Reads
 from workbench.ops.padded.rules import is_padded_selection
 from workbench.ops.stores import StoreOp, is_store
 from workbench.passes import ModulePass, register_pass
@@ -32,6 +33,7 @@ _PLACED_OPS = (
 )
 _ANNOTATIONS = ("_tpu_replicate", "_replication_info", "_xla_compile_device_type")
 _LARGEST_COUNTER = 8
+_NEEDLESS_COPY = "reads a big variable that its cluster would only copy out"
 
 _ONE_TPU_CORE = {
     "_xla_compile_device_type": "TPU",
@@ -52,6 +54,7 @@ class PlaceByPolicy(ModulePass):
     A list, an optional, a stack or a TensorArray never crosses a cluster's edge. Those and control flow are placed only
     if a trial shows that they compile.
     A cluster that would only move values or count stays on the host, unless the program has no other.
+    So does the read of a big variable that only ops outside its cluster use.
     Control flow that stays on the host gets clusters inside it. Under the `xla` policy, a function with
     `jit_compile=True` becomes one cluster if it compiles as one.
 
@@ -141,6 +144,7 @@ def _plan(block: Block, policies: PolicySet, side_effects: SideEffects) -> list[
         placed = [group for group in untried if all(op in homes for op in group)]
         trials = [(group, legalization_failure(_with_shape_sources(group, group_of, homes))) for group in placed]
         failed = {op: reason for group, reason in trials if reason for op in group}
+        failed |= {op: _NEEDLESS_COPY for op in homes if _is_big_read(op) and not _has_user_at_home(op, homes)}
         if not torn and not failed:
             break
         untried = [group for group in untried if not all(op in homes for op in group)]
@@ -156,6 +160,17 @@ def _plan(block: Block, policies: PolicySet, side_effects: SideEffects) -> list[
         for reason in attempt.reasons.get(op.id, ()):
             op.explain(reason)
     return clusters
+
+
+def _is_big_read(op: Op) -> bool:
+    if not (op.has(Reads) and len(op.operands) == len(op.results) == 1 and (type_ := op.result.type).dtype is not None):
+        return False
+    return (type_.size or 0) * type_.dtype.itemsize >= BIG_BYTES
+
+
+def _has_user_at_home(op: Op, homes: Mapping[Op, int]) -> bool:
+    users = filter(None, map(op.block.ancestor_of, op.users))
+    return any(homes.get(user) == homes[op] for user in users)
 
 
 def _must_be_whole(block: Block, clusters: list[Cluster]) -> bool:
