@@ -95,6 +95,8 @@ def test_a_custom_call_becomes_xlas(name, attributes):
 
 
 _TILE, _PIXELS = np.ones((2, 2), f32), np.ones((2, 2, 3), f32)
+_POOL = {"ksize": [1] * 4, "strides": [1] * 4, "padding": "SAME"}
+_INFERENCE = {"is_training": False, "results": [f32] * 5}
 
 
 @pytest.mark.parametrize(
@@ -110,6 +112,11 @@ _TILE, _PIXELS = np.ones((2, 2), f32), np.ones((2, 2, 3), f32)
         ("tf.MatrixSetDiag", [_PIXELS, f32([1, 1])], {}, "diagonals for each matrix"),
         ("tf.Diag", [f32(1)], {}, "rank of 1 or more"),
         ("tf.BatchToSpaceND", [_TILE, np.int32([0]), np.int32([[0, 0]])], {}, "must be positive"),
+        ("tf.ReluGrad", [_TILE, _TILE[0]], {}, "the same shape"),
+        ("tf.StridedSlice", [_TILE, np.int32([0, 0]), np.int32([1]), np.int32([1])], {}, "vectors of one length"),
+        ("tf.TridiagonalSolve", [np.ones((1, 3, 2), f32), _PIXELS], {}, "three diagonals for each"),
+        ("tf.MaxPoolGradGrad", [_PIXELS[None]] * 2 + [_PIXELS], _POOL, "shape of the input"),
+        ("tf.FusedBatchNorm", [_PIXELS[None], *[_PIXELS[0, 0]] * 3, f32([1])], _INFERENCE, "for each channel"),
         ("tf.RGBToHSV", [_TILE], {}, "3 channels"),
         ("tf.AdjustHue", [_PIXELS[0], f32(0)], {}, "rank of 3 or more"),
         ("tf.AdjustContrastv2", [_PIXELS, f32([1])], {}, "must be a scalar"),

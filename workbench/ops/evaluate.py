@@ -31,6 +31,7 @@ from workbench.ops.handles import HANDLES, Reference, Variable
 from workbench.ops.interfaces import TakesReference
 from workbench.ops.lazy_jax import jax, jnp, kernel_settings, lax, on_host_device
 from workbench.ops.numerics import flushing_denormals
+from workbench.ops.shape_rules import like_all
 
 Frozen = tuple[int, DType, tuple[int, ...], bytes]
 """An operand's index and value, in a form that can be hashed."""
@@ -80,6 +81,8 @@ def call(
     operands = [Variable(value) if index in binding.variables else value for index, value in enumerate(operands)]
     if binding.definition.widens:
         operands = [value if isinstance(value, HANDLES) else widened(value) for value in operands]
+    if binding.definition.shape is like_all:  # The libraries would broadcast.
+        require(len({value.shape for value in operands}) == 1, "all operands must have the same shape")
     supplied = {"xp": xp, "op": op, "context": context}
     keywords = dict(binding.keywords)
     if binding.depends_on_op:

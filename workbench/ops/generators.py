@@ -230,6 +230,7 @@ Generator = Philox | XlaGenerator
 
 def generator_for(algorithm: int, key: Array, counter: Array, xp: Library, *, as_xla: bool) -> Generator:
     """Return the generator of an op that takes a key and a counter. Only XLA's kernels have ThreeFry."""
+    require(key.size == 1 and counter.ndim == 1, "the key must be one word, and the counter a vector")
     if algorithm != THREEFRY and (algorithm not in (PHILOX, AUTO_SELECT) or len(counter) < 2):
         raise ValueError(f"algorithm {algorithm} with a counter of {len(counter)} words is not Philox or ThreeFry")
     words = counter[0], counter[0 if algorithm == THREEFRY else 1]

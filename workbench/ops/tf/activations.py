@@ -114,6 +114,7 @@ def bias_add(x: Array, bias: Array, *, data_format: str = "NHWC", xp: Library) -
 
 @kernel("tf.BiasAddGrad", shape=_channels)
 def bias_add_grad(dy: Array, *, data_format: str, xp: Library) -> Array:
+    require(dy.ndim >= 2, "the operand must have a rank of 2 or more")
     return sum_over(dy, tuple(axis for axis in range(dy.ndim) if axis != _channel_axis(data_format) % dy.ndim), xp)
 
 

@@ -56,6 +56,7 @@ class _Band:
         return xp.where(places >= 0, flat[..., np.maximum(places, 0)], background)
 
     def pack(self, matrix: Array, filler: Array, xp: Library) -> Array:
+        require(filler.ndim == 0, "the padding value must be a scalar")
         places, sources = self.places().ravel(), np.full(math.prod(self.packed_shape), -1)
         sources[places[places >= 0]] = np.flatnonzero(places >= 0)
         sources = sources.reshape(self.packed_shape)

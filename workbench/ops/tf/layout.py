@@ -39,6 +39,7 @@ def reverse(x: Array, axes: Constant, *, xp: Library) -> Array:
 
 @kernel("tf.Reverse", needs={"is_reversed": VALUE}, shape=like_first)
 def reverse_by_mask(x: Array, is_reversed: Constant, *, xp: Library) -> Array:
+    require(is_reversed.shape == (x.ndim,), "there must be one flag for each dimension")
     return reverse(x, np.flatnonzero(is_reversed), xp=xp)
 
 

@@ -126,6 +126,7 @@ def inverse(x: Array, *, adjoint: bool, xp: Library) -> Array:
 
 @kernel("tf.MatrixSolve", shape=lambda matrix, rhs: rhs.shape, widens=True)
 def solve(matrix: Array, rhs: Array, *, adjoint: bool, xp: Library) -> Array:
+    require(matrix.ndim == rhs.ndim, "the matrices and the right-hand sides must have one rank")
     return xp.linalg.solve(adjoint_of(matrix) if adjoint else matrix, rhs)
 
 
@@ -153,6 +154,8 @@ def triangular_solve(matrix: Array, rhs: Array, *, lower: bool, adjoint: bool) -
 
 @kernel("tf.TridiagonalMatMul", shape=lambda upper, main, lower, rhs: rhs.shape)
 def tridiagonal_matmul(upper: Array, main: Array, lower: Array, rhs: Array, *, xp: Library) -> Array:
+    expected = (*rhs.shape[:-2], 1, *rhs.shape[-2:-1])
+    require(upper.shape == main.shape == lower.shape == expected, f"each diagonal must have the shape {list(expected)}")
     upper, main, lower = (diagonal.swapaxes(-1, -2) for diagonal in (upper, main, lower))
     edge = xp.zeros_like(rhs[..., :1, :])
     from_below = xp.concatenate([upper[..., :-1, :] * rhs[..., 1:, :], edge], -2)
@@ -161,6 +164,7 @@ def tridiagonal_matmul(upper: Array, main: Array, lower: Array, rhs: Array, *, x
 
 @kernel("tf.TridiagonalSolve", shape=lambda diagonals, rhs: rhs.shape)
 def tridiagonal_solve(diagonals: Array, rhs: Array) -> Array:
+    require(diagonals.shape == (*rhs.shape[:-2], 3, *rhs.shape[-2:-1]), "there must be three diagonals for each system")
     upper, main, lower = jnp.unstack(diagonals, axis=-2)
     return lax.linalg.tridiagonal_solve(lower.at[..., 0].set(0), main, upper.at[..., -1].set(0), rhs)
 

@@ -17,11 +17,14 @@ from workbench.ops.tf.unary import rsqrt
 Results = tuple[Type, ...]
 
 
-def _axes(x: Array, scale: Array, data_format: str) -> tuple[int, tuple[int, ...]]:
+def _axes(x: Array, vectors: list[Array], data_format: str) -> tuple[int, tuple[int, ...]]:
     """The axis of the channels, and all others."""
     channels = 1 if data_format.startswith("NC") else x.ndim - 1
     require(x.ndim in (4, 5), "the input must have rank 4 or 5")
-    require(scale.shape == (x.shape[channels],), "there must be one scale for each channel")
+    require(
+        all(vector.shape == (x.shape[channels],) for vector in vectors),
+        "scale, offset, mean and variance must have one number for each channel",
+    )
     return channels, tuple(axis for axis in range(x.ndim) if axis != channels)
 
 
@@ -52,7 +55,8 @@ def batch_norm(
     xp: Library,
 ) -> list[Array]:
     """The result, the running mean and variance, and what the gradient needs: the mean and variance that were used."""
-    channels, others = _axes(x, scale, data_format)
+    takes_statistics = not is_training or exponential_avg_factor != 1
+    channels, others = _axes(x, [scale, offset, *[mean, variance] * takes_statistics], data_format)
     used_mean = mean_over(x, others, xp) if is_training else mean
     centered = x - aligned(used_mean, channels, x.ndim)
     used_variance = mean_over(centered * centered, others, xp) if is_training else variance
@@ -86,7 +90,8 @@ def batch_norm_grad(
     is_training: bool,
     xp: Library,
 ) -> list[Array]:
-    channels, others = _axes(x, scale, data_format)
+    channels, others = _axes(x, [scale, mean, variance], data_format)
+    require(dy.shape == x.shape, "the gradient must have the shape of the input")
 
     def spread(vector: Array) -> Array:
         return aligned(vector, channels, x.ndim)
@@ -108,5 +113,6 @@ def local_response_norm(x: Array, *, depth_radius: int, bias: float, alpha: floa
 
 @kernel("tf.LRNGrad", shape=like_image, widens=True, traits=[PerExample((0, 1, 2))])
 def local_response_norm_grad(dy: Array, x: Array, y: Array, **attributes: Any) -> Array:
+    require(dy.shape == x.shape == y.shape, "all operands must have the same shape")
     constants = {name: attributes[name] for name in ("depth_radius", "bias", "alpha", "beta")}
     return jax.vjp(lambda x: local_response_norm(x, **constants), x)[1](dy)[0]

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
 import numpy as np
@@ -19,9 +20,22 @@ def _optimizer(name: str, *, has_sparse_form: bool = True) -> Callable[[Rule], R
     def register(rule: Rule) -> Rule:
         if has_sparse_form:
             kernel(f"tf.ResourceSparseApply{name}")(_on_rows(rule))
-        return kernel(f"tf.ResourceApply{name}")(rule)
+        kernel(f"tf.ResourceApply{name}")(_on_whole(rule))
+        return rule
 
     return register
+
+
+def _on_whole(rule: Rule) -> Rule:
+    at = list(inspect.signature(rule).parameters).index("grad")
+
+    @wraps(rule)
+    def apply(*operands: Any, **attributes: Any) -> None:
+        shapes = {operand.read().shape for operand in operands if isinstance(operand, Variable)}
+        require(shapes == {operands[at].shape}, "the variables and the gradient must have one shape")
+        rule(*operands, **attributes)
+
+    return apply
 
 
 def _on_rows(rule: Rule) -> Rule:

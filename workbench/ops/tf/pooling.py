@@ -173,6 +173,7 @@ def max_pool_grad_grad(
     x: Array, y: Array, ddx: Array, ksize: Steps, strides: Steps, *, xp: Library, **attributes: Any
 ) -> Array:
     window = _Window.of(attributes, ksize, strides)
+    require(ddx.shape == x.shape, "the gradient must have the shape of the input")
     if xp is not np:
         return ddx.ravel()[window.argmax(x)]
     chosen: Array = -1

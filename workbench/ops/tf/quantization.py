@@ -52,6 +52,10 @@ class _Grid:
         return (x >= self.start) & (x <= self.stop)
 
 
+def _require_ranges(x: Array, low: Array, high: Array) -> None:
+    require(low.shape == high.shape in ((), x.shape[-1:]), "there must be one range, or one for each channel")
+
+
 def _quantized(x: Partial, *bounds: Partial, num_bits: int) -> Shape | None:
     require(2 <= num_bits <= 16, "num_bits must be from 2 to 16")
     return x.shape
@@ -59,6 +63,7 @@ def _quantized(x: Partial, *bounds: Partial, num_bits: int) -> Shape | None:
 
 @kernel("tf.FakeQuantWithMinMaxVars", "tf.FakeQuantWithMinMaxVarsPerChannel", shape=_quantized)
 def fake_quantize(x: Array, low: Array, high: Array, *, xp: Library, **attributes: Any) -> Array:
+    _require_ranges(x, low, high)
     if xp is not np and low.ndim:
         low, high = xp.broadcast_to(low, x.shape), xp.broadcast_to(high, x.shape)
     grid = _Grid.of(low, high, attributes, xp)
@@ -71,6 +76,8 @@ def fake_quantize(x: Array, low: Array, high: Array, *, xp: Library, **attribute
     shape=lambda dy, x, low, high: [x.shape, low.shape, high.shape],
 )
 def fake_quantize_grad(dy: Array, x: Array, low: Array, high: Array, *, xp: Library, **attributes: Any) -> list[Array]:
+    _require_ranges(x, low, high)
+    require(dy.shape == x.shape, "the gradient must have the shape of the input")
     grid, is_off, others = _Grid.of(low, high, attributes, xp), (low == 0) & (high == 0), range(x.ndim - low.ndim)
     clipped = [sum_over(masked(dy, side, xp), tuple(others), xp) for side in (x < grid.start, x > grid.stop)]
     return [masked(dy, grid.holds(x) | is_off, xp), *[xp.where(is_off, 0, total) for total in clipped]]
@@ -89,4 +96,5 @@ def fake_quantize_fixed(x: Array, *, xp: Library, **attributes: Any) -> Array:
 
 @kernel("tf.FakeQuantWithMinMaxArgsGradient", shape=like_first, traits=[Elementwise()])
 def fake_quantize_fixed_grad(dy: Array, x: Array, *, xp: Library, **attributes: Any) -> Array:
+    require(dy.shape == x.shape, "the gradient must have the shape of the input")
     return masked(dy, _fixed_grid(attributes).holds(x), xp)

@@ -159,6 +159,7 @@ def data_format_dim_map(x: Array, *, src_format: str, dst_format: str, xp: Libra
 
 @kernel("tf.DataFormatVecPermute", shape=like_first)
 def data_format_vec_permute(x: Array, *, src_format: str, dst_format: str, xp: Library) -> Array:
+    require(x.ndim and x.shape[1:] in ((), (2,)), "the operand must be a vector, or a matrix with two columns")
     if len(x) == len(src_format) - 2:  # Only the spatial dimensions.
         src_format, dst_format = (order.replace("N", "").replace("C", "") for order in (src_format, dst_format))
     require(len(x) == len(src_format), f"the operand does not have the dimensions of {src_format}")

@@ -70,6 +70,8 @@ class _Masks:
         What depends on a vector or a size that is None is None too.
         """
         require(self.ellipsis.bit_count() <= 1, "there is more than one ellipsis")
+        lengths = {np.shape(vector) for vector in (begin, end, strides) if vector is not None}
+        assume(lengths <= {(count,)}, "begin, end and strides must be vectors of one length")
         new_axes = self.new_axis & ~self.ellipsis & ((1 << count) - 1)
         has_ellipsis = 0 < self.ellipsis < 1 << count
         skipped = len(shape) - (count - new_axes.bit_count() - has_ellipsis)

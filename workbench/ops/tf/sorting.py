@@ -83,6 +83,7 @@ def in_top_k(predictions: Array, targets: Array, *, k: Array, xp: Library) -> Ar
 @kernel("tf.InTopKV2", shape=lambda predictions, targets, k: targets.sizes(1))
 def in_top_k_v2(predictions: Array, targets: Array, k: Array, *, xp: Library) -> Array:
     """In XLA, only the target's own score must be finite, and a target that is out of range scores 0."""
+    require(predictions.ndim == 2 and targets.shape == predictions.shape[:1], "there must be one target for each row")
     if xp is np:
         return in_top_k(predictions, targets, k=k, xp=xp)
     is_target = targets[:, None] == xp.arange(predictions.shape[1], dtype=targets.dtype)

@@ -10,7 +10,7 @@ import numpy as np
 from workbench.dialects import tf
 from workbench.dialects.stablehlo import REPLICA_ID
 from workbench.ir import Block, Builder, Journal, Op, Value, WorkbenchError
-from workbench.ops.arrays import Array, Constant
+from workbench.ops.arrays import REFUSALS, Array, Constant
 from workbench.ops.binding import bind, needs_64_bits
 from workbench.ops.context import Context, seeds_of
 from workbench.ops.definition import DeviceBuilder, Random, definition
@@ -54,7 +54,7 @@ def prepare_templates(ops: Iterable[Op], platform: str) -> None:
 
     This raises no error of an op's. If a kernel fails or has effects, each is left for `template` to lower alone.
     """
-    with suppress(WorkbenchError, NotImplementedError):
+    with suppress(WorkbenchError, *REFUSALS):
         plain = {_signature(op, platform): op for op in ops if _is_plain(op)}
         batches: dict[bool, dict[Hashable, Op]] = {}
         for signature, op in islice(plain.items(), _MOST_KEPT):
@@ -103,7 +103,7 @@ def _lower_alone(op: Op, platform: str) -> Block:
     context = _ReplicaContext() if op.has(Random) else None
     try:
         whole = _lower([op], platform, context)
-    except NotImplementedError as problem:
+    except REFUSALS as problem:  # JAX finds some faults of the operands only when it lowers.
         raise op.error(f"cannot be compiled for {platform}: {problem}") from None
     if context:
         with Journal().recording():
