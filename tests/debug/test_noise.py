@@ -11,6 +11,7 @@ from workbench.debug.comparing import Spread
 from workbench.debug.perturbing import Perturbation
 from workbench.dialects import tf
 from workbench.ir import Builder
+from workbench.ops.handles import TensorList
 from workbench.passes import pattern
 
 SOFTMAX = """
@@ -141,3 +142,9 @@ def test_perturbing_moves_values_a_little_and_keeps_ties_and_limits(dtype):
         assert moved.dtype == dtype and np.isfinite(moved).all()
         assert moved[0] == moved[1] != values[0] and moved[2] == 0
         assert abs(complex(moved[0]) / complex(values[0]) - 1) < 3 * float(limits.eps)
+
+
+def test_a_sum_of_tensor_lists_as_in_the_gradient_of_a_loop_is_left_as_it_is():
+    op = next(wb.parse(chain(1, "tf.AddN")).walk("tf.AddN"))
+    items = TensorList((np.float32([0.3]),), np.dtype(np.float32), (1,))
+    assert Perturbation(0).evaluate(op, [items, items], lambda operands: operands[:1]) == [items]

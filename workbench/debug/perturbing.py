@@ -64,7 +64,7 @@ class Perturbation:
 
     def _moved(self, value: Any, epsilons: float, narrow_epsilons: float = _NARROW_EPSILONS) -> Any:
         """Return `value` with a relative error in each element. Equal elements stay equal, as they do in rounding."""
-        if not hasattr(value, "dtype") or not (epsilon := epsilon_of(value.dtype)) or not value.size:
+        if not is_tensor(value) or not (epsilon := epsilon_of(value.dtype)) or not value.size:
             return value
         array = np.ascontiguousarray(value)
         parts = array.view(array.real.dtype) if array.dtype.kind == "c" else array
@@ -97,7 +97,7 @@ def _is_exact(value: Any) -> bool:
     """Return whether `value` holds no floats, or only small whole numbers, as counts and masks do."""
     if isinstance(value, Variable):
         value = value.value
-    if not hasattr(value, "dtype") or not epsilon_of(value.dtype) or not value.size:
+    if not is_tensor(value) or not epsilon_of(value.dtype) or not value.size:
         return True
     array: NDArray[Any] = np.asarray(value)
     if array.dtype.kind == "c" or float(array.flat[0]) % 1 or float(array.flat[-1]) % 1:
