@@ -24,6 +24,8 @@ from workbench.widgets.edits import HOLE, template_edits
 from workbench.widgets.eliding import STRING, cuts_in
 from workbench.widgets.listing import Listing, node_of
 
+Steps = tuple[list[int], list[int]]
+
 SHORTEST_BLOB = 5000
 _MARKED_ID = re.compile("\0%([0-9]+);")
 _DEFINED_NAME = re.compile(r"%[^,:]+")
@@ -100,16 +102,20 @@ class SavedLines:
 
     def describe(self) -> dict[str, Any]:
         """Return the table as JSON. The ids go by template, then hole, then line, where they rise evenly."""
-        counts = np.diff(self._starts)
-        columns = np.arange(len(self._ids)) - np.repeat(self._starts[:-1], counts)
-        order = np.lexsort([columns, np.repeat(self._template_numbers, counts)])
+        ids, starts = np.asarray(self._ids), np.asarray(self._starts)
+        by_template = np.argsort(self._template_numbers, kind="stable")
+        groups = np.split(starts[by_template], np.cumsum(np.bincount(self._template_numbers))[:-1])
+        columns = [
+            ids[np.add.outer(np.arange(1 + template.count(HOLE)), group)].ravel()
+            for template, group in zip(self._templates, groups, strict=True)
+        ]
         blobs: dict[str, int] = {}
         return {
             "templates": [_sharing(template, blobs) for template in self._templates],
             "blobs": list(blobs),
             "cuts": list(map(cuts_in, self._templates)),
             "lines": self._template_numbers,
-            "ids": steps(np.asarray(self._ids)[order]),
+            "ids": steps(np.concatenate(columns)),
         }
 
     def describe_nodes(self) -> dict[str, Any]:
@@ -134,13 +140,14 @@ class _Holes(Names):
         self.definitions = {op.id: _DEFINED_NAME.sub(lambda name: marks[name[0]], names.definitions.get(op.id, ""))}
 
 
-def steps(numbers: ArrayLike) -> list[int]:
-    """Return the differences between `numbers`. Of numbers that count up, they compress to almost nothing."""
-    differences: list[int] = np.diff(np.asarray(numbers, np.int64), prepend=0).tolist()
-    return differences
+def steps(numbers: ArrayLike) -> Steps:
+    """Return the differences between `numbers`, and how often each repeats. Numbers that count up take no room."""
+    differences = np.diff(np.asarray(numbers, np.int64), prepend=0)
+    starts = np.flatnonzero(np.diff(differences, prepend=differences[:1] - 1))
+    return differences[starts].tolist(), np.diff(starts, append=len(differences)).tolist()
 
 
-def _described_names(names: Mapping[int, str]) -> list[tuple[str, list[int], list[int]]]:
+def _described_names(names: Mapping[int, str]) -> list[tuple[str, Steps, Steps]]:
     """Return each stem, the values whose names have it, and the number that ends each name, or else -1."""
     stems: dict[str, list[int]] = defaultdict(list)
     for value, name in names.items():

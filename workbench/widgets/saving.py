@@ -88,6 +88,8 @@ class _Saver:
 
     def _stage(self, stage: Stage) -> str:
         session, number = self.session, self.session.number_of(stage)
+        if not stage.before:
+            session.forget()  # No view of an earlier module is needed again.
         about_stage = {"null": self._inspection(number, None)}
         if stage.is_idle and stage.previous:
             return _packed({"like": session.number_of(stage.previous), "inspections": about_stage})

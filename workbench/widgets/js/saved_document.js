@@ -1,6 +1,6 @@
 // The rows of a saved stage, as documents.py gives those of a live one. Side 0 is the old stage and side 1 the new.
 
-import { runningTotals } from "./saved_lines.js";
+import { runningTotals, stepped } from "./saved_lines.js";
 
 const [HIDDEN, SAME] = [0, 1];
 const CHARACTERS_OPENED = 2000;
@@ -23,7 +23,7 @@ export class SavedDocument {
     saved.pairs ??= saved.marks && pairsOf(saved.marks);
     if (saved.pairs) {
       const spansByRow = (rows, side) => new Map(rows.map((row, n) => [row, edits.spans[edits.kinds[n]][side]]));
-      this.#edits = edits.bySide ??= edits.rows.map(runningTotals).map(spansByRow);
+      this.#edits = edits.bySide ??= edits.rows.map(stepped).map(spansByRow);
     }
     this.#isSplit = isSplit && Boolean(saved.pairs);
   }

@@ -10,6 +10,16 @@ export function runningTotals(steps) {
   return steps.map((step) => (total += step));
 }
 
+// The numbers whose `steps` these are.
+export function stepped([differences, repeats]) {
+  const numbers = [];
+  let total = 0;
+  differences.forEach((difference, n) => {
+    for (let turn = 0; turn < repeats[n]; turn++) numbers.push((total += difference));
+  });
+  return numbers;
+}
+
 // The distinct lines of all stages.
 export class SavedLines {
   #templates; // For each line, its template.
@@ -23,7 +33,7 @@ export class SavedLines {
   constructor({ templates, blobs, cuts, lines, ids }) {
     const whole = (template) => [template].flat().map((piece) => (typeof piece === "number" ? blobs[piece] : piece));
     this.#pieces = templates.map((template) => whole(template).join("").split(HOLE));
-    [this.#templates, this.#cuts, this.#ids] = [lines, cuts, runningTotals(ids)];
+    [this.#templates, this.#cuts, this.#ids] = [lines, cuts, stepped(ids)];
     this.#uses = new Int32Array(templates.length);
     this.#turns = lines.map((template) => this.#uses[template]++);
     this.#starts = [0, ...runningTotals(this.#pieces.map((pieces, n) => pieces.length * this.#uses[n]))];
@@ -47,10 +57,10 @@ export class SavedListing {
   #names = new Map();
 
   constructor(table, saved) {
-    [this.#table, this.#lines] = [table, runningTotals(saved.lines)];
+    [this.#table, this.#lines] = [table, stepped(saved.lines)];
     this.ops = this.#lines.map((line) => table.id(line, 0));
     for (const [stem, ...columns] of saved.names) {
-      const [values, numbers] = columns.map(runningTotals);
+      const [values, numbers] = columns.map(stepped);
       values.forEach((value, n) => this.#names.set(value, numbers[n] < 0 ? stem : stem + numbers[n]));
     }
   }

@@ -1,7 +1,7 @@
 // Stands in for the kernel in a saved page, which holds every answer that stepping needs.
 
 import { SavedDocument } from "./saved_document.js";
-import { runningTotals, SavedLines, SavedListing } from "./saved_lines.js";
+import { SavedLines, SavedListing, stepped } from "./saved_lines.js";
 
 const KEPT = 16;
 
@@ -70,7 +70,7 @@ export class SavedModel {
   async document(details) {
     const document = await this.#document(details);
     const { total, folds, page_size } = document.saved;
-    const changes = runningTotals(document.saved.changes);
+    const changes = stepped(document.saved.changes);
     return { total, folds, changes, page_size, pages: {}, selected_row: document.locate(details.selection) };
   }
 
@@ -84,8 +84,8 @@ export class SavedModel {
 
   async search(details) {
     const nodes = await this.#unpack(this.#saved.nodes, ({ ops, numbers, names }) => {
-      const totals = runningTotals(numbers);
-      return new Map(runningTotals(ops).map((op, n) => [op, names[totals[n]]]));
+      const totals = stepped(numbers);
+      return new Map(stepped(ops).map((op, n) => [op, names[totals[n]]]));
     });
     return (await this.#document(details)).search(details.query, nodes);
   }
