@@ -85,7 +85,7 @@ def _asker(trace):
     stepper.send = replies.append
 
     def ask(question, **details):
-        stepper._answer(stepper, {"ticket": 0, "question": question, "details": details}, None)
+        stepper._answer(stepper, {"request_id": 0, "question": question, "details": details}, None)
         assert "answer" in replies[-1], replies[-1]
         return replies.pop()["answer"]
 

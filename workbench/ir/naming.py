@@ -32,6 +32,13 @@ class Names:
         self.blocks = _OnDemand(namer.blocks, steps) if lazily else namer.blocks
 
 
+def part_in_naming(op: OpRecord) -> object:
+    """Return all that names depend on in `op`, besides its place and the ops inside it."""
+    groups = SPECS[op.name].result_groups
+    arguments = [[argument.id for argument in block.arguments] for block in op.blocks] if op.regions else None
+    return groups and groups(op), [result.id for result in op.results], arguments
+
+
 class _ValueNames(dict[int, str]):
     def __missing__(self, value_id: int) -> str:
         return _UNKNOWN

@@ -14,7 +14,7 @@ from workbench.debug.observing import statistics
 from workbench.dialects.hlo import instruction_name
 from workbench.dialects.tf_device import Replicate
 from workbench.dialects.tf_executor import CONTROL
-from workbench.ir import BlockRecord, Dense, OpRecord, Type, ValueRecord
+from workbench.ir import BlockRecord, Dense, OpRecord, TensorType, Type, ValueRecord
 from workbench.stages import Stage
 from workbench.widgets.graph_plan import GraphPlan, mark_of, shown_op
 from workbench.wording import counted
@@ -207,6 +207,8 @@ def _detail(op: OpRecord) -> str:
 
 def _short(type_: Type) -> str:
     element = type_.element.text.removeprefix("!tf_type.").partition("<")[0]
+    if not isinstance(type_, TensorType):
+        return element
     sizes = "*" if type_.shape is None else ",".join("?" if size is None else str(size) for size in type_.shape)
     return f"{element}[{sizes}]" if sizes and element != "resource" else element
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import compress, count
+from itertools import chain, compress, count
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from workbench.dialects.tf_executor import Graph, Island
 from workbench.dialects.tf_executor.graph_syntax import wrapped_record
 from workbench.ir import BlockRecord, Location, OpRecord, ValueRecord, collector_paused, node_name
-from workbench.ir.naming import Names
+from workbench.ir.naming import Names, part_in_naming
 from workbench.ir.printer import Printer
 
 Numbers = NDArray[np.int64]
@@ -158,6 +158,17 @@ class Listing:
 
     def all_names(self) -> Names:
         return Names(self.holders[0], generic=self.is_generic, only_shown=True)
+
+    def is_named_like(self, other: Listing) -> bool:
+        """Return True only if each value has the same name in `other`, as it has after a pass that edits in place."""
+        places = (
+            np.array_equal(getattr(self, ids), getattr(other, ids)) for ids in ("keys", "holder_ids", "block_ids")
+        )
+        if self.is_generic != other.is_generic or not all(places):
+            return False
+        wrapping = (rows for rows in zip(self.shown, other.shown, strict=True) if rows[0].regions)
+        pairs = chain(zip(self.holders, other.holders, strict=True), wrapping)
+        return all(own is theirs or part_in_naming(own) == part_in_naming(theirs) for own, theirs in pairs)
 
     def all_texts(self) -> list[str]:
         return _Rows(self.all_names(), generic=self.is_generic).lines(self.holders[0])

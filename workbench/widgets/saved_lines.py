@@ -45,16 +45,20 @@ class SavedLines:
         """By the id of each op."""
         self._latest: dict[Hashable, int] = {}
         """The lines of the listing that was added last, by their records and places."""
+        self._naming: tuple[Listing, Names, object] | None = None
+        """The last listing that needed names of its own, and those names, also as JSON."""
         self._forms: dict[Hashable, tuple[int, list[int]]] = {}
         """For ops that differ only in their values: their template, and which of a row's values is in each hole."""
 
     def add(self, listing: Listing) -> tuple[list[int], dict[str, Any]]:
         """Take in the lines of `listing`. Return the number of each, and the listing as JSON."""
-        names = listing.all_names()
+        if not (self._naming and listing.is_named_like(self._naming[0])):
+            names = listing.all_names()
+            self._naming = listing, names, _described_names(names.values)
+        _, names, described_names = self._naming
         texts: dict[int, list[str]] = {}
-        keys: list[Hashable] = list(
-            zip(map(id, listing.holders), map(attrgetter("layout"), listing.scopes), strict=True)
-        )
+        layouts = map(attrgetter("layout"), listing.scopes)
+        keys: list[Hashable] = list(zip(map(id, listing.holders), layouts, strict=True))
         for row, (part, _) in listing.later_lines.items():
             keys[row] = keys[row], part
         lines = list(map(self._latest.get, keys, repeat(-1)))
@@ -63,7 +67,7 @@ class SavedLines:
             if listing.shown[row].successors:  # The names of blocks may change around a branch that does not.
                 keys[row] = None
         self._latest = dict(zip(keys, lines, strict=True))
-        return lines, {"lines": steps(lines), "names": _described_names(names.values)}
+        return lines, {"lines": steps(lines), "names": described_names}
 
     def _add_line(self, listing: Listing, row: int, names: Names, texts: dict[int, list[str]]) -> int:
         op, holder, values = listing.shown[row], listing.holders[row], listing.values_at(row)
@@ -90,12 +94,13 @@ class SavedLines:
         spans, numbers, ids, starts = [], [], self._ids, self._starts
         for new_row, old_row in edited.items():
             was, now = old[old_row], new[new_row]
-            values = ids[starts[was] + 1 : starts[was + 1]] + ids[starts[now] + 1 : starts[now + 1]]
-            first_holes = tuple(map({0: 0}.setdefault, values, count(1)))
-            key = self._template_numbers[was], self._template_numbers[now], first_holes
+            before, after = ids[starts[was] + 1 : starts[was + 1]], ids[starts[now] + 1 : starts[now + 1]]
+            # A value is known by the first hole that has it. Most edits leave the values alone.
+            values = () if before == after else tuple(map({0: 0}.setdefault, before + after, count(1)))
+            key = self._template_numbers[was], self._template_numbers[now], values
             if key not in kinds:
                 kinds[key], both = len(kinds), (templates[key[0]], templates[key[1]])
-                found = template_edits(*both, values)
+                found = template_edits(*both, values or 2 * [*range(1, len(before) + 1)])
                 spans.append([(own, cuts_in(template, own)) for template, own in zip(both, found, strict=True)])
             numbers.append(kinds[key])
         return {"rows": [steps(list(edited.values())), steps(list(edited))], "kinds": numbers, "spans": spans}

@@ -111,7 +111,6 @@ class Session(Views):
 
     def count(self, stage: Stage) -> None:
         """Find what the rail says of a stage: how many rows of its diff have each mark, or else its length."""
-        births(stage)  # That takes the diff, and makes the first click on an op quick.
         alignment = self.alignment(stage)
         self.counts[stage] = alignment.counts if alignment else {"lines": len(self.listing(stage))}
 
@@ -140,6 +139,7 @@ class Session(Views):
         if not uncounted and self._lowers_unasked():
             _ = self.trace.programs
         for stage in uncounted:
+            births(stage)  # That takes the diff, and makes the first click on an op quick.
             self.count(stage)
             if time.perf_counter() > deadline:
                 break

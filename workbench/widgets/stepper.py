@@ -106,7 +106,7 @@ class Stepper(ipywidgets.VBox):  # type: ignore[misc]
             self.selection = self._session.follow(self.selection, change["old"], change["new"])
 
     def _answer(self, widget: object, message: dict[str, Any], buffers: object) -> None:
-        ticket, question = message["ticket"], message["question"]
+        request_id, question = message["request_id"], message["question"]
 
         try:
             if question not in QUESTIONS + ACTIONS:
@@ -115,7 +115,7 @@ class Stepper(ipywidgets.VBox):  # type: ignore[misc]
 
                 def report(text: str, done: int = 0, total: int = 0) -> None:
                     stop_if_interrupted()
-                    self.send({"ticket": ticket, "progress": {"text": text, "done": done, "total": total}})
+                    self.send({"request_id": request_id, "progress": {"text": text, "done": done, "total": total}})
 
                 if question in ACTIONS:
                     report("Working…")
@@ -128,7 +128,7 @@ class Stepper(ipywidgets.VBox):  # type: ignore[misc]
             reply = {"error": str(error) if isinstance(error, WorkbenchError) else f"{type(error).__name__}: {error}"}
         if question in (*ACTIONS, "advance", "cost"):  # A cost may trace the device programs.
             self.outline = _encodable(self._session.outline())
-        self.send({"ticket": ticket, **_encodable(reply)})
+        self.send({"request_id": request_id, **_encodable(reply)})
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
         """Where the widget cannot run, as in a notebook read without a kernel, it is a table of the stages."""

@@ -21,22 +21,22 @@ export class Channel {
 
   constructor(model) {
     this.#model = model;
-    model.on("msg:custom", ({ ticket, answer, error, progress }) => {
-      const asker = this.#waiting.get(ticket);
+    model.on("msg:custom", ({ request_id, answer, error, progress }) => {
+      const asker = this.#waiting.get(request_id);
       if (!asker) return;
       if (progress) return asker.onProgress?.(progress);
-      this.#waiting.delete(ticket);
+      this.#waiting.delete(request_id);
       if (error) asker.reject(new Error(error));
       else asker.resolve(answer);
     });
   }
 
   ask(question, details = {}, onProgress = null) {
-    const ticket = `${this.#prefix}-${this.#sent++}`;
+    const request_id = `${this.#prefix}-${this.#sent++}`;
     return new Promise((resolve, reject) => {
       if (this.isClosed) throw new Disconnected();
-      this.#waiting.set(ticket, { resolve, reject, onProgress });
-      this.#model.send({ ticket, question, details });
+      this.#waiting.set(request_id, { resolve, reject, onProgress });
+      this.#model.send({ request_id, question, details });
     });
   }
 

@@ -29,10 +29,10 @@ export class SavedModel {
     if (event === "msg:custom") this.#listeners.push(listener);
   }
 
-  async send({ ticket, question, details }) {
+  async send({ request_id, question, details }) {
     const answer = await this[question]?.(details);
     const error = answer === undefined && "This saved page does not hold that. Open the trace in JupyterLab to see it.";
-    this.#listeners.forEach((listener) => listener({ ticket, answer, error }));
+    this.#listeners.forEach((listener) => listener({ request_id, answer, error }));
   }
 
   #unpack(text, revive = (value) => value) {
