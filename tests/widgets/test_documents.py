@@ -8,7 +8,7 @@ import pytest
 import workbench as wb
 from tests.debug import planted
 from tests.small_programs import chain, step_trace
-from workbench.ir import Builder
+from workbench.ir import Builder, Integer
 from workbench.stages import Stage
 from workbench.stages.hlo import hlo_stages
 from workbench.widgets.documents import PAGE_SIZE, ROWS_ON_SCREEN
@@ -44,6 +44,13 @@ def assert_listed_as_printed(stage, order=list):
 def test_a_line_break_in_an_unknown_attribute_ends_no_row():
     listing = listing_of(wb.trace(wb.parse('"a.b"() {x = #a.b<1,\n2>} : () -> ()\n"a.c"() : () -> ()'), []).first)
     assert listing.text(1) == '  "a.b"() {x = #a.b<1, 2>} : () -> ()' and listing.rows_with("a.c") == [2]
+
+
+def test_an_edit_in_place_keeps_the_names_unless_it_changes_one_that_an_op_suggests():
+    trace = wb.trace(wb.parse("%a = arith.constant 1 : i32"), [])
+    for name, is_alike in ("note", True), ("value", False):
+        edited = trace.edit("first", lambda module, name=name: next(module.walk()).__setitem__(name, Integer(2)))
+        assert listing_of(edited.last).is_named_like(listing_of(trace.first)) == is_alike
 
 
 def test_a_listing_is_the_printed_module(trace):
