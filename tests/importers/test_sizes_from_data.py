@@ -71,6 +71,13 @@ def loops_and_branches(x):
     return tf.while_loop(lambda i, _: i < 6, step, (0, tf.zeros([0])), shape_invariants=shapes)[1]
 
 
+def ragged_rows(x):
+    def step(i, rows):
+        return i + 1, rows.write(i, positive(x[i : i + 3]))
+
+    return tf.while_loop(lambda i, _: i < 3, step, (0, tf.TensorArray(tf.float32, 3, infer_shape=False)))[1].concat()
+
+
 def prefix_means(x):
     def step(i, total):
         return i + 1, total + tf.reduce_mean(x[:i] ** 2)
@@ -87,7 +94,7 @@ def sliding_windows(x):
     ("function", "inputs"),
     [
         (selections, INPUTS),
-        (loops_and_branches, INPUTS),
+        (lambda x: (loops_and_branches(x), ragged_rows(x)), INPUTS),
         (with_gradient(prefix_means), FINITE[:1]),
         (with_gradient(sliding_windows), FINITE),
         # One element broadcasts against many, which only the run shows.
@@ -167,6 +174,15 @@ def test_a_program_is_specialized_on_the_limit_of_a_counter_that_gives_a_size():
 
     trace = traced(function, np.int32(4))
     assert [trace.run(np.int32(n)).outputs[0] for n in (4, 6)] == [4, 20]
+
+
+def test_a_selection_that_does_not_compile_with_padding_runs_on_the_host():
+    def function(x):
+        return tf.reduce_sum(tf.sort(positive(x))[:: count(x)])
+
+    trace = traced(function, FINITE[0])
+    assert "with padding its cluster would not compile" in str(trace.why("tf.Where"))
+    assert trace.run().outputs == [1]
 
 
 def doubling(x):

@@ -7,7 +7,7 @@ from workbench.ops.interfaces import PaddedByTensorFlow
 from workbench.passes import ModulePass, register_pass
 from workbench.passes.outside_compilation.host_ops import HostOps
 from workbench.passes.outside_compilation.markers import inputs, is_marked, marked_ancestor
-from workbench.passes.outside_compilation.selections import why_not_padded
+from workbench.passes.outside_compilation.selections import selections_for_the_host
 
 
 @register_pass("tf-mark-ops-for-outside-compilation")
@@ -45,7 +45,9 @@ class MarkOpsForOutsideCompilation(ModulePass):
             _mark_unsupported(cluster, host_ops)
             _mark_shape_followers(cluster)
             _mark_type_followers(cluster)
-            while _mark_a_selection(cluster):
+            while selections := selections_for_the_host(cluster):
+                for op, reason in selections.items():
+                    _follow(op, f"{op.name} {reason}")
                 _mark_shape_followers(cluster)
                 _mark_type_followers(cluster)
             for op in cluster.walk():
@@ -75,15 +77,6 @@ def _mark_unsupported(cluster: Op, host_ops: HostOps) -> None:
         for op, reason in others[:10]:
             error.note(f"'{op.name}' op also {reason}", op)
         raise error
-
-
-def _mark_a_selection(cluster: Op) -> bool:
-    """Mark the first op such as `tf.Where` whose results the device cannot pad. False if there is none."""
-    for op in cluster.walk(*PaddedByTensorFlow.names()):
-        if not (is_marked(op) or marked_ancestor(op)) and (reason := why_not_padded(op, cluster)):
-            _follow(op, f"{op.name} {reason}")
-            return True
-    return False
 
 
 def _mark_shape_followers(cluster: Op) -> None:

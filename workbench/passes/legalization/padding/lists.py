@@ -10,7 +10,9 @@ from workbench.analysis.tensor_lists import Families
 from workbench.ir import I1, I32, Op, Value
 from workbench.ops.containers import ListOp
 from workbench.ops.definition import definition
-from workbench.ops.padded.sizes import Size, interval_of, maximum, tensors_in
+from workbench.ops.padded.data_dependent import places_of
+from workbench.ops.padded.intervals import Interval
+from workbench.ops.padded.sizes import Size, maximum, tensors_in
 from workbench.ops.padded.tensors import CannotPadError, Padded, bound_of
 from workbench.passes.legalization.padding.padder import Padder
 
@@ -24,7 +26,9 @@ class _Layout:
     length: Size | None = None
     """None for a stack."""
     item: tuple[Size, ...] | None = None
-    """The sizes of all items; in a stack, those of one."""
+    """The sizes of all items; if they are packed, those of one."""
+    is_packed: bool = False
+    """Each item is flattened, and holds its own sizes after its elements."""
 
     @property
     def has_padded_items(self) -> bool:
@@ -38,8 +42,7 @@ class _Layout:
 class PaddedLists:
     """Makes list ops work on whole tensors, before `ListShapes` sees them, and pads what they then read.
 
-    The items of a stack, such as the gradient of a loop keeps, may differ in size, so each holds its own sizes after its
-    elements. In any other list, all have the same.
+    Items whose sizes are computed in a loop, such as those that its gradient keeps, are packed with their sizes.
     """
 
     def __init__(self, padder: Padder, families: Families) -> None:
@@ -61,6 +64,8 @@ class PaddedLists:
                 op.set_operand(access.element_shape, padder.tensor(-1).value)
             if access.measures == "length" and layout.has_padded_length:
                 measured: Size | list[Size] = self._visible([layout.length or 0])[0]
+            elif access.measures == "item shape" and layout.is_packed:
+                measured = [size if isinstance(size, int) else -1 for size in layout.item or ()]
             elif access.measures == "item shape" and layout.has_padded_items:
                 measured = self._visible(layout.item or ())
             else:
@@ -85,25 +90,49 @@ class PaddedLists:
                 user.set_operand(index, padded)
 
     def refuse_arithmetic(self, op: Op) -> None:
-        """Raise if `op` computes with the items of a stack that holds their sizes too."""
+        """Raise if `op` computes with items that are packed with their sizes."""
         layout = self._layouts.get(self._families.head(op.operands[0]))
-        if layout and layout.length is None and layout.has_padded_items:
+        if layout and layout.is_packed:
             raise op.error("cannot compute with a list whose items have sizes that are known only at run time")
 
     def _read(self, access: ListOp, layout: _Layout, whole: list[Padded]) -> list[Padded]:
         item, length = layout.item or (), layout.length
-        if access.is_stack_op:
-            return [self._unpacked(whole[0], item)]
+        if layout.is_packed:
+            return self._read_packed(access, layout, whole)
         if access.reads == "item":
             return [whole[0].sized(self._visible(item))]
         if access.reads == "items" and length is not None:
-            is_all = access.element_shape == 1  # Otherwise an operand says which items.
-            return [whole[0].sized(self._visible([length if is_all else whole[0].sizes[0], *item]))]
+            return [whole[0].sized(self._visible([length if _reads_all(access) else whole[0].sizes[0], *item]))]
         if access.reads == "concatenation" and length is not None and item:
             stacked = whole[0].reshape(map(bound_of, (length, *item))).sized(self._visible([length, *item]))
             lengths = self._padder.tensor(item[0], whole[1].element).broadcast_to(whole[1].bounds)
             return [stacked.reshaped([length * item[0], *item[1:]]), lengths.sized([length])]
         raise CannotPadError("cannot take a list whose sizes are known only at run time")
+
+    def _read_packed(self, access: ListOp, layout: _Layout, whole: list[Padded]) -> list[Padded]:
+        padder, like = self._padder, layout.item or ()
+        bounds, padded = list(map(bound_of, like)), [axis for axis, own in enumerate(like) if not isinstance(own, int)]
+        rows = whole[0].reshape([-1, (count := math.prod(bounds)) + len(padded) * _SIZE_BITS])
+        bits = rows.cut(1, count, len(padded) * _SIZE_BITS).cast(I1).cast(I32)
+        numbers = (bits.reshape([rows.bounds[0], len(padded), _SIZE_BITS]) * _BIT_VALUES).sum([2])
+        items, sizes = rows.cut(1, 0, count).reshape([rows.bounds[0], *bounds]), list(like)
+        for place, axis in enumerate(padded):
+            # An item that was never written has sizes of 0. The others agree, unless they are concatenated.
+            largest = padder.emit("tf.Max", numbers.cut(1, place, 1), [0, 1])
+            padder.limit(largest.value, Interval(0, bounds[axis]))
+            sizes[axis] = largest.entry
+        if access.reads == "item":
+            return [items.reshape(bounds).sized(sizes)]
+        if access.reads is None or layout.length is None:
+            raise CannotPadError("cannot take a list whose sizes are known only at run time")
+        length = self._visible([layout.length])[0] if _reads_all(access) else rows.bounds[0]
+        if access.reads == "items":
+            return [items.sized([length, *sizes])]
+        lengths = numbers.cut(1, 0, 1) if padded[0] == 0 else padder.tensor(like[0]).broadcast_to([rows.bounds[0], 1])
+        lengths = lengths.sized([length, 1]).masked(0)
+        places = places_of((padder.iota(bounds[0]) < lengths).reshape([-1]))
+        joined = items.reshape([rows.bounds[0] * bounds[0], *bounds[1:]]).take(places)
+        return [joined.sized([*places.sizes, *sizes[1:]]), lengths.reshaped([length]).cast(whole[1].element)]
 
     def _make(self, maker: ListOp, layout: _Layout) -> None:
         padder, op = self._padder, maker.op
@@ -130,19 +159,26 @@ class PaddedLists:
                 raise CannotPadError("cannot write several items of a list whose sizes are known only at run time")
             return
         item = written.sizes[access.makes :]
+        is_first = layout.item is None
         if layout.item is None:
             layout.item = item
         if written.is_plain and not layout.has_padded_items:
             return
-        if access.is_stack_op:
-            if list(map(interval_of, item)) != list(map(interval_of, layout.item)):
-                raise CannotPadError("pushes tensors of different bounds onto one list")
+        if is_first:
+            is_steady = all(own.block.contains(layout.maker) for size in item for own in tensors_in(size))
+            layout.is_packed = access.is_stack_op or (not is_steady and self._has_constant_element_shape(layout.maker))
+            layout.item = item if is_steady or layout.is_packed else ()
+        if layout.is_packed and list(map(_kind, item)) == list(map(_kind, layout.item)):
             op.set_operand(index, self._packed(written).value)
-            return
-        is_steady = all(own.block.contains(layout.maker) for size in item for own in tensors_in(size))
-        if item != layout.item or not is_steady:
+        elif not layout.is_packed and item == layout.item:
+            op.set_operand(index, written.value)
+        else:
             raise CannotPadError("puts items in a list whose sizes may differ at run time; pad them to one size")
-        op.set_operand(index, written.value)
+
+    def _has_constant_element_shape(self, maker: Op) -> bool:
+        """Otherwise an item that was never written has sizes that no packed item can show."""
+        index = ListOp.cast(maker).element_shape
+        return index is not None and self._padder.known(maker.operands[index]) is not None
 
     def _visible(self, sizes: tuple[Size, ...] | list[Size]) -> list[Size]:
         if not all(self._padder.is_visible(own) for size in sizes for own in tensors_in(size)):
@@ -157,19 +193,13 @@ class PaddedLists:
         bits = (sizes // _BIT_VALUES % 2).reshape([-1]).cast(item.element)
         return self._padder.join([item.masked(0).reshape([-1]), bits])
 
-    def _unpacked(self, packed: Padded, like: tuple[Size, ...]) -> Padded:
-        bounds = list(map(bound_of, like))
-        count = math.prod(bounds)
-        bits = packed.cut(0, count, packed.bounds[0] - count).cast(I1).cast(I32).reshape([-1, _SIZE_BITS])
-        numbers = iter(range(bits.bounds[0]))
-        sizes = []
-        for size in like:
-            if not isinstance(size, int):
-                number = (bits.cut(0, next(numbers), 1) * _BIT_VALUES).sum([0, 1])
-                self._padder.limit(number.value, interval_of(size))
-                size = number.entry
-            sizes.append(size)
-        return packed.cut(0, 0, count).reshape(bounds).sized(sizes)
+
+def _kind(size: Size) -> tuple[bool, int]:
+    return isinstance(size, int), bound_of(size)
+
+
+def _reads_all(access: ListOp) -> bool:
+    return "indices" not in definition(access.op.name).facts.operands
 
 
 def _is_scatter(write: ListOp) -> bool:
