@@ -146,6 +146,19 @@ def test_a_counter_gives_a_shape_only_if_the_loop_bounds_it():
         legalized(text.replace('"tf.Less"', '"tf.NotEqual"'), f32(1), i32([0]))
 
 
+def test_branches_of_two_sizes_are_padded_and_the_true_size_is_returned():
+    text = """func.func @main(%p: tensor<i1>, %short: tensor<1xf32>, %long: tensor<3xf32>) -> tensor<?xf32> {
+      %0 = "tf.IfRegion"(%p) ({
+        "tf.Yield"(%short) : (tensor<1xf32>) -> ()
+      }, {
+        "tf.Yield"(%long) : (tensor<3xf32>) -> ()
+      }) {is_stateless = true} : (tensor<i1>) -> tensor<?xf32>
+      %1 = "tf.Identity"(%0) : (tensor<?xf32>) -> tensor<?xf32>
+      return %1 : tensor<?xf32>
+    }"""
+    assert results(text, np.array(True), f32([7]), f32([1, 2, 3])) == [[7, 0, 0], [[0, 0, 1]]]
+
+
 def test_a_loop_value_keeps_its_shape():
     text = loop('%next = "tf.ConcatV2"(%v, %v, %zero) : (!t, !t, tensor<i32>) -> !t')
     with pytest.raises(WorkbenchError, match="enters as a tensor<2xf32> and leaves the body as a tensor<4xf32>"):

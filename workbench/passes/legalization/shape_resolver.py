@@ -82,7 +82,8 @@ class _Resolver(Walk):
         _retype(values, [item.type for item in inferred])
 
     def visit(self, op: Op) -> None:
-        if op is op.block.last or (op.results and op.results[0] in self.padder.padded):
+        # Splitting a branch's result erases the identities that follow it.
+        if not op.is_attached or op is op.block.last or (op.results and op.results[0] in self.padder.padded):
             return
         if op.dialect in STABLEHLO_DIALECTS and not self.padder.takes_padding(op):
             return
