@@ -55,7 +55,7 @@ def load_concrete(tf: Any, concrete: Any, given: Sequence[Any] | None, owner: ob
             hollow = HollowFunction(tf.compat.as_str(concrete.name))
             module = hollow.to_module()
         record_shapes(concrete, module)
-        shorten_locations(module)
+        module = shorten_locations(module)
     needed_devices = resolve_mirrored_collectives(module)
     entry, captured = module.entry(), concrete.captured_inputs
     record_settings(tf, module, is_jit_compiled=hollow.is_jit_compiled)

@@ -8,25 +8,45 @@ from collections.abc import Sequence
 from functools import cache, lru_cache
 from pathlib import Path
 
-from workbench.ir import UNKNOWN, FileLocation, Location, Module, NameLocation, fuse, node_name, source_position
+from workbench.ir import (
+    UNKNOWN,
+    FileLocation,
+    Location,
+    Module,
+    NameLocation,
+    OpRecord,
+    fuse,
+    node_name,
+    restore,
+    source_position,
+    verify,
+)
 from workbench.ir.locations import CallSiteLocation, walk_location
 
 _IMPORTERS, _PACKAGE = (f"{folder}{os.sep}" for folder in Path(__file__).parents[:2])
 _MACHINERY = ("tensorflow/python/", "__autograph_generated_file")
 _KERAS = ("/keras/src/", "/tf_keras/src/")
 
+_Frames = tuple[FileLocation, ...]
 
-def shorten_locations(module: Module) -> None:
-    position_in = cache(_position_in)  # A model's many nodes have few distinct stacks.
+
+def shorten_locations(module: Module) -> Module:
+    """Return a copy of a valid module in which each op has only its node's name and its Python line."""
+    position_in, known = cache(_position_in), dict[Location, _Frames]()
 
     @cache
     def shortened(location: Location) -> Location:
         stacks = (part for part in walk_location(location) if isinstance(part, CallSiteLocation))
-        name, position = node_name(location), position_in(next(stacks, location))
+        name, position = node_name(location), position_in(_telling_frames(next(stacks, location), known))
         return NameLocation(name.partition("@")[0], position) if name else position
 
-    for op in (module, *module.walk()):
-        op.location = shortened(op.location)
+    def relocated(op: OpRecord) -> OpRecord:
+        regions = [tuple([own._replace(ops=tuple(map(relocated, own.ops))) for own in blocks]) for blocks in op.regions]
+        return op._replace(location=shortened(op.location), regions=tuple(regions))
+
+    # Editing each op instead would have the whole module recorded and verified again.
+    verify(module)
+    return restore(relocated(module.snapshot()), is_verified=True)
 
 
 def shorten_jax_locations(module: Module) -> None:
@@ -76,8 +96,25 @@ def source_lines(module: Module) -> dict[tuple[str, int], str]:
     }
 
 
-def _position_in(stack: Location) -> Location:
-    frames = [frame for frame in _frames(stack) if not _is_in(frame.file, _MACHINERY)]
+def _telling_frames(stack: Location, known: dict[Location, _Frames]) -> _Frames:
+    """Return the frames that can be an op's line, innermost first. Stacks share their inner ends, kept in `known`.
+
+    Those of TensorFlow's machinery cannot, nor can any but the first of a run of Keras's.
+    """
+    unknown = [stack]
+    while isinstance(inner := unknown[-1], CallSiteLocation) and inner not in known:
+        unknown.append(inner.children[1])
+    frames = known.get(unknown[-1], ())
+    for part in reversed(unknown):
+        if part not in known:
+            for frame in _frames(part.children[0] if isinstance(part, CallSiteLocation) else part):
+                goes_on_in_keras = frames and _is_in(frame.file, _KERAS) and _is_in(frames[-1].file, _KERAS)
+                frames += () if goes_on_in_keras or _is_in(frame.file, _MACHINERY) else (frame,)
+            known[part] = frames
+    return frames
+
+
+def _position_in(frames: _Frames) -> Location:
     # Beyond the importer lie only the lines that asked for the import.
     traced = list(itertools.takewhile(lambda frame: not frame.file.startswith(_IMPORTERS), frames))
     outside_keras = [frame for frame in traced if not _is_in(frame.file, _KERAS)]

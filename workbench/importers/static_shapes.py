@@ -5,10 +5,11 @@ from typing import Any
 
 from workbench.dialects.tf import HandleType
 from workbench.dialects.tf_executor import Island
+from workbench.dialects.tf_executor.graph_syntax import wrapped_record
 from workbench.ir import Module, TensorType, node_name
 from workbench.ops.definition import definition
 from workbench.protos import shape_of
-from workbench.runtime.rules import find_rule
+from workbench.runtime.rules import rule_named
 
 
 def record_shapes(concrete: Any, module: Module) -> None:
@@ -16,19 +17,21 @@ def record_shapes(concrete: Any, module: Module) -> None:
 
     The locations of `module` must still be TensorFlow's, which name each node's function.
     """
-    islands = [island for island in module.walk(Island) if _lacks_a_rule(island)]
-    shapes = dict(_shapes_by_node(concrete)) if islands else {}
-    for island in islands:
-        op = island.body.ops[0]
+    wrapped = filter(None, map(wrapped_record, module.snapshot().walk(Island.NAME)))
+    if not (names := set(filter(_lacks_a_rule, {op.name for op in wrapped}))):
+        return
+    shapes = dict(_shapes_by_node(concrete))
+    for island in module.walk(Island):
+        if (op := island.wrapped) is None or op.name not in names:
+            continue
         for index, shape in enumerate(shapes.get(node_name(op.location) or "", ())[: len(op.results)]):
             old = op.results[index].type
             if old.shape is None and not isinstance(old.element, HandleType):
                 op.results[index].type = island.results[index].type = TensorType(shape_of(shape), old.element)
 
 
-def _lacks_a_rule(island: Island) -> bool:
-    op = island.wrapped
-    return op is not None and not (find_rule(op) or definition(op.name).compute or definition(op.name).shape)
+def _lacks_a_rule(name: str) -> bool:
+    return not (rule_named(name) or definition(name).compute or definition(name).shape)
 
 
 def _shapes_by_node(concrete: Any) -> Iterator[tuple[str, Any]]:
