@@ -14,6 +14,7 @@ from workbench import examples
 from workbench.cli import main
 from workbench.dialects.tf.harmless_ops import objection_to_op
 from workbench.ir.provenance import UntrustedError
+from workbench.ir.strings import quote
 from workbench.kernels import kernel
 from workbench.ops.definition import built_in_definitions
 from workbench.ops.infer import fold
@@ -99,6 +100,19 @@ def test_an_unknown_custom_call_needs_trust(load):
     }"""
     with pytest.raises(UntrustedError, match="calls 'plugin'"):
         wb.trace(load(text), []).run()
+
+
+def test_a_called_module_that_only_tensorflow_can_read_needs_trust(load):
+    called = f"""func.func @main() attributes {{a.deep = {"[" * 300 + "]" * 300}}} {{
+      stablehlo.custom_call @plugin() : () -> ()
+      return
+    }}"""
+    text = f"""func.func @main() {{
+      "tf.XlaCallModule"() {{module = {quote(called)}, version = 9 : i64, Sout = []}} : () -> ()
+      return
+    }}"""
+    with pytest.raises(UntrustedError, match="cannot be inspected"):
+        wb.trace(load(text), []).check()
 
 
 def test_a_kernel_of_the_users_reads_only_the_programs_own_files(load, tmp_path):

@@ -116,15 +116,19 @@ def _with_embedded_ops(holders: Sequence[Op]) -> Iterator[Op]:
 
 
 def _embedded_module(op: Op) -> Module | None:
-    """None if it cannot be read, and so cannot run: the run says why."""
+    """Return the module in `op`; None for a device program that cannot be read, which nothing can run."""
     from workbench.xla import jaxlib
 
     try:
         if op.name == COMPILE:
             return DeviceProgram(op).module
         return jaxlib.read_bytecode(to_bytes(op.require("module", str)), "its module")
-    except WorkbenchError:
-        return None
+    except WorkbenchError as error:
+        if op.name == COMPILE:
+            return None
+        # TensorFlow may be able to read it, and would run it in a check or in a dataset.
+        objection = f"holds a module that cannot be inspected ({error.message})"
+        raise UntrustedError(f"'{op.name}' op {objection}", op.location, op.id) from None
 
 
 def _elements(tensor: Any) -> Strings:
