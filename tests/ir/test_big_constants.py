@@ -9,7 +9,7 @@ import workbench as wb
 from tests.benchmarks.big_constant import module_text
 from tests.helpers import only
 from workbench.ir import Dense, Dictionary, WorkbenchError, frozen
-from workbench.ir.embedding import big_constants
+from workbench.ir.embedding import big_constants, embed
 from workbench.ir.strings import quote, unescape
 from workbench.ops.handles import Variable
 from workbench.ops.numerics import flushed
@@ -38,6 +38,13 @@ def test_every_stage_prints_as_if_the_constant_were_small(monkeypatch):
     monkeypatch.setattr(frozen, "BIG_BYTES", 2**30)
     assert not any(big_constants(wb.parse(text)))
     assert [ours == plain for ours, plain in zip(by_reference, everything_printed(text), strict=True)].count(False) == 0
+
+
+def test_a_string_is_not_taken_for_a_digest():
+    constants = Dense(W), Dense("sha256:" + "a" * 64), Dense("\0" + Dense(W).digest)
+    lines = [f'%{n} = "tf.Const"() {{value = {own}}} : () -> {own.type}' for n, own in enumerate(constants)]
+    module = wb.parse("\n".join(["func.func @main() {", *lines, "return }"]))
+    assert tuple(op["value"] for op in wb.parse(embed(module)).walk("tf.Const")) == constants
 
 
 def test_the_last_stage_reads_back_and_runs():

@@ -17,7 +17,9 @@ from workbench.ir.parser import parse_module
 from workbench.ir.records import OpRecord
 from workbench.ir.strings import to_bytes
 
-_DIGEST = re.compile(r'(?<=dense<")sha256:([0-9a-f]{64})')
+_MARK = "\0"
+"""Comes before a digest in an abbreviated text. No string can imitate it, since the printer escapes it in those."""
+_DIGEST = re.compile(f"{_MARK}([0-9a-f]{{64}})")
 
 
 class EmbeddedModule(DeferredString):
@@ -82,7 +84,7 @@ def _abbreviated(module: Module) -> Module:
 
 def _printing_its_key(constant: Dense) -> Dense:
     # Dictionaries are interned by their values' keys, so this one's must differ from the constant's.
-    return Encoded(constant.key.replace('"#', '"sha256:', 1), constant.type, lambda: constant.array, is_splat=False)
+    return Encoded(constant.key.replace("#", _MARK, 1), constant.type, lambda: constant.array, is_splat=False)
 
 
 @lru_cache(maxsize=16)
