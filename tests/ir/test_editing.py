@@ -5,6 +5,7 @@ import pytest
 from tests.helpers import names
 from workbench import WorkbenchError, parse
 from workbench.ir import F32, Builder, Journal, TensorType, erase_all, restore, verify
+from workbench.ir.reclaiming import reclaiming_erased_ops
 
 TEXT = """
 func.func @main(%x: tensor<f32> {tf.a}, %unused: tensor<f32> {tf.b}) -> tensor<f32> {
@@ -52,6 +53,14 @@ def test_erasing_a_region_frees_what_it_captured(module):
     erase_all([neg, cluster, add])
     verify(module)
     assert [user.name for user in module.entry().arguments[0].users] == ["func.return"]
+
+
+def test_a_value_that_is_kept_from_the_pass_that_erased_it_says_so(module):
+    add = op(module, "tf.AddV2")
+    with reclaiming_erased_ops():
+        add.replace_with(module.entry().arguments[:1])
+    with pytest.raises(WorkbenchError, match=r"<erased value: tensor<f32>> is in no block"):
+        _ = add.result.location
 
 
 def test_a_walk_skips_what_was_erased_meanwhile(module):

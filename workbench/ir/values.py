@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from operator import attrgetter, itemgetter
 from typing import TYPE_CHECKING, TypeVar
 
+from workbench.ir.errors import WorkbenchError
 from workbench.ir.locations import Location
 from workbench.ir.records import ValueRecord, new_record
 from workbench.ir.types import Type
@@ -56,7 +57,10 @@ class Value:
     @property
     def block(self) -> Block:
         """The block in which this value is defined."""
-        return self.op.block if self.op else self.owner  # type: ignore[return-value]
+        try:
+            return self.op.block if self.op else self.owner  # type: ignore[return-value]
+        except AttributeError:  # See `reclaiming_erased_ops`.
+            raise WorkbenchError(f"{self} is in no block, since an earlier pass erased what defined it") from None
 
     @property
     def location(self) -> Location:
@@ -109,6 +113,8 @@ class Value:
             self.op.record_replacement(new.op)
 
     def __repr__(self) -> str:
+        if not hasattr(self, "owner"):
+            return f"<erased value: {self.type}>"
         holder = f"result {self.index} of {self.op.name}" if self.op else f"argument {self.index}"
         return f"<{holder}: {self.type}>"
 
