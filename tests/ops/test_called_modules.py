@@ -29,7 +29,7 @@ def exported(shape, platforms):
 
 
 @pytest.mark.parametrize(
-    ("shape", "platforms"), [("3, 2", ["cpu"]), ("batch, 2", ["cpu"]), ("batch, 2", ["tpu", "cpu"])]
+    ("shape", "platforms"), [("3, 2", ["cpu"]), ("batch, 2", ["tpu"]), ("batch, 2", ["tpu", "cpu"])]
 )
 def test_module_runs_on_the_host(shape, platforms):
     assert on_host("tf.XlaCallModule", ROWS, **exported(shape, platforms))[0].tolist() == [3, 4]
@@ -44,6 +44,14 @@ def test_a_vague_result_gets_its_shape_from_the_module():
 def test_module_for_other_shapes_is_refused():
     with pytest.raises(WorkbenchError, match=r"its main function has the type \(tensor<4x2xf32>\)"):
         on_host("tf.XlaCallModule", ROWS, **exported("4, 2", ["cpu"]))
+
+
+@pytest.mark.parametrize("platform", ["CUDA", "ABACUS"])
+def test_module_for_one_other_platform_is_refused(platform):
+    run = partial(on_host, "tf.XlaCallModule", ROWS, **exported("3, 2", ["cpu"]) | {"platforms": [platform]})
+    with pytest.raises(WorkbenchError, match=f"made for {platform}, not for cpu"):
+        run()
+    assert run(disabled_checks=["platform"])[0].tolist() == [3, 4]
 
 
 def test_bytes_that_are_no_module_are_refused():

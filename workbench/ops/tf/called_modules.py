@@ -38,6 +38,8 @@ from workbench.ops.lazy_jax import kernel_settings
 from workbench.ops.partial import Partial
 
 _PLATFORM_NAMES = {"cpu": ("CPU",), "gpu": ("CUDA", "ROCM"), "tpu": ("TPU",)}
+_RUN_ANYWHERE = (("CPU",), ("TPU",))
+"""A program for the host or for a TPU runs on whichever devices are there, and so does a module made only for those."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,13 @@ class _Called:
         platforms = tuple(name.upper() for name in attributes.get("platforms", ()))
         return _Called(attributes["module"], platforms, attributes.get("disabled_checks", ()))
 
+    def platform_index(self, platform: str) -> int | None:
+        """Return the index that a module for several platforms takes, or else None. Raise if it cannot run there."""
+        indices = [index for index, name in enumerate(self.platforms) if name in _PLATFORM_NAMES[platform]]
+        if self.platforms and not (indices or self.platforms in _RUN_ANYWHERE or "platform" in self.disabled_checks):
+            raise WorkbenchError(f"it was made for {', '.join(self.platforms)}, not for {platform}")
+        return min(indices, default=0) if len(self.platforms) > 1 else None
+
 
 def _specialized(called: _Called, types: Sequence[Type], platform: str) -> Module:
     """The op's `module` for `platform`, with a `main` that takes just the op's operands, of the static `types`."""
@@ -60,7 +69,7 @@ def _specialized(called: _Called, types: Sequence[Type], platform: str) -> Modul
 
     module = jaxlib.read_bytecode(to_bytes(called.bytecode), "its module")
     main = module.entry("main")
-    _drop_hidden_arguments(main, called, platform)
+    _drop_hidden_arguments(main, called.platform_index(platform))
     for call in _custom_calls(module, "shape_assertion") if "shape_assertions" in called.disabled_checks else ():
         call.erase()
     if len(main.arguments) != len(types) or not all(map(are_cast_compatible, main.signature.inputs, types)):
@@ -80,16 +89,13 @@ def _custom_calls(module: Module, target: str) -> list[Op]:
     return [call for call in module.walk("stablehlo.custom_call") if call.get("call_target_name") == target]
 
 
-def _drop_hidden_arguments(main: Function, called: _Called, platform: str) -> None:
-    """A module for several platforms takes the index of one first, and tokens order its effects."""
-    builder, hidden, platforms = Builder.at_start(main.body, main), [], called.platforms
-    if len(platforms) > 1:
-        index = next((index for index, name in enumerate(platforms) if name in _PLATFORM_NAMES[platform]), None)
-        if index is None and "platform" not in called.disabled_checks:
-            raise WorkbenchError(f"it was made for {', '.join(platforms)}, not for {platform}")
+def _drop_hidden_arguments(main: Function, platform_index: int | None) -> None:
+    """Make `main` take and return no tokens, and replace its first argument by `platform_index`, if there is one."""
+    builder, hidden = Builder.at_start(main.body, main), []
+    if platform_index is not None:
         if not main.arguments or main.arguments[0].type.shape != () or not is_integer(main.arguments[0].type):
             raise WorkbenchError("it was made for several platforms, but does not take the index of one first")
-        value = Dense(index or 0, main.arguments[0].type)
+        value = Dense(platform_index, main.arguments[0].type)
         main.arguments[0].replace_uses(builder.value("stablehlo.constant", [], value.type, {"value": value}))
         hidden.append(0)
     for argument in main.arguments:
@@ -129,7 +135,7 @@ def _copied(body: Block, operands: Sequence[Value], builder: Builder) -> list[Va
 
 @lru_cache(maxsize=64)
 def _compiled_for_host(called: _Called, types: tuple[Type, ...], caller: Op | None = None) -> Any:
-    """`caller` is the op, if the module calls back into its functions."""
+    """Return the module as an `Executable` for a CPU. `caller` is the op, if the module calls its functions."""
     from workbench.xla import choose_devices
     from workbench.xla.executable import Executable
 
