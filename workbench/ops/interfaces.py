@@ -72,6 +72,10 @@ class ChangesTable(Trait):
     """The op changes the entries of a mutable table, which is its first operand."""
 
 
+class OverwritesOperand(Trait):
+    """TensorFlow's kernel for the op writes into the memory of its first operand, whoever else holds it."""
+
+
 class CallsPython(Trait):
     """The op calls a Python function, by a token that means something only in the process that built the op."""
 

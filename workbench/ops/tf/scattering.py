@@ -6,6 +6,7 @@ from workbench.ir import Shape
 from workbench.ops.arrays import Array, Constant, Library, is_integral, require, require_indices, sizes_of, zeros
 from workbench.ops.definition import VALUE, kernel
 from workbench.ops.handles import Variable
+from workbench.ops.interfaces import OverwritesOperand
 from workbench.ops.numerics import nan_as_highest, nan_as_lowest
 from workbench.ops.partial import Partial
 from workbench.ops.shape_rules import like_first, merge
@@ -90,7 +91,7 @@ def _register_point_scatter(combiner: str) -> None:
 
 
 def _register_inplace(combiner: str) -> None:
-    @kernel(f"tf.Inplace{combiner}", shape=like_first)
+    @kernel(f"tf.Inplace{combiner}", shape=like_first, traits=[OverwritesOperand()])
     def into_rows(x: Array, indices: Array, rows: Array, *, xp: Library) -> Array:
         return scatter_rows(x, indices % max(len(x), 1), rows, combiner, xp)
 
