@@ -9,6 +9,7 @@ from workbench.debug.trials import Trials
 from workbench.debug.versions import host_versions
 from workbench.importers import big_constants as importer
 from workbench.ir.embedding import big_constants
+from workbench.ir.frozen import aligned_empty
 from workbench.ops.evaluate import evaluate
 
 tf = pytest.importorskip("tensorflow")
@@ -86,3 +87,24 @@ def test_weights_are_shared_with_tensorflow_until_either_side_changes_them():
         update(X)
         np.testing.assert_array_equal(sample.inputs[1], before)
     np.testing.assert_array_equal(loaded, W)
+
+
+def test_an_example_that_views_the_users_array_is_copied():
+    staging = aligned_empty(W.shape, W.dtype)
+    staging[...] = W
+    sample = wb.load(tf.function(tf.negative), tf.experimental.dlpack.from_dlpack(staging.__dlpack__())).sample
+    staging[...] = 0
+    np.testing.assert_array_equal(sample.inputs[0], W)
+
+
+def test_an_op_that_works_in_place_changes_no_input_and_no_constant():
+    weights, given = tf.Variable(W), tf.constant(W)
+
+    def bump(x):
+        return [tf.raw_ops.InplaceAdd(x=own, i=[0], v=X[:1]) for own in (x, weights, tf.constant(W))]
+
+    module = wb.load(tf.function(bump, autograph=False), given)
+    outputs, _ = module.sample.reference(module.sample.inputs)
+    np.testing.assert_array_equal(outputs[0][0], W[0] + 1)
+    constants = [constant.array for _, _, constant in big_constants(module)]
+    np.testing.assert_array_equal([*module.sample.inputs, *constants, given, weights], [W] * 5)

@@ -21,10 +21,11 @@ from workbench.importers.static_shapes import record_shapes
 from workbench.importers.tensorflow_package import call_function, import_tensorflow, reporting, tensor_memory
 from workbench.importers.tensorflow_settings import record_settings
 from workbench.ir import Function, Module, Sample, TensorType, WorkbenchError, collector_paused, type_of
-from workbench.ir.frozen import freeze, in_pieces, is_big, is_frozen, unguarded
+from workbench.ir.frozen import freeze, frozen_copy, in_pieces, is_big, is_frozen, unguarded
 from workbench.ir.provenance import Provenance
 from workbench.ops.feeds import DeviceFeed, HostFeed
 from workbench.ops.handles import ForeignValue, StaticTable, Variable
+from workbench.ops.interfaces import OverwritesOperand
 from workbench.protos.tensors import shape_of
 from workbench.runtime.inputs import handle_users
 from workbench.time_limits import call_within_limit
@@ -60,8 +61,9 @@ def load_concrete(tf: Any, concrete: Any, given: Sequence[Any] | None, owner: ob
     entry, captured = module.entry(), concrete.captured_inputs
     record_settings(tf, module, is_jit_compiled=hollow.is_jit_compiled)
     tensors = [*(given or [None] * (len(entry.arguments) - len(captured))), *captured]
+    may_share = not any(module.walk(*OverwritesOperand.names()))
     with reporting("TensorFlow cannot read what the function captures"):
-        inputs = tuple(_input_for(tf, tensor, entry, index) for index, tensor in enumerate(tensors))
+        inputs = tuple(_input_for(tf, tensor, entry, index, may_share) for index, tensor in enumerate(tensors))
     _type_variables(entry, tensors, inputs)
     # Asked for TPUs alone, TensorFlow also lists those of a virtual TPU.
     present = [tf.DeviceSpec.from_string(device.name) for device in tf.config.list_logical_devices()]
@@ -70,7 +72,7 @@ def load_concrete(tf: Any, concrete: Any, given: Sequence[Any] | None, owner: ob
     returns_no_array = any(output.dtype == tf.variant for output in concrete.outputs)
     changes_tables = may_change_tables(entry)
     can_run = not (lacks_devices or returns_no_array)
-    reference = _Reference(tf, concrete, hollow, tensors, owner, changes_tables) if can_run else None
+    reference = _Reference(tf, concrete, hollow, tensors, owner, changes_tables, may_share) if can_run else None
     module.provenance = Provenance(origins=(_Origin(concrete, owner),))
     module.sample = Sample(inputs, reference, len(captured))
     capture_named_state(tf, module)
@@ -129,12 +131,16 @@ def _flat_examples(
     return list(signature.unpack_inputs(canonicalize_function_inputs(call.args, call.kwargs, signature)))
 
 
-def _input_for(tf: Any, tensor: Any, entry: Function, index: int) -> Any:
+def _input_for(tf: Any, tensor: Any, entry: Function, index: int, may_share: bool) -> Any:
+    """Return the sample's value for an argument. With `may_share`, a big variable keeps TensorFlow's memory."""
     if tensor is None:
         return None
     if tensor.dtype == tf.variant or resource_kind(tensor) not in ("", "Var"):
         return captured_resource(tensor, functools.partial(handle_users, entry, index))
-    return _value_of(tf, tensor)
+    value = _value_of(tf, tensor)
+    # A plain tensor may be a view of another library's array, which its owner is free to change.
+    keeps_memory = may_share and tensor.dtype == tf.resource
+    return frozen_copy(value) if isinstance(value, np.ndarray) and is_frozen(value) and not keeps_memory else value
 
 
 def _value_of(tf: Any, tensor: Any) -> Any:
@@ -155,7 +161,7 @@ def _is_uninitialized(tf: Any, handle: Any) -> bool:
 
 
 def _array(tf: Any, tensor: Any) -> Any:
-    """A big tensor is shared, not copied: TensorFlow writes into a variable's buffer only if nothing else holds it."""
+    """Return the elements, and share big ones: TensorFlow updates a variable in place only if nothing else holds it."""
     if tensor.dtype == tf.string:
         return np.array(tensor.numpy(), object)
     memory = tensor_memory(tensor)
@@ -204,6 +210,8 @@ class _Reference:
     owner: object
     """TensorFlow destroys a model's tables along with the model."""
     changes_tables: bool
+    may_share: bool
+    """Whether TensorFlow may compute on our frozen arrays where they lie, since none of its ops overwrites one."""
 
     def __call__(self, inputs: Sequence[Any]) -> tuple[list[Any], dict[int, Any]]:
         tf, signature = self.tf, self.hollow.signature
@@ -271,7 +279,8 @@ class _Reference:
         array = value if dtype is None else np.asarray(value, tf.as_dtype(dtype).as_numpy_dtype)
         # `tf.constant` copies twice, and DLPack has only NumPy's own types.
         if (
-            isinstance(array, np.ndarray)
+            self.may_share
+            and isinstance(array, np.ndarray)
             and is_frozen(array)
             and array.dtype.isbuiltin == 1
             and array.dtype.kind in "fiu"

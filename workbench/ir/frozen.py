@@ -49,9 +49,12 @@ def freeze(array: NDArray[Any]) -> NDArray[Any]:
 
 
 def frozen(array: NDArray[Any]) -> NDArray[Any]:
-    """Return `array` if it is frozen, and else an aligned, frozen copy. It holds numbers."""
-    if is_frozen(array):
-        return array
+    """Return `array` if it is frozen, and else `frozen_copy(array)`."""
+    return array if is_frozen(array) else frozen_copy(array)
+
+
+def frozen_copy(array: NDArray[Any]) -> NDArray[Any]:
+    """Return an aligned, frozen copy of `array`, which holds numbers."""
     copy = aligned_empty(array.shape, array.dtype)
     copy[...] = array
     return freeze(copy)
