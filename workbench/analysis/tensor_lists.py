@@ -36,7 +36,7 @@ class Families:
             self._members.setdefault(self.head(access.container), []).append(access)
 
     def _join_items(self) -> None:
-        """The lists that go into the lists of one family, and those that come out, are a family too."""
+        """Join into one family the lists that go into, or come out of, the lists of one family."""
         held = [(access.container, item) for access in self._list_ops for item in _variant_items(access)]
         is_settled = False
         while not is_settled:

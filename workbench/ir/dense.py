@@ -116,7 +116,7 @@ class Dense(Attribute):
         return f'#tf_type<tensor_proto : "0x{f"tftensor${proto}".encode().hex().upper()}">'
 
     def _spell_elements(self) -> str:
-        """For a big constant, this is only what its key has."""
+        """Return the text inside `dense<...>`; for a big constant, its digest."""
         stored, element = self._stored, self.type.element
         if self.is_big:
             return f'"#{self.digest}"'

@@ -65,7 +65,7 @@ def embedded_bytes(embedded: str | DeferredString) -> bytes:
 
 
 def digest_of(module: Module) -> str:
-    """Return a hash that is equal for modules that print alike. It does not read their big constants again."""
+    """Return a hash of the module's text, in which each big constant is its digest and so is not read again."""
     text = (_abbreviated(module) if any(big_constants(module)) else module).text()
     return hashlib.sha256(to_bytes(text)).hexdigest()
 

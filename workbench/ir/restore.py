@@ -87,7 +87,7 @@ class _Restorer:
         return True
 
     def connect_the_rest(self) -> None:
-        """A value that nothing defines gets a block of its own, so that what a failed pass left can be looked at."""
+        """Connect the ops that had to wait. A value that a failed pass left undefined gets a block of its own."""
         for op, record in self.unconnected:
             for operand in record.operands:
                 if operand.id not in self.values:

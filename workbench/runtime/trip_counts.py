@@ -43,7 +43,7 @@ def _counters(loop: Op) -> Iterator[tuple[int, int, Value]]:
 
 
 def _upper_bound(value: Value) -> float:
-    """A gradient's loop counts up to where the forward loop's counter ended."""
+    """Return a bound for a constant or a loop's final counter, which limits its gradient's loop; else infinity."""
     if (known := _integer(value)) is not None:
         return known
     loop = value.producer(WHILE)

@@ -94,7 +94,7 @@ class _Convolution:
         return self._in_layout(patches.input_gradient(sizes, self._grouped(filters), self._channels_last(dy)))
 
     def _integer_input_gradient(self, shape: tuple[int, ...], filters: Array, dy: Array) -> Array:
-        """JAX transposes no function of integers. This convolves the spread-out `dy` with the mirrored filters."""
+        """Return the spread-out `dy` convolved with the mirrored filters, since JAX cannot transpose integers."""
         (*window, depth, _), channels, margins = filters.shape, shape[self.channels], [(0, 0, 0)] * self.rank
         for axis, size in zip(self.spatial, window, strict=True):
             extent, stride = dilated(size, self.dilations[axis]), self.strides[axis]

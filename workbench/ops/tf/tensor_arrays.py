@@ -111,7 +111,7 @@ def gradient_with_shape(array: ItemStore, flow: Array, shape_to_prepend: Constan
 
 
 def _put(array: ItemStore, indices: Sequence[int], items: Sequence[Any], *, adds: bool) -> None:
-    """With `adds`, an item is added to one that is there already."""
+    """Write `items` at `indices`. With `adds`, an item is added to one that is there already."""
     require(len(indices) == len(items), f"there are {len(indices)} indices for {len(items)} items")
     shape, stored = array.contents.element_shape, list(array.contents.items)
     if array.may_grow:

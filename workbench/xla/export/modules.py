@@ -105,7 +105,7 @@ def _verified(module: Module) -> Module:
 
 
 def _with_zeros_for_big_constants(module: Module) -> Module:
-    """No constraint looks at the elements of a constant op."""
+    """Return `module` with zeros in its big constants, for a verifier, which does not look at their elements."""
     if not any(big_constants(module)):
         return module
     emptied = restore(module.snapshot())
