@@ -23,11 +23,6 @@ from workbench.xla.devices import MAX_CPU_DEVICES, choose_devices
 
 AnyTrace = TypeVar("AnyTrace", bound=Compilation)
 
-_IS_CLOSED = (
-    "This function needs a TPU, and the virtual TPU is closed. Move the call into the `with wb.virtual_tpu():` block, "
-    "or open another with as many cores. A Keras model needs one for fit, evaluate and predict, but not for model(x)."
-)
-
 
 class VirtualTpu(Generic[AnyTrace]):
     """A context in which the workbench compiles and runs every function that TensorFlow would send to a TPU."""
@@ -72,7 +67,6 @@ class VirtualTpu(Generic[AnyTrace]):
         if VirtualTpu._is_any_open:
             raise WorkbenchError("a virtual TPU is open already, and a process can have only one at a time")
         internals.require_support(self._system.tf)
-        internals.explain_missing_tpu(_IS_CLOSED)
         with ExitStack() as patches:
             patches.callback(setattr, VirtualTpu, "_is_any_open", False)
             VirtualTpu._is_any_open = True

@@ -2,31 +2,27 @@
 
 import importlib
 import math
-import re
 import sys
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import cache, reduce
+from functools import reduce
 from typing import Any, NamedTuple, NoReturn, Protocol
 from unittest.mock import patch
 
 from workbench.ir import UnsupportedError, WorkbenchError
 
 _CONCRETE_FUNCTION = "eager.polymorphic_function.concrete_function:ConcreteFunction"
-_ERROR_REWORDING = "eager.polymorphic_function.atomic_function:InterpolateRuntimeError"
 _RESOLVER = "distribute.cluster_resolver.tpu.tpu_cluster_resolver"
 _VARIABLE = "ops.resource_variable_ops:BaseResourceVariable"
 _PACKING = "_enable_packed_variable_in_eager_mode"
 _NEEDED = (
     f"{_CONCRETE_FUNCTION}._call_flat",
-    _ERROR_REWORDING,
     f"{_RESOLVER}:TPUClusterResolver",
     f"{_VARIABLE}.device",
     "distribute.failure_handling.failure_handling_util:on_gcp",
     "distribute.tpu_strategy:TPUStrategyV2",
     "eager.core:_FallbackException",
     "eager.record:record_operation",
-    "framework.errors:OpError",
     "framework.ops:EagerTensor",
     "ops.handle_data_util:set_handle_data",
     "pywrap_tfe:TFE_Py_Execute",
@@ -34,7 +30,6 @@ _NEEDED = (
     "pywrap_tfe:TFE_Py_FastPathExecute",
     "tpu.client.client:Client",
 )
-_NO_TPU_KERNEL = re.compile(r"No OpKernel was registered to support Op '(TPU|Infeed|Outfeed)")
 
 
 EagerOp = Callable[[str, str, Sequence[Any], dict[str, Any]], list[Any]]
@@ -94,21 +89,6 @@ def hardware_feature() -> Any:
 def writer_handle(writer: Any) -> Any:
     """Return the resource of a summary writer."""
     return writer._resource
-
-
-@cache
-def explain_missing_tpu(advice: str) -> None:
-    """From now on, begin with `advice` the error of a function that fails since TensorFlow has no TPU."""
-    rewording, error_class = _internal(_ERROR_REWORDING), _internal("framework.errors:OpError")
-    original = rewording.__exit__
-
-    def reword(self: Any, kind: Any, error: Any, traceback: Any) -> Any:
-        is_handled = original(self, kind, error, traceback)
-        if isinstance(error, error_class) and _NO_TPU_KERNEL.search(error.message):
-            error._message = f"{advice}\n\n{error.message}"
-        return is_handled
-
-    rewording.__exit__ = reword
 
 
 @contextmanager
