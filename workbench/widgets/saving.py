@@ -36,8 +36,11 @@ MOST_GRAPHS = 12
 def saved_answers(trace: Compilation) -> Answer:
     start_graphviz()
     with collector_paused():
-        if not trace.has_traced_programs and trace.programs:
-            gc.collect(0)  # The modules that tracing them has left make room for the page.
+        if not trace.has_traced_programs:
+            # Passes leave the modules that they worked on to the collector, and a big one takes 100 MB.
+            gc.collect()
+            _ = trace.programs
+            gc.collect(0)
         return _Saver(trace).answers()
 
 
