@@ -7,13 +7,25 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
-from tests.benchmarks import big_constant, browser, call_depth, compiling, gpt2, scaling, starting, stepper, training
+from tests.benchmarks import (
+    big_constant,
+    browser,
+    call_depth,
+    compiling,
+    first_result,
+    gpt2,
+    scaling,
+    starting,
+    stepper,
+    training,
+)
 from tests.benchmarks.big_modules import NAMES, module_path
 from tests.benchmarks.measuring import HEADER
 from tests.browser.driving import CHROMIUM
 
 ON_BIG_MODULES = {"parsing": compiling.parsing, "clustering": compiling.clustering, "memory": compiling.memory}
 OTHERS = {
+    "first-result": first_result.first_result,
     "scaling": scaling.scaling,
     "chain": scaling.long_chain,
     "training": training.warm_step,
