@@ -8,8 +8,8 @@ from weakref import WeakKeyDictionary
 
 from workbench.debug.tables import Finding, Table
 from workbench.dialects.hlo import instruction_name
-from workbench.ir import Op, OpRecord, WorkbenchError, node_name
-from workbench.ir.locations import spell_place
+from workbench.ir import Op, OpRecord, WorkbenchError
+from workbench.ir.locations import short_node_name, spell_place
 from workbench.stages import Compilation, Stage
 from workbench.stages.index import Index
 from workbench.stages.lineage import Event, history
@@ -46,7 +46,7 @@ def find_op(compilation: Compilation, key: OpKey, stages: Iterable[Stage] | None
 
 
 def _node(op: OpRecord) -> str:
-    return (node_name(op.location) or "").partition("@")[0]
+    return short_node_name(op.location)
 
 
 def describe(op: OpRecord) -> str:

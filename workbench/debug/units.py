@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from pathlib import PurePath
 
 from workbench.debug.tables import Table
-from workbench.ir import OpRecord, node_name
+from workbench.ir import OpRecord
+from workbench.ir.locations import short_node_name
 
 MOST_ROWS = 10
 
@@ -25,7 +26,7 @@ def spell_line(line: str) -> str:
 def spell_node(op: OpRecord) -> str:
     """Return the name of the op's graph node, or of the function that it is or calls."""
     symbol = op.attributes.get("sym_name") or next(iter(op.attributes.symbols), None)
-    return (node_name(op.location) or "").partition("@")[0] or (f"@{symbol}" if symbol else "")
+    return short_node_name(op.location) or (f"@{symbol}" if symbol else "")
 
 
 def top_rows(title: str, header: Sequence[str], rows: Sequence[Sequence[str]], most: int) -> list[Table]:

@@ -17,8 +17,9 @@ from workbench.importers.tensorflow_package import (
     temporarily_registered,
 )
 from workbench.importers.text import parse
-from workbench.ir import Dense, FileLocation, Module, TensorType, node_name
+from workbench.ir import Dense, FileLocation, Module, TensorType
 from workbench.ir.frozen import BIG_BYTES, frozen
+from workbench.ir.locations import short_node_name
 from workbench.ops.xla_sampling import MUST_COMPILE
 from workbench.protos import element_of, shape_of
 
@@ -136,7 +137,7 @@ class HollowFunction:
             stacks = call_stacks(original)
             function.discard(f"tf.{_ORIGINAL}")
             for op in function.walk():
-                frames = stacks.get((node_name(op.location) or "").partition("@")[0], ())
+                frames = stacks.get(short_node_name(op.location), ())
                 op.location = with_stack(op.location, [FileLocation(*frame) for frame in frames])
                 if _NUMBER in op:
                     op["value"] = Dense(self._arrays[op[_NUMBER]], op["value"].type)

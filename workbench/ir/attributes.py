@@ -26,7 +26,7 @@ class Attribute:
     is_big = False
     """Whether it holds a big constant. Its text is then made anew at each use, and should not be kept."""
 
-    @property
+    @cached_property
     def key(self) -> str:
         """Its text, with a digest for each big constant."""
         return self.text
@@ -71,15 +71,11 @@ class DeferredString(Attribute):
 
     def __init__(self, abbreviated: str) -> None:
         """`abbreviated` is short, and determines the string."""
-        self._key = f"deferred<{quote(abbreviated)}>"
+        self.key = f"deferred<{quote(abbreviated)}>"
 
     def pieces(self) -> Iterator[str]:
         """The string, in parts of moderate length."""
         raise NotImplementedError
-
-    @property
-    def key(self) -> str:
-        return self._key
 
     @property
     def text(self) -> str:  # type: ignore[override]

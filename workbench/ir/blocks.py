@@ -127,7 +127,7 @@ class Block:
             return op
         if before is not None and before._block is not self:
             raise before.error("is not in the block that is being inserted into")
-        parent = None if self.region is None else self.region.op
+        parent = self.parent
         if op._regions and parent is not None and (op is parent or op.contains(parent)):
             raise op.error("cannot be moved into itself")
         edit: Edit = "inserted"
@@ -180,7 +180,7 @@ class Block:
         op._verified = op._verified and _MOVED  # Its new place may not suit it.
         if self._symbols is not None and self._symbols.get(op.get("sym_name")) is op:
             del self._symbols[op.get("sym_name")]
-        if self.region is not None and (parent := self.region.op) is not None and parent._record is not None:
+        if (parent := self.parent) is not None and parent._record is not None:
             parent._invalidate()
 
     def _edited(self) -> None:

@@ -150,7 +150,7 @@ class Op:
 
     def set_operand(self, index: int, value: Value) -> None:
         # A list while edits go on: a tuple would be copied for each of a fetch's thousands of operands.
-        operands = self._operands if type(self._operands) is list else list(self._operands)
+        operands = self._operands if isinstance(self._operands, list) else list(self._operands)
         if operands[index] is not value:
             use = (self, index % len(operands))
             del operands[index]._uses[use]
@@ -175,7 +175,7 @@ class Op:
 
     @property
     def result_types(self) -> tuple[Type, ...]:
-        return (self._results[0]._record.type,) if len(self._results) == 1 else types_of(self._results)
+        return types_of(self._results)
 
     @property
     def is_used(self) -> bool:
@@ -328,7 +328,7 @@ class Op:
 
         The IR may be edited meanwhile: ops that get erased are skipped, and new ones are not visited.
         """
-        return walk_blocks([block for region in self._regions for block in region.blocks], kinds, post_order)
+        return walk_blocks(self.blocks, kinds, post_order)
 
     @property
     def blocks(self) -> list[Block]:
@@ -342,7 +342,7 @@ class Op:
 
     def captured_values(self) -> list[Value]:
         """Values from outside that nested ops use, in order of first use."""
-        return captured_by([block for region in self._regions for block in region.blocks])
+        return captured_by(self.blocks)
 
     # Editing
 
@@ -391,17 +391,15 @@ class Op:
         return copy
 
     def _drop_operands(self) -> None:
-        index = 0
-        for operand in self._operands:
+        for index, operand in enumerate(self._operands):
             del operand._uses[self, index]
-            index += 1  # noqa: SIM113
         self._operands = ()
 
     def _invalidate(self) -> None:
         op: Op | None = self
         while op is not None and op._record is not None:
             op._record = None
-            op = None if (block := op._block) is None or block.region is None else block.region.op
+            op = op.parent
 
     def _edited(self, edit: Edit) -> None:
         if self._record is not None:
@@ -467,7 +465,7 @@ class Op:
 def erase_all(ops: Iterable[Op], reason: str | None = None) -> None:
     """Erase ops that only each other use, in any order."""
     ops = list(ops)
-    blocks = [block for op in ops for region in op._regions for block in region.blocks]
+    blocks = [block for op in ops if op._regions for block in op.blocks]
     doomed = dict.fromkeys([*ops, *walk_blocks(blocks, (), post_order=False)])
     for op in doomed:
         for result in op._results:

@@ -33,7 +33,6 @@ class Dense(Attribute):
 
     type: Type
     is_splat: bool
-    _key: str
     _hex: slice
 
     def __init__(self, values: ArrayLike, type_: Type | None = None) -> None:
@@ -52,7 +51,7 @@ class Dense(Attribute):
             self.is_big = is_big(array) and not is_quantized(type_)
             self._stored = (frozen(array) if self.is_big else np.array(array, order="C")).reshape(self.shape)
         spelling = self._spell_proto() if is_quantized(type_) else f"dense<{self._spell_elements()}>"
-        self._key = f"{spelling} : {type_}"
+        self.key = f"{spelling} : {type_}"
 
     @classmethod
     def from_hex(cls, text: str, type_: TensorType, span: tuple[int, int] | None = None) -> Dense:
@@ -73,17 +72,13 @@ class Dense(Attribute):
             return cls(np.frombuffer(bytes.fromhex(digits), type_.dtype), type_)
         made = cls.__new__(cls)
         made.type, made.is_splat = type_, False
-        made._key = f'dense<"0x{digits.upper()}"> : {type_}'
+        made.key = f'dense<"0x{digits.upper()}"> : {type_}'
         made._hex = slice(len('dense<"0x'), len('dense<"0x') + len(digits))
         return made
 
     @property
-    def key(self) -> str:
-        return self._key
-
-    @property
     def text(self) -> str:  # type: ignore[override]
-        return "".join(['dense<"', *self.hex_pieces(), f'"> : {self.type}']) if self.is_big else self._key
+        return "".join(['dense<"', *self.hex_pieces(), f'"> : {self.type}']) if self.is_big else self.key
 
     @cached_property
     def digest(self) -> str:
@@ -106,7 +101,7 @@ class Dense(Attribute):
 
     @cached_property
     def _stored(self) -> NDArray[Any]:
-        return np.frombuffer(bytes.fromhex(self._key[self._hex]), self.type.dtype).reshape(self.shape)
+        return np.frombuffer(bytes.fromhex(self.key[self._hex]), self.type.dtype).reshape(self.shape)
 
     def _spell_proto(self) -> str:
         """MLIR has no `dense` of quantized numbers. TensorFlow writes the text of a `TensorProto`, in hex."""
@@ -135,7 +130,7 @@ class Encoded(Dense):
 
     def __init__(self, text: str, type_: Type, decode: Callable[[], NDArray[Any]], *, is_splat: bool) -> None:
         """`decode` gives an array of the type's shape, or for a splat a scalar."""
-        self._key, self.type, self.is_splat, self._decode = text, type_, is_splat, decode
+        self.key, self.type, self.is_splat, self._decode = text, type_, is_splat, decode
 
     @cached_property
     def _stored(self) -> NDArray[Any]:

@@ -135,6 +135,11 @@ def node_name(location: Location) -> str | None:
     return found.label if isinstance(found, NameLocation) else None
 
 
+def short_node_name(location: Location) -> str:
+    """The graph node's name without that of its function, which follows an `@`; "" if there is none."""
+    return (node_name(location) or "").partition("@")[0]
+
+
 def node_type(location: Location) -> str | None:
     """TensorFlow's op type for the graph node."""
     found = _first(location, _is_op_type)
@@ -192,6 +197,6 @@ def _is_node_name(location: Location) -> bool:
 
 def spell_place(op_name: str, location: Location) -> str:
     """Return words such as `tf.Relu "dense/Relu" at model.py:7`, with as much of that as is known."""
-    node, position = (node_name(location) or "").partition("@")[0], source_position(location)
+    node, position = short_node_name(location), source_position(location)
     line = f" at {PurePath(position.file).name}:{position.line}" if position else ""
     return op_name + (f' "{node}"' if node else "") + line

@@ -11,9 +11,9 @@ from workbench.debug.blobs import decode
 from workbench.debug.explain import History, reasons_given, side_of, told
 from workbench.debug.observing import Execution
 from workbench.dialects.tf_executor import YIELD, Island
-from workbench.ir import Dense, FunctionType, OpRecord, ValueRecord, node_name, source_position
+from workbench.ir import Dense, FunctionType, OpRecord, ValueRecord, source_position
 from workbench.ir.attributes import DeferredString
-from workbench.ir.locations import node_type
+from workbench.ir.locations import node_type, short_node_name
 from workbench.ops.definition import Random, definition
 from workbench.stages import Stage
 from workbench.stages.index import Index, defined_by
@@ -66,7 +66,7 @@ class Inspection:
         op = self.op
         if symbol := op.attributes.get("sym_name"):
             return f"@{symbol}"
-        name = (node_name(op.location) or "").partition("@")[0]
+        name = short_node_name(op.location)
         kind = node_type(op.location)
         if kind == op.name.partition(".")[2] or not (kind or op.origins):
             return name

@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 
 from workbench.dialects.tf_executor import Graph, Island
 from workbench.dialects.tf_executor.graph_syntax import wrapped_record
-from workbench.ir import BlockRecord, Location, OpRecord, ValueRecord, collector_paused, node_name
+from workbench.ir import BlockRecord, Location, OpRecord, ValueRecord, collector_paused
+from workbench.ir.locations import short_node_name
 from workbench.ir.naming import Names, part_in_naming
 from workbench.ir.printer import Printer
 
@@ -178,7 +179,7 @@ class Listing:
 
     def node_at(self, row: int) -> str:
         """Return the name of the graph node that the row's op came from, if the row is that op's first."""
-        return "" if row in self.later_lines else node_of(self.shown[row].location)
+        return "" if row in self.later_lines else short_node_name(self.shown[row].location)
 
     def line(self, row: int) -> Line:
         text, names = self.text(row), self.scopes[row].names.values
@@ -238,11 +239,6 @@ class Listing:
         # An island that wraps an op shares that op's row.
         rows = np.flatnonzero((self.op_ids == op_id) | (self.holder_ids == op_id))
         return int(rows[0]) if len(rows) else None
-
-
-def node_of(location: Location) -> str:
-    """Return the name of the graph node at `location`, without that of its function."""
-    return (node_name(location) or "").partition("@")[0]
 
 
 def _ids_of(ops: Sequence[OpRecord]) -> Numbers:

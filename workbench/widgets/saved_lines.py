@@ -19,10 +19,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from workbench.ir import Location, OpRecord
+from workbench.ir.locations import short_node_name
 from workbench.ir.naming import Names
 from workbench.widgets.edits import HOLE, template_edits
 from workbench.widgets.eliding import STRING, cuts_in
-from workbench.widgets.listing import Listing, node_of
+from workbench.widgets.listing import Listing
 
 Steps = tuple[list[int], list[int]]
 
@@ -125,7 +126,7 @@ class SavedLines:
 
     def describe_nodes(self) -> dict[str, Any]:
         """Return the name of each op's node. Ops that were made from one another share theirs."""
-        nodes = {location: node_of(location) for location in set(self._locations.values())}
+        nodes = {location: short_node_name(location) for location in set(self._locations.values())}
         ops, names = sorted(op for op, location in self._locations.items() if nodes[location]), dict[str, int]()
         numbers = [names.setdefault(nodes[self._locations[op]], len(names)) for op in ops]
         return {"ops": steps(ops), "numbers": steps(numbers), "names": list(names)}

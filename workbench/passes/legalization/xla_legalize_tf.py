@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from workbench.analysis.device_support import STABLEHLO_DIALECTS
 from workbench.dialects import tf
 from workbench.dialects.stablehlo import converted, struct
+from workbench.dialects.tf.constants import CONSTANT_OPS
 from workbench.ir import I1, I32, Block, Builder, Function, Module, Op, TensorType, Type, Value
 from workbench.ir.dense import spelled_dense
 from workbench.ir.inlining import erase_unused_functions
@@ -22,7 +23,6 @@ from workbench.passes.legalization.small_images import pad_small_images
 from workbench.passes.legalization.templates import prepare_templates, template
 
 _ALIAS = "tf.aliasing_output"
-_CONSTANTS = ("tf.Const", "arith.constant")
 _NO_DEVICE_TYPE = "INVALID_DEVICE_TYPE"
 _PLATFORMS = {"XLA_CPU_JIT": "cpu", "XLA_GPU_JIT": "gpu", "XLA_TPU_JIT": "tpu"}
 _PREPARATIONS: dict[str, Callable[[Op], bool]] = {
@@ -83,7 +83,7 @@ class LegalizeTensorFlow(ModulePass):
         for op in reversed(ops):
             if op.regions and op.has(ControlFlow):
                 _legalize_control_flow(op)
-            elif op.name in _CONSTANTS:
+            elif op.name in CONSTANT_OPS:
                 _legalize_constant(op)
             elif op.name == "tf.Yield":
                 _legalize_yield(op)
@@ -119,7 +119,7 @@ class LegalizeTensorFlow(ModulePass):
 
 def _is_computation(op: Op) -> bool:
     is_left_alone = op.dialect in STABLEHLO_DIALECTS or op.name == "func.return" or op.has(HostTransfer)
-    return not (is_left_alone or op.name in _CONSTANTS)
+    return not (is_left_alone or op.name in CONSTANT_OPS)
 
 
 def _copy_before(op: Op, block: Block) -> list[Value]:

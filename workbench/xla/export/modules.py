@@ -46,8 +46,10 @@ class Export:
     @cached_property
     def proto(self) -> HloProto:
         """The whole program."""
-        proto = copy.deepcopy(self.outline) if self.big_constants else self.outline
-        for computation in proto.hlo_module.computations if self.big_constants else ():
+        if not self.big_constants:
+            return self.outline
+        proto = copy.deepcopy(self.outline)
+        for computation in proto.hlo_module.computations:
             for instruction in computation.instructions:
                 if instruction.name in self.big_constants:
                     fill_literal(instruction.literal, self.big_constants[instruction.name].array)
